@@ -1,0 +1,117 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+
+use crate::{Credential, Source, SourceKind};
+
+/// Declares a source that listens on a port. `serde(flatten)` would let unknown fields through.
+macro_rules! listener {
+    ($name:ident { $($own:tt)* }) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct $name {
+            /// The TCP port.
+            #[schemars(range(min = 1))]
+            pub port: u16,
+            /// `sidecar` listens on the pod's loopback address, so the application logs to `localhost`.
+            /// `aggregator` listens behind the pipeline's Service.
+            #[serde(default)]
+            pub listen_on: ListenOn,
+            /// The address to listen on. Plain hosts only. Default: `127.0.0.1`.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub bind: Option<IpAddr>,
+            /// Makes clients use TLS.
+            #[serde(default, skip_serializing_if = "Option::is_none")]
+            pub tls: Option<ServerTls>,
+            $($own)*
+        }
+
+        impl $name {
+            pub fn listener(&self) -> Listener<'_> {
+                Listener { port: self.port, listen_on: self.listen_on, bind: self.bind, tls: self.tls.as_ref() }
+            }
+        }
+    };
+}
+
+listener!(AvroSource {
+    /// Must be the same as the senders' `compression-type`.
+    #[serde(default)]
+    pub compression: AvroCompression,
+});
+
+listener!(ForwardSource {
+    /// The `shared_key` of the senders' `<security>` section.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_key: Option<Credential>,
+    /// Senders must also be one of these users. Needs `sharedKey`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub users: Vec<ForwardUser>,
+});
+
+listener!(HttpSource {});
+
+/// What all listening sources have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Listener<'a> {
+    pub port: u16,
+    pub listen_on: ListenOn,
+    pub bind: Option<IpAddr>,
+    pub tls: Option<&'a ServerTls>,
+}
+
+impl Source {
+    pub fn listener(&self) -> Option<Listener<'_>> {
+        match self.kind()? {
+            SourceKind::Avro(source) => Some(source.listener()),
+            SourceKind::Forward(source) => Some(source.listener()),
+            SourceKind::Http(source) => Some(source.listener()),
+            SourceKind::File(_) | SourceKind::Stdout(_) | SourceKind::Exec(_) => None,
+        }
+    }
+
+    pub fn runs_on_sidecar(&self) -> bool {
+        self.listener().is_none_or(|listener| listener.listen_on == ListenOn::Sidecar)
+    }
+
+    pub fn bind_mut(&mut self) -> Option<&mut Option<IpAddr>> {
+        let avro = self.avro.as_mut().map(|source| &mut source.bind);
+        avro.or(self.forward.as_mut().map(|source| &mut source.bind))
+            .or(self.http.as_mut().map(|source| &mut source.bind))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ListenOn {
+    #[default]
+    Sidecar,
+    Aggregator,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum AvroCompression {
+    #[default]
+    None,
+    Deflate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ServerTls {
+    /// The certificate and its chain, as PEM.
+    pub cert: Credential,
+    /// The certificate's private key, as PEM.
+    pub key: Credential,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ForwardUser {
+    /// The user's name.
+    pub username: String,
+    /// The user's password.
+    pub password: Credential,
+}

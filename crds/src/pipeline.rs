@@ -1,0 +1,139 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use crate::{
+    AggregatorSpec, LogPipelineStatus, SidecarSpec, Sink, Source, Transform,
+    report::{SidecarSources, Version},
+};
+
+/// Where logs come from, what happens to them, and where they go.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "millrace.dev",
+    version = "v1alpha1",
+    kind = "LogPipeline",
+    namespaced,
+    shortname = "lp",
+    status = "LogPipelineStatus",
+    scale(
+        spec_replicas_path = ".spec.aggregator.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    doc = "Collects the logs of the matching pods and delivers them to its sinks.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Delivering","type":"string","jsonPath":".status.conditions[?(@.type==\"Delivering\")].status"}"#,
+    printcolumn = r#"{"name":"Pods","type":"string","jsonPath":".status.pods"}"#,
+    printcolumn = r#"{"name":"Events/s","type":"integer","jsonPath":".status.eventsPerSecond"}"#,
+    printcolumn = r#"{"name":"Lag(s)","type":"integer","jsonPath":".status.lagSeconds"}"#,
+    printcolumn = r#"{"name":"Lost","type":"integer","jsonPath":".status.lostEvents"}"#,
+    printcolumn = r#"{"name":"Aggregators","type":"integer","priority":1,"jsonPath":".status.readyAggregators"}"#,
+    printcolumn = r#"{"name":"Stdout","type":"string","priority":1,"jsonPath":".status.stdout"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LogPipelineSpec {
+    /// The pods of this namespace that get a sidecar. `{}` selects all of them. Ignored on plain hosts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// Where events come from.
+    #[schemars(length(min = 1, max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub sources: Vec<Source>,
+    /// What the aggregators do to each event, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub transforms: Vec<Transform>,
+    /// Where events go. Each sink moves at its own pace.
+    #[schemars(length(min = 1, max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub sinks: Vec<Sink>,
+    /// The aggregators, which queue, transform and deliver.
+    #[serde(default)]
+    pub aggregator: AggregatorSpec,
+    /// The container that is added to each selected pod.
+    #[serde(default)]
+    pub sidecar: SidecarSpec,
+}
+
+/// A label selector. All of its terms must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Selector {
+    /// Labels that a pod must have, with these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
+    /// Further conditions on a pod's labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub match_expressions: Vec<LabelRequirement>,
+}
+
+/// A condition on one label.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LabelRequirement {
+    /// The label's name.
+    pub key: String,
+    /// `In` and `NotIn` need `values`; `Exists` and `DoesNotExist` take none.
+    pub operator: LabelOperator,
+    /// The values that the label is compared with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum LabelOperator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let holds = |term: &LabelRequirement| {
+            let value = labels.get(&term.key);
+            let listed = value.is_some_and(|value| term.values.contains(value));
+            match term.operator {
+                LabelOperator::In => listed,
+                LabelOperator::NotIn => !listed,
+                LabelOperator::Exists => value.is_some(),
+                LabelOperator::DoesNotExist => value.is_none(),
+            }
+        };
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(holds)
+    }
+}
+
+impl LogPipeline {
+    /// The pipeline's name, as it appears in metrics and event ids.
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn version(&self) -> Version {
+        Version {
+            uid: self.metadata.uid.clone().unwrap_or_default(),
+            generation: self.metadata.generation.unwrap_or(0),
+        }
+    }
+
+    pub fn sidecar_sources(&self) -> SidecarSources {
+        let sources = self.spec.sources.iter().filter(|source| source.runs_on_sidecar());
+        SidecarSources { version: self.version(), sources: sources.cloned().collect() }
+    }
+
+    /// Whether a pod with these labels, in the pipeline's namespace, should get a sidecar.
+    pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.spec.sources.iter().any(Source::runs_on_sidecar)
+            && self.spec.selector.as_ref().is_some_and(|it| it.matches(labels))
+    }
+
+    /// `namespace/name`, for a pipeline that has a namespace.
+    pub fn qualified_name(&self) -> Option<String> {
+        Some(format!("{}/{}", self.metadata.namespace.as_ref()?, self.name()))
+    }
+}

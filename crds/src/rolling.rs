@@ -1,0 +1,101 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClientTls, Size, Span};
+
+/// Declares a sink that writes rolling files. `serde(flatten)` would let unknown fields through.
+macro_rules! rolling_sink {
+    ($name:ident { $($own:tt)* }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub struct $name {
+            $($own)*
+            /// The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event's time in UTC.
+            #[schemars(length(min = 1, max = 2048))]
+            pub path: String,
+            /// How each file's name begins. A template.
+            #[serde(default = "events")]
+            pub file_prefix: String,
+            /// `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
+            /// container files.
+            #[serde(default)]
+            pub format: FileFormat,
+            /// How files are compressed.
+            #[serde(default)]
+            pub compression: FileCompression,
+            /// When a file is finished and gets its visible name.
+            #[serde(default)]
+            pub roll: Roll,
+        }
+
+        impl $name {
+            pub fn files(&self) -> RollingFiles {
+                let Self { path, file_prefix, format, compression, roll, .. } = self.clone();
+                RollingFiles { path, file_prefix, format, compression, roll }
+            }
+        }
+    };
+}
+
+rolling_sink!(FileSink {});
+
+rolling_sink!(HdfsSink {
+    /// The WebHDFS or HttpFS URLs of the active and standby namenodes, such as `http://namenode:9870`.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 2048), pattern("^https?://")))]
+    pub urls: Vec<String>,
+    /// The user to write as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Settings for `https` URLs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<ClientTls>,
+});
+
+/// What the `file` and `hdfs` sinks share.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RollingFiles {
+    pub path: String,
+    pub file_prefix: String,
+    pub format: FileFormat,
+    pub compression: FileCompression,
+    pub roll: Roll,
+}
+
+fn events() -> String {
+    "events".into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum FileFormat {
+    #[default]
+    Json,
+    Text,
+    Avro,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum FileCompression {
+    #[default]
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Roll {
+    /// The size of a file, before compression. 0 sets no limit.
+    pub size: Size,
+    /// The number of events in a file. 0 sets no limit.
+    pub count: u32,
+    /// The age of a file. `0s` sets no limit.
+    pub interval: Span,
+}
+
+impl Default for Roll {
+    fn default() -> Self {
+        Self { size: Size(128 << 20), count: 0, interval: Span::seconds(600) }
+    }
+}

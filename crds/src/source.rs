@@ -1,0 +1,131 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AvroSource, ForwardSource, HttpSource, NAME_PATTERN, Span, kinds};
+
+/// One source of events: a name and exactly one kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(transform = Source::exactly_one_kind)]
+pub struct Source {
+    /// Unique among the sources. Events carry it as `millrace.source`.
+    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+    pub name: String,
+    /// Follows log files through rotation, truncation and compression.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileSource>,
+    /// Reads the standard output and standard error of the pod's containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<StdoutSource>,
+    /// Runs a command and reads its standard output. Plain hosts only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exec: Option<ExecSource>,
+    /// Listens for Flume's Avro RPC: Flume agents, `flume-ng avro-client` and the Log4j appenders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub avro: Option<AvroSource>,
+    /// Listens for Fluentd's forward protocol: Fluentd, Fluent Bit and the fluent-logger libraries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forward: Option<ForwardSource>,
+    /// Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpSource>,
+}
+
+kinds!(Source => SourceKind {
+    file "file" => File(FileSource),
+    stdout "stdout" => Stdout(StdoutSource),
+    exec "exec" => Exec(ExecSource),
+    avro "avro" => Avro(AvroSource),
+    forward "forward" => Forward(ForwardSource),
+    http "http" => Http(HttpSource),
+});
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FileSource {
+    /// Globs of the files to read: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any depth.
+    #[schemars(length(min = 1, max = 64), inner(length(min = 1, max = 4096)))]
+    pub paths: Vec<String>,
+    /// Globs of files to leave out. One without a `/` is compared with the file's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 4096)))]
+    pub exclude: Vec<String>,
+    /// Where to begin in the files that exist at the very first start. Later files are always read whole.
+    #[serde(default)]
+    pub start: Start,
+    /// The files' encoding, such as `utf-8`, `utf-16le`, `gbk` or `latin1`. A byte order mark overrides it.
+    #[serde(default = "utf8")]
+    pub encoding: String,
+    /// How lines are joined into events.
+    #[serde(default)]
+    pub multiline: Multiline,
+    /// How long a last line without a line end is left for its writer to finish.
+    #[serde(default = "FileSource::default_partial_line_timeout")]
+    pub partial_line_timeout: Span,
+}
+
+impl FileSource {
+    pub fn default_partial_line_timeout() -> Span {
+        Span::seconds(30)
+    }
+}
+
+fn utf8() -> String {
+    "utf-8".into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Start {
+    #[default]
+    Beginning,
+    End,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StdoutSource {
+    /// The containers to read. Default: all of them, init containers included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(min = 1, max = 63)))]
+    pub containers: Vec<String>,
+    /// How lines are joined into events.
+    #[serde(default)]
+    pub multiline: Multiline,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExecSource {
+    /// The program and its arguments. No shell is involved.
+    #[schemars(length(min = 1))]
+    pub command: Vec<String>,
+    /// Starts the command again whenever it ends.
+    #[serde(default)]
+    pub restart: bool,
+    /// How lines are joined into events.
+    #[serde(default)]
+    pub multiline: Multiline,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.mode) && has(self.start))", "message": "takes mode or start, not both"}
+]))]
+pub struct Multiline {
+    /// `auto`, the default, joins Java, Python, Go, .NET and Node stack traces to the line that opened them.
+    /// `none` makes each line an event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<MultilineMode>,
+    /// A regular expression that the first line of each event matches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum MultilineMode {
+    Auto,
+    None,
+}

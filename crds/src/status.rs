@@ -1,0 +1,53 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What the operator last saw. Rates and lags are updated only when they change by a good part.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LogPipelineStatus {
+    /// `Ready`: the pipeline is valid, and all of its aggregators run this generation. `Delivering`: no sink is
+    /// failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The generation that this status describes.
+    pub observed_generation: i64,
+    /// The number of aggregator pods.
+    pub replicas: i32,
+    /// The number of aggregators that accept events.
+    pub ready_aggregators: i32,
+    /// The aggregator pods' label selector, for autoscalers.
+    pub selector: String,
+    /// Pods with a sidecar, out of those that match and have not opted out, as in `3/4`.
+    pub pods: String,
+    /// The first few pods that match and have no sidecar.
+    pub pods_without_sidecar: Vec<String>,
+    /// The first few pods whose sidecars lack a folder, a Secret or a setting that the pipeline now needs.
+    pub pods_to_restart: Vec<String>,
+    /// How sidecars read their pods' output: `NodeFolder`, `LogApi` (which can miss lines), or both.
+    pub stdout: String,
+    /// Events arriving at the aggregators.
+    pub events_per_second: i64,
+    /// How long the oldest undelivered event has been queued.
+    pub lag_seconds: i64,
+    /// Events that the running sidecars and aggregators have counted as lost.
+    pub lost_events: i64,
+    /// Bytes of files that were gone before the running sidecars could read them.
+    pub lost_bytes: i64,
+    /// Each sink's state.
+    pub sinks: Vec<SinkStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SinkStatus {
+    /// The sink's name.
+    pub name: String,
+    /// How long its oldest undelivered event has been queued.
+    pub lag_seconds: i64,
+    /// Events that it refused, and that `millrace replay` can send again.
+    pub dead_letters: i64,
+    /// Why it is failing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
