@@ -1,0 +1,273 @@
+//! An event as a JSON document, or as text.
+
+use super::{Event, Field, Key, Span, Value, path::Metadata};
+use crate::{batch::Envelope, json};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Plain,
+    /// Fields named like the store's own, such as `_id`, get the prefix `app_`.
+    Elasticsearch,
+}
+
+const STORE_FIELDS: &[&[u8]] = &[
+    b"_id",
+    b"_index",
+    b"_type",
+    b"_source",
+    b"_routing",
+    b"_version",
+    b"_seq_no",
+    b"_primary_term",
+    b"_ignored",
+    b"_field_names",
+    b"_doc_count",
+    b"_size",
+    b"_tier",
+    b"_nested_path",
+    b"_data_stream_timestamp",
+    b"_feature",
+];
+
+/// The parts of a document that a batch's events share.
+#[derive(Clone, Default)]
+pub(super) struct RenderedMetadata {
+    kubernetes: Vec<u8>,
+    /// The start of the `millrace` object, and the removed fields that it leaves out.
+    millrace: Vec<u8>,
+    millrace_without: u16,
+}
+
+impl RenderedMetadata {
+    pub fn forget(&mut self) {
+        self.kubernetes.clear();
+        self.millrace.clear();
+    }
+
+    #[inline]
+    pub fn kubernetes(&mut self, envelope: &Envelope) -> &[u8] {
+        if let (true, Some(pod)) = (self.kubernetes.is_empty(), &envelope.kubernetes) {
+            let out = &mut self.kubernetes;
+            out.push(b'{');
+            member(out, "namespace_name", Some(&pod.namespace_name));
+            member(out, "pod_name", Some(&pod.pod_name));
+            member(out, "container_name", pod.container_name.as_ref());
+            member(out, "host", Some(&pod.host).filter(|host| !host.is_empty()));
+            out.extend_from_slice(b"\"labels\":{");
+            for (key, value) in &pod.labels {
+                member(out, key, Some(value));
+            }
+            close(out);
+            out.push(b'}');
+        }
+        &self.kubernetes
+    }
+}
+
+fn member(out: &mut Vec<u8>, key: &str, value: Option<&String>) {
+    if let Some(value) = value {
+        json::quote(out, key.as_bytes());
+        out.push(b':');
+        json::quote(out, value.as_bytes());
+        out.push(b',');
+    }
+}
+
+/// Ends an object whose members each end with a comma.
+#[inline]
+fn close(out: &mut Vec<u8>) {
+    out.pop_if(|last| *last == b',');
+    out.push(b'}');
+}
+
+impl Event {
+    /// Appends the event as one line of JSON, without a line end.
+    pub fn write_document(&mut self, out: &mut Vec<u8>, dialect: Dialect) {
+        self.open_document(out);
+        self.write_fields(out, dialect);
+        self.write_kubernetes(out);
+        self.close_document(out);
+    }
+
+    /// Appends a document that no mapping can clash with: the line as it was read, and metadata in which
+    /// the pod's labels are a list of `key=value`.
+    pub fn write_plain_document(&mut self, out: &mut Vec<u8>) {
+        self.open_document(out);
+        let text = self.line.unwrap_or_else(|| self.whole_text());
+        out.extend_from_slice(b"\"message\":");
+        self.write_value(out, Value::Text(text));
+        out.push(b',');
+        let start = out.len();
+        self.write_kubernetes(out);
+        if let Some(object) = out.get(start + b"\"kubernetes\":".len()..out.len() - 1).filter(|_| out.len() > start) {
+            let mut pod: serde_json::Map<_, _> = serde_json::from_slice(object).unwrap_or_default();
+            if let Some(serde_json::Value::Object(labels)) = pod.shift_remove("labels") {
+                let pairs = labels.iter().map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()));
+                pod.insert("label_list".into(), pairs.collect());
+            }
+            out.truncate(start + b"\"kubernetes\":".len());
+            serde_json::to_writer(&mut *out, &pod).expect("writing to memory");
+            out.push(b',');
+        }
+        self.close_document(out);
+    }
+
+    /// The event for formats without fields: its `message`, else the line as it was read, else its fields as JSON.
+    pub fn body(&mut self) -> Span {
+        match self.message() {
+            Some(value) => self.text(value),
+            None => self.line.unwrap_or_else(|| self.whole_text()),
+        }
+    }
+
+    #[inline]
+    pub fn write_body(&mut self, out: &mut Vec<u8>) {
+        let body = self.body();
+        out.extend_from_slice(self.bytes(body));
+    }
+
+    /// The fields other than `message`, with their values as text.
+    pub fn for_each_field(&mut self, mut visit: impl FnMut(&[u8], &[u8])) {
+        let mut name = Vec::new();
+        for at in 0..self.fields.len() {
+            let Field { key, value } = self.fields[at];
+            if self.bytes(key) != b"message" && !matches!(value, Value::Json(json) if self.bytes(json) == b"null") {
+                let text = self.text(value);
+                visit(json::key_text(self.bytes(key), &mut name), self.bytes(text));
+            }
+        }
+    }
+
+    /// The metadata that is left, under dotted names, for stores without nested values.
+    pub fn for_each_metadata(&self, mut visit: impl FnMut(&[u8], &[u8])) {
+        let (envelope, removed) = (&*self.envelope, &self.removed_metadata);
+        for (key, item, value) in [
+            ("millrace.source", Metadata::Source, Some(&envelope.source)),
+            ("millrace.host", Metadata::Host, Some(&envelope.host)),
+            ("millrace.file", Metadata::File, envelope.file.as_ref()),
+            ("millrace.stream", Metadata::Stream, envelope.stream.as_ref()),
+        ] {
+            value.filter(|_| !removed.contains(item)).inspect(|value| visit(key.as_bytes(), value.as_bytes()));
+        }
+        if self.has_error() {
+            visit(b"millrace.error", &self.error);
+        }
+        let Some(pod) = envelope.kubernetes.as_ref().filter(|_| !removed.contains(Metadata::Kubernetes)) else {
+            return;
+        };
+        for (key, value) in [
+            ("kubernetes.namespace_name", Some(&pod.namespace_name)),
+            ("kubernetes.pod_name", Some(&pod.pod_name)),
+            ("kubernetes.container_name", pod.container_name.as_ref()),
+            ("kubernetes.host", Some(&pod.host)),
+        ] {
+            let inner = &key.as_bytes()["kubernetes.".len()..];
+            let is_left =
+                removed.kubernetes.is_none_or(|object| super::nested::find(self.bytes(object), inner).is_some());
+            value.filter(|_| is_left).inspect(|value| visit(key.as_bytes(), value.as_bytes()));
+        }
+    }
+
+    pub fn message(&self) -> Option<Value> {
+        self.position(b"message", Key::MESSAGE.bit).map(|at| self.fields[at].value)
+    }
+
+    fn whole_text(&mut self) -> Span {
+        match (self.message(), self.fields.len()) {
+            (Some(value), 1) => self.text(value),
+            _ => self.store_with(|event, out| {
+                out.push(b'{');
+                event.write_fields(out, Dialect::Plain);
+                close(out);
+            }),
+        }
+    }
+
+    #[inline]
+    fn open_document(&mut self, out: &mut Vec<u8>) {
+        out.extend_from_slice(b"{\"@timestamp\":\"");
+        out.extend_from_slice(self.clock.format(self.time));
+        out.extend_from_slice(b"\",");
+    }
+
+    #[inline]
+    fn write_fields(&self, out: &mut Vec<u8>, dialect: Dialect) {
+        for &Field { key, value } in &self.fields {
+            out.push(b'"');
+            let name = self.bytes(key);
+            if name.first() == Some(&b'_') && dialect == Dialect::Elasticsearch && STORE_FIELDS.contains(&name) {
+                out.extend_from_slice(b"app_");
+            }
+            self.copy(out, key);
+            out.extend_from_slice(b"\":");
+            self.write_value(out, value);
+            out.push(b',');
+        }
+    }
+
+    #[inline]
+    pub(super) fn write_value(&self, out: &mut Vec<u8>, value: Value) {
+        match value {
+            Value::Json(span) => self.copy(out, span),
+            Value::Text(span) => {
+                out.push(b'"');
+                json::escape_prefix(out, &self.buffer[span.start..], span.len());
+                out.push(b'"');
+            }
+        }
+    }
+
+    /// Most keys and values are short, and a copy of fixed length needs no call.
+    #[inline]
+    fn copy(&self, out: &mut Vec<u8>, span: Span) {
+        match self.buffer[span.start..].first_chunk::<32>() {
+            Some(chunk) if span.len() <= chunk.len() => {
+                out.extend_from_slice(chunk);
+                out.truncate(out.len() - chunk.len() + span.len());
+            }
+            _ => out.extend_from_slice(self.bytes(span)),
+        }
+    }
+
+    #[inline]
+    fn write_kubernetes(&mut self, out: &mut Vec<u8>) {
+        if self.envelope.kubernetes.is_some() && !self.removed_metadata.contains(Metadata::Kubernetes) {
+            out.extend_from_slice(b"\"kubernetes\":");
+            match self.removed_metadata.kubernetes {
+                Some(object) => out.extend_from_slice(self.bytes(object)),
+                None => out.extend_from_slice(self.metadata.kubernetes(&self.envelope)),
+            }
+            out.push(b',');
+        }
+    }
+
+    #[inline]
+    fn close_document(&mut self, out: &mut Vec<u8>) {
+        let (removed, rendered) = (&self.removed_metadata, &mut self.metadata);
+        if rendered.millrace.is_empty() || rendered.millrace_without != removed.bits() {
+            rendered.millrace_without = removed.bits();
+            rendered.millrace.clear();
+            rendered.millrace.extend_from_slice(b"\"millrace\":{");
+            for (key, item, value) in [
+                ("source", Metadata::Source, Some(&self.envelope.source)),
+                ("host", Metadata::Host, Some(&self.envelope.host)),
+                ("file", Metadata::File, self.envelope.file.as_ref()),
+                ("stream", Metadata::Stream, self.envelope.stream.as_ref()),
+            ] {
+                member(&mut rendered.millrace, key, value.filter(|_| !removed.contains(item)));
+            }
+        }
+        out.extend_from_slice(&rendered.millrace);
+        if !removed.contains(Metadata::Offset) {
+            out.extend_from_slice(b"\"offset\":");
+            out.extend_from_slice(itoa::Buffer::new().format(self.offset).as_bytes());
+            out.push(b',');
+        }
+        if !self.error.is_empty() {
+            out.extend_from_slice(b"\"error\":");
+            json::quote(out, &self.error);
+        }
+        close(out);
+        out.push(b'}');
+    }
+}

@@ -1,0 +1,155 @@
+//! The aggregator's end of the hop.
+
+use millrace_crds::report::{SidecarReport, SidecarSources};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{APPEND, AWAIT_DELIVERED, LONGEST_POLL, PATIENCE, PROTOCOL, REPORT, VERSION, key, long};
+use crate::{
+    avro::{Malformed, Reader, put_bytes},
+    batch::Parcel,
+    listen::{FlumeService, Inlet},
+    net::{Budget, Stream},
+    queue::{Queue, Sending},
+    rpc::{self, Answer, Call, Meta, Protocol, Service},
+};
+
+/// How long a parcel waits for room before the sidecar is told to try elsewhere.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
+
+/// What the receiver asks of its aggregator.
+pub trait Desk: Send + Sync {
+    /// While this is false, parcels are refused. Sidecars can still learn what has been delivered.
+    fn takes_events(&self) -> bool;
+    fn hear(&self, report: SidecarReport) -> Option<SidecarSources>;
+}
+
+#[derive(Clone)]
+pub struct Receiver {
+    queue: Queue,
+    pipeline: Option<String>,
+    is_lasting: bool,
+    /// For Flume's own calls.
+    inlet: Arc<Inlet>,
+    limits: rpc::Limits,
+    desk: Arc<dyn Desk>,
+    appends: TaskTracker,
+}
+
+impl Receiver {
+    pub fn new(inlet: Inlet, pipeline: Option<String>, desk: Arc<dyn Desk>) -> Self {
+        let limits = rpc::Limits { budget: Budget::waiting(12 << 20), patience: PATIENCE, calls: 128 };
+        Self {
+            queue: inlet.queue().clone(),
+            pipeline,
+            is_lasting: inlet.is_lasting(),
+            inlet: inlet.into(),
+            limits,
+            desk,
+            appends: TaskTracker::new(),
+        }
+    }
+
+    /// Whether no parcel is on its way into the queue.
+    pub fn is_idle(&self) -> bool {
+        self.appends.is_empty()
+    }
+
+    /// Serves one sidecar until it leaves or `stop` is cancelled.
+    pub async fn serve(&self, stream: Stream, peer: SocketAddr, stop: &CancellationToken) -> Result<(), rpc::Error> {
+        let mut progress = self.queue.progress();
+        let queue_id = progress.borrow().queue_id;
+        let flume = FlumeService::new(self.inlet.clone(), peer);
+        let service = Connection { receiver: self.clone(), queue_id, flume, stop: stop.clone() };
+        tokio::select! {
+            ended = rpc::serve(stream, service, &self.limits, stop) => ended,
+            // The queue was damaged. Its senders find that out from the next handshake.
+            _ = async { progress.wait_for(|now| now.queue_id != queue_id).await.map(drop) } => Ok(()),
+        }
+    }
+}
+
+struct Connection {
+    receiver: Receiver,
+    queue_id: u64,
+    flume: FlumeService,
+    stop: CancellationToken,
+}
+
+impl Service for Connection {
+    fn protocol(&self) -> &'static Protocol {
+        &PROTOCOL
+    }
+
+    fn greet(&mut self, client: &Meta) -> Result<Meta, String> {
+        if let Some(version) = client.get(key::VERSION).filter(|version| *version != VERSION) {
+            return Err(format!("this aggregator speaks version {VERSION} of the hop, not {version}; upgrade it"));
+        }
+        // A pod's address can pass to another pipeline's aggregator.
+        if let (Some(ours), Some(theirs)) = (&self.receiver.pipeline, client.get(key::PIPELINE))
+            && ours != theirs
+        {
+            return Err(format!("this aggregator does not belong to the pipeline {theirs}"));
+        }
+        Ok(Meta::from([
+            (key::VERSION.into(), VERSION.into()),
+            (key::QUEUE.into(), self.queue_id.to_string()),
+            (key::LASTING.into(), self.receiver.is_lasting.to_string()),
+        ]))
+    }
+
+    fn call(&mut self, call: Call) -> Result<Answer, rpc::Error> {
+        match call.message {
+            AWAIT_DELIVERED => {
+                Ok(self.await_delivered(Reader(&call.parameters).length()? as u64, call.hung_up.clone()))
+            }
+            REPORT => {
+                let report = serde_json::from_slice(Reader(&call.parameters).bytes()?)
+                    .ok()
+                    .filter(|_| call.parameters.len() < 64 << 10);
+                let sources = report.and_then(|report| self.receiver.desk.hear(report));
+                let mut answer = Vec::new();
+                put_bytes(
+                    &mut answer,
+                    &sources.and_then(|sources| serde_json::to_vec(&sources).ok()).unwrap_or_default(),
+                );
+                Ok(Box::pin(std::future::ready(Ok(answer))))
+            }
+            _ if !self.receiver.desk.takes_events() => Ok(Box::pin(async { Err("the aggregator is ending".into()) })),
+            APPEND => self.append(call),
+            _ => self.flume.call(call),
+        }
+    }
+}
+
+impl Connection {
+    fn append(&self, Call { parameters, lease, .. }: Call) -> Result<Answer, rpc::Error> {
+        let mut reader = Reader(&parameters);
+        let sending = Sending { sender: reader.long()?.cast_unsigned(), digest: reader.long()?.cast_unsigned() };
+        if xxh3_64(reader.0) != sending.digest {
+            return Err(Malformed::new("a parcel was damaged on its way").into());
+        }
+        let parcel = Parcel::decode(parameters.slice_ref(reader.0))?;
+        let (queue, counted) = (self.receiver.queue.clone(), self.receiver.appends.token());
+        Ok(Box::pin(async move {
+            let _held = (lease, counted);
+            let position = queue.append(vec![parcel], Some(sending), WAIT_FOR_ROOM).await;
+            position.map(long).map_err(|error| error.to_string())
+        }))
+    }
+
+    fn await_delivered(&self, beyond: u64, hung_up: CancellationToken) -> Answer {
+        let (mut progress, queue_id, stop) = (self.receiver.queue.progress(), self.queue_id, self.stop.clone());
+        Box::pin(async move {
+            tokio::select! {
+                _ = async { progress.wait_for(|now| now.delivered > beyond).await.map(drop) } => {}
+                () = tokio::time::sleep(LONGEST_POLL) => {}
+                () = hung_up.cancelled() => {}
+                () = stop.cancelled() => {}
+            }
+            let now = *progress.borrow();
+            Ok(long(if now.queue_id == queue_id { now.delivered } else { 0 }))
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! Every size limit of the data path. `docs/delivery.md` says what happens past each.
+
+/// A longer line, or group of lines, is split into events of at most this many bytes.
+pub const EVENT_BYTES: usize = 1 << 20;
+/// The lines that one multiline event may join.
+pub const EVENT_LINES: usize = 5000;
+/// A batch is closed once it holds this many bytes of events.
+pub const BATCH_BYTES: usize = 256 << 10;
+/// Or this many events.
+pub const BATCH_EVENTS: usize = 4096;
+/// One call or request, on the wire and again after it is decompressed.
+pub const MESSAGE_BYTES: usize = 32 << 20;
+/// A batch or queue record, which one event from a listener can fill.
+pub const RECORD_BYTES: usize = MESSAGE_BYTES + (1 << 20);
+/// The events of one message, which can take more room than the message did.
+pub const MESSAGE_EVENT_BYTES: usize = 4 * MESSAGE_BYTES;
+/// The unfinished messages of all of a listener's clients.
+pub const LISTENER_BYTES: usize = 256 << 20;
+/// Arrays and maps inside each other, in MessagePack.
+pub const NESTING: usize = 100;
+/// A Fluentd tag, which every event of a message repeats.
+pub const TAG_BYTES: usize = 1024;
+/// The smallest `queueSize`.
+pub const QUEUE_MIN_BYTES: u64 = 1 << 20;
+/// The steps that a regular expression may backtrack on one event.
+pub const PATTERN_STEPS: u32 = 2_000_000;

@@ -1,0 +1,52 @@
+//! Metrics live in the process's default registry. Labels are names from the pipeline, or from a fixed list.
+
+use prometheus::{IntCounter, core::Collector};
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::lock;
+
+pub use prometheus;
+
+/// Declares statics for metric families, which register themselves on first use.
+#[macro_export]
+macro_rules! metrics {
+    ($($visibility:vis $static:ident: $type:ident = $name:literal, $help:literal, $labels:expr $(, $buckets:expr)?;)+) => {$(
+        $visibility static $static: std::sync::LazyLock<$crate::metrics::prometheus::$type> = std::sync::LazyLock::new(|| {
+            let options = $crate::metrics::prometheus::Opts::new($name, $help);
+            $(let options = $crate::metrics::prometheus::HistogramOpts::from(options).buckets($buckets.to_vec());)?
+            $crate::metrics::registered($crate::metrics::prometheus::$type::new(options, &$labels))
+        });
+    )+};
+}
+
+pub fn registered<T: Collector + Clone + 'static>(metric: prometheus::Result<T>) -> T {
+    let metric = metric.expect("a metric's declaration is valid");
+    prometheus::register(Box::new(metric.clone())).expect("a metric is declared once");
+    metric
+}
+
+/// For a counter whose total is kept elsewhere.
+pub fn raise_to(counter: &IntCounter, total: u64) {
+    counter.inc_by(total.saturating_sub(counter.get()));
+}
+
+type Refresh = dyn Fn() + Send + Sync;
+
+static REFRESHERS: Mutex<Vec<Weak<Refresh>>> = Mutex::new(Vec::new());
+
+/// Runs before each scrape for as long as it is kept.
+#[must_use]
+pub struct OnScrape(#[expect(dead_code, reason = "only kept alive")] Arc<Refresh>);
+
+pub fn on_scrape(refresh: impl Fn() + Send + Sync + 'static) -> OnScrape {
+    let refresh: Arc<Refresh> = Arc::new(refresh);
+    lock(&REFRESHERS).push(Arc::downgrade(&refresh));
+    OnScrape(refresh)
+}
+
+/// Everything, in Prometheus's text format.
+pub fn scrape() -> String {
+    let mut refreshers = lock(&REFRESHERS);
+    refreshers.retain(|refresh| refresh.upgrade().inspect(|refresh| refresh()).is_some());
+    prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
+}
