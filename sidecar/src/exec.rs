@@ -1,0 +1,108 @@
+//! Runs a command and puts its standard output in the spool.
+
+use millrace_crds::ExecSource;
+use millrace_engine::{alarm::Alarm, backoff::Backoff, limits, queue::Queue};
+use rustix::process::{Pid, Signal, kill_process_group};
+use std::{
+    io,
+    process::{ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Command,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::frame::{Flow, Flush, Joining, Pending};
+
+/// Leads the command's process group, and kills it when its input closes: however this process ends.
+const GUARD: &str = "trap '' TERM INT HUP; read _; kill -KILL 0";
+const TIME_TO_END: Duration = Duration::from_secs(3);
+
+pub struct Exec {
+    pub spec: ExecSource,
+    pub envelope: Vec<u8>,
+    pub spool: Queue,
+    pub alarm: Alarm,
+}
+
+impl Exec {
+    /// Returns whether the command's last run ended well, or was stopped.
+    pub async fn run(self, stop: CancellationToken) -> bool {
+        let mut backoff = Backoff::up_to(Duration::from_secs(10));
+        loop {
+            let (began, program) = (Instant::now(), &self.spec.command[0]);
+            let ended = self.run_once(&stop).await;
+            match &ended {
+                _ if stop.is_cancelled() => return true,
+                Ok(status) if status.success() => tracing::debug!("{}: {program} has ended", self.alarm.part()),
+                Ok(status) => self.alarm.raise(format_args!("{program} ended with {status}")),
+                Err(error) => self.alarm.raise(format_args!("cannot run {program}: {error}")),
+            }
+            if began.elapsed() > backoff.cap {
+                backoff.reset();
+            }
+            if !self.spec.restart || stop.run_until_cancelled(backoff.wait()).await.is_none() {
+                return ended.is_ok_and(|status| status.success());
+            }
+        }
+    }
+
+    async fn run_once(&self, stop: &CancellationToken) -> io::Result<ExitStatus> {
+        let mut guard = Command::new("/bin/sh");
+        let mut guard =
+            guard.args(["-c", GUARD]).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()?;
+        let group = guard.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        let mut command = Command::new(&self.spec.command[0]);
+        command
+            .args(&self.spec.command[1..])
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .process_group(group.as_raw_pid());
+        let mut child = command.spawn()?;
+        let output = child.stdout.take().expect("it was piped");
+        let end_group = async {
+            // Its children may keep the pipe open after it has gone.
+            match stop.run_until_cancelled(child.wait()).await {
+                Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                None => drop(kill_process_group(group, Signal::TERM)),
+            }
+            let _ = tokio::time::timeout(TIME_TO_END, child.wait()).await;
+            let _ = kill_process_group(group, Signal::KILL);
+            std::future::pending().await
+        };
+        tokio::select! { read = self.spool_output(output) => read?, never = end_group => never }
+        let status = match stop.run_until_cancelled(child.wait()).await {
+            Some(status) => status,
+            None => child.kill().await.and(child.wait().await),
+        };
+        guard.wait().await.and(status)
+    }
+
+    async fn spool_output(&self, mut output: impl AsyncRead + Unpin) -> io::Result<()> {
+        let mut flow = Flow::new(Joining::new(&self.spec.multiline), self.envelope.clone());
+        loop {
+            flow.bytes.reserve(limits::BATCH_BYTES);
+            let pending = flow.pending;
+            let read = async {
+                output
+                    .read_buf(&mut flow.bytes)
+                    .await
+                    .map(|length| if length == 0 { Flush::Everything } else { Flush::Nothing })
+            };
+            let flush = match pending {
+                Pending::More => Flush::Nothing,
+                Pending::Group(hold) => tokio::time::timeout(hold, read).await.unwrap_or(Ok(Flush::Group))?,
+                Pending::Nothing | Pending::Line => read.await?,
+            };
+            if let Some(parcel) = flow.cut(flush) {
+                while self.spool.append(vec![parcel.clone()], None, Duration::from_secs(60)).await.is_err() {}
+                self.alarm.clear();
+            }
+            if flush == Flush::Everything {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,483 @@
+//! Cuts tickets from streams, and makes their parcels again.
+
+use millrace_engine::{
+    batch::{BatchBuilder, Parcel, StreamKey},
+    limits, time,
+};
+use std::{
+    io,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Mode, Tailer,
+    content::Content,
+    discovery::{Found, Role},
+    followed::{Followed, Place, Reading},
+    identity::anchor,
+};
+use crate::{
+    frame::{Flush, Framed, Framer, Mark, Pending, Syntax, Window},
+    journal::{Journal, Range},
+    metrics,
+};
+
+/// Enough for the longest event in any encoding, with a container log's prefixes.
+const LARGEST_WINDOW: usize = 4 * limits::EVENT_BYTES;
+/// A writer that has moved on to a new file finishes with the old one within this.
+const ROTATED_LINE_TIMEOUT: Duration = Duration::from_secs(1);
+const LARGEST_REMAINS: usize = 64 << 10;
+/// Empty looks in one call, after which the caller gets a turn.
+const LOOKS: usize = 256;
+
+/// Made on demand, and given back when the files are quiet.
+#[derive(Default)]
+pub(super) struct Buffers {
+    /// The bytes before a mark that its anchor covers, then the window.
+    bytes: Vec<u8>,
+    framer: Framer,
+    batch: BatchBuilder,
+}
+
+pub enum Recut {
+    Parcel(Parcel),
+    /// The file cannot be read just now.
+    Later,
+    Gone,
+}
+
+/// A window that has been read and checked.
+struct Loaded {
+    /// Where the window starts in [`Buffers::bytes`], and where it ends.
+    start: usize,
+    end: usize,
+    is_at_end: bool,
+}
+
+impl Tailer {
+    /// Whether [`Self::cut`] has streams to look at.
+    pub fn is_ready(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// The next parcel of whichever stream's turn it is.
+    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, Parcel)> {
+        let mut buffers = self.buffers.take().unwrap_or_default();
+        let cut = (0..LOOKS).map_while(|_| self.next_turn(journal, &mut buffers)).flatten().next();
+        self.buffers = Some(buffers);
+        cut
+    }
+
+    /// `None` if no stream is due; otherwise what the next one gave.
+    fn next_turn(&mut self, journal: &mut Journal, buffers: &mut Buffers) -> Option<Option<(Range, Parcel)>> {
+        if self.scan_at <= Instant::now() {
+            self.scan(journal);
+        }
+        let queued = self.queue.pop_front()?;
+        let Some(followed) = self.streams.get_mut(&queued) else { return Some(None) };
+        followed.is_queued = false;
+        let id = self.earlier_with_work(queued, journal).unwrap_or(queued);
+        let marks = &journal.state().streams[&id].marks;
+        let due = (0..marks.len()).filter(|&lane| self.streams[&id].lanes[lane] == Reading::Due);
+        let cut = due.min_by_key(|&lane| marks[lane].offset).and_then(|lane| {
+            self.cut_lane(id, lane, journal, buffers).unwrap_or_else(|error| {
+                self.fail(id, &error);
+                None
+            })
+        });
+        if let Some(followed) =
+            self.streams.get_mut(&queued).filter(|followed| followed.is_due() && !followed.is_queued)
+        {
+            followed.is_queued = true;
+            self.queue.push_back(queued);
+        }
+        Some(cut)
+    }
+
+    /// A file's older lives come first. In a container's log, they may also begin this one's first line.
+    fn earlier_with_work(&mut self, id: u64, journal: &mut Journal) -> Option<u64> {
+        let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+        if stream.key.is_some() || stream.copy_of.is_some() || followed.is_orphan() {
+            return None;
+        }
+        let is_earlier = |(earlier, other): &(&u64, &Followed)| {
+            other.set == followed.set
+                && other.place != Place::Live
+                && journal.state().streams[earlier].name == stream.name
+        };
+        let earlier: Vec<u64> = self.streams.range(..id).filter(is_earlier).map(|(&earlier, _)| earlier).collect();
+        if self.sets[followed.set].is_cri() && !followed.has_woken_earlier && !earlier.is_empty() {
+            // Once this file has a byte, the runtime has finished with those.
+            if self.inspect(id, journal).unwrap_or(false) && journal.state().streams[&id].size > 0 {
+                self.streams.entry(id).and_modify(|followed| followed.has_woken_earlier = true);
+                earlier.iter().for_each(|&earlier| self.wake(earlier));
+            } else {
+                self.streams.entry(id).and_modify(|followed| followed.lanes = [Reading::CaughtUp; 2]);
+            }
+        }
+        let first = earlier.into_iter().find(|earlier| self.streams[earlier].is_due())?;
+        Some(self.earlier_with_work(first, journal).unwrap_or(first))
+    }
+
+    /// The next scan finds the file changed, and tries again.
+    fn fail(&mut self, id: u64, error: &io::Error) {
+        let Some(followed) = self.streams.get_mut(&id) else { return };
+        (followed.lanes, followed.stamp) = ([Reading::CaughtUp; 2], Default::default());
+        if error.kind() == io::ErrorKind::NotFound {
+            self.scan_at = Instant::now();
+        } else {
+            self.sets[followed.set].alarm.raise(format_args!("cannot read {}: {error}", followed.path.display()));
+            self.scan_at = self.scan_at.min(Instant::now() + Duration::from_secs(1));
+        }
+    }
+
+    fn cut_lane(
+        &mut self,
+        id: u64,
+        lane: usize,
+        journal: &mut Journal,
+        buffers: &mut Buffers,
+    ) -> io::Result<Option<(Range, Parcel)>> {
+        self.set_reading(id, lane, Reading::CaughtUp);
+        if !self.is_to_be_read(id, journal)? {
+            return Ok(None);
+        }
+        let (mut size, time) = (limits::BATCH_BYTES, time::now());
+        let (from, loaded, framed) = loop {
+            let from = journal.state().streams[&id].marks[lane].clone();
+            // The head is checked after the read, so that a truncation between the two cannot go unseen.
+            let loaded = self.load(id, &from, size, journal, buffers)?;
+            if !self.inspect(id, journal)? {
+                return Ok(None);
+            }
+            let Some(mut loaded) = loaded else {
+                self.begin_again(id, journal);
+                return Ok(None);
+            };
+            let stream = &journal.state().streams[&id];
+            if stream.marks[lane] != from {
+                continue;
+            }
+            if stream.identity.is_empty() && from.carry.is_empty() {
+                return Ok(None);
+            }
+            let mut framed = self.frame(id, lane, (&from, &loaded, Flush::Nothing, time), journal, buffers);
+            if !loaded.is_at_end && framed.consumed == 0 {
+                if size < LARGEST_WINDOW {
+                    size *= 2;
+                    continue;
+                }
+                // The other stream of a container's log has come between this one's lines or fragments.
+                let flush = if framed.pending == Pending::Line { Flush::Piece } else { Flush::Group };
+                let last_line =
+                    memchr::memrchr(b'\n', &buffers.bytes[loaded.start..loaded.end]).filter(|_| flush == Flush::Piece);
+                loaded.end = last_line.map_or(loaded.end, |at| loaded.start + at + 1);
+                framed = self.frame(id, lane, (&from, &loaded, flush, time), journal, buffers);
+            }
+            break (from, loaded, framed);
+        };
+        let framed = match loaded.is_at_end {
+            true => self.finish_window(id, lane, (&from, &loaded, time), framed, journal, buffers),
+            false => framed,
+        };
+        if !loaded.is_at_end || framed.pending == Pending::More {
+            self.set_reading(id, lane, Reading::Due);
+        } else if framed.pending == Pending::Nothing
+            && loaded.start + framed.consumed < loaded.end
+            && self.streams[&id].place == Place::Live
+        {
+            // The zeros that are left are filled through a memory map, which sends no notice.
+            self.hold_until(id, lane, Instant::now() + super::POLL_EVERY);
+        }
+        let length = journal.state().streams[&id].identity.anchor_length(from.offset + framed.consumed as u64);
+        let end = loaded.start + framed.consumed;
+        let (offset, anchor) = (from.offset + framed.consumed as u64, anchor(&buffers.bytes[end - length..end]));
+        let to = Mark { offset, anchor, continued: framed.continued, carry: framed.carry };
+        if buffers.batch.events() == 0 {
+            let is_stuck = to == from && !loaded.is_at_end;
+            journal.unrecorded(id).marks[lane] = to;
+            if is_stuck {
+                self.pass_hole(id, lane, journal)?;
+            }
+            self.note_if_finished(id, journal);
+            return Ok(None);
+        }
+        metrics::SPLIT.with_label_values(&[&self.pipeline]).inc_by(framed.pieces);
+        let key = self.key(id, journal);
+        let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
+        Ok(Parcel::of(&mut buffers.batch, &envelope, key)
+            .map(|parcel| (Range::File { stream: id, lane, from, to, time }, parcel)))
+    }
+
+    fn set_reading(&mut self, id: u64, lane: usize, reading: Reading) {
+        self.streams.entry(id).and_modify(|followed| followed.lanes[lane] = reading);
+    }
+
+    /// A copy is not read, unless it turns out to be a file of its own that only began like another.
+    fn is_to_be_read(&mut self, id: u64, journal: &mut Journal) -> io::Result<bool> {
+        let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+        if stream.is_complete || followed.is_orphan() || self.sets[followed.set].is_removed {
+            return Ok(false);
+        }
+        let Some(original) = stream.copy_of else { return Ok(true) };
+        let file = Found {
+            path: followed.path.clone(),
+            device: 0,
+            id: stream.identity.file,
+            stamp: followed.stamp,
+            role: Role::Other,
+        };
+        if !self.streams.contains_key(&original) || !self.open(id, journal)?.is_plain() || !self.inspect(id, journal)? {
+            return Ok(false);
+        }
+        let mut content =
+            self.streams.get_mut(&id).and_then(|followed| followed.content.take()).expect("it was just opened");
+        let repeats = self.repeats(original, &file, &mut content, journal);
+        self.streams.entry(id).and_modify(|followed| followed.content = Some(content));
+        let is_its_own = repeats?.is_none();
+        if is_its_own {
+            journal.update(id, |stream| (stream.copy_of, stream.name) = (None, file.path.to_string_lossy().into()));
+        }
+        Ok(is_its_own)
+    }
+
+    /// Reads up to `size` bytes from a mark. `None` if the bytes before the mark are not the ones that were there.
+    fn load(
+        &mut self,
+        id: u64,
+        from: &Mark,
+        size: usize,
+        journal: &Journal,
+        buffers: &mut Buffers,
+    ) -> io::Result<Option<Loaded>> {
+        let start = journal.state().streams[&id].identity.anchor_length(from.offset);
+        if buffers.bytes.len() < start + size {
+            buffers.bytes = vec![0; super::identity::ANCHOR_BYTES + size];
+        }
+        let syntax = self.sets[self.streams[&id].set].syntax(&journal.state().streams[&id], 0);
+        let content = self.open(id, journal)?;
+        let end = content.read_at(from.offset - start as u64, &mut buffers.bytes[..start + size])?;
+        let is_padded = buffers.bytes[..end].ends_with(&[0; 4])
+            && syntax == Syntax::Text(encoding_rs::UTF_8)
+            && content.ends_in_zeros()?;
+        let is_same = end >= start && anchor(&buffers.bytes[..start]) == from.anchor;
+        Ok(is_same.then_some(Loaded { start, end, is_at_end: end < start + size || is_padded }))
+    }
+
+    fn frame(
+        &mut self,
+        id: u64,
+        lane: usize,
+        (from, loaded, flush, time): (&Mark, &Loaded, Flush, i64),
+        journal: &Journal,
+        buffers: &mut Buffers,
+    ) -> Framed {
+        let set = &mut self.sets[self.streams[&id].set];
+        let syntax = set.syntax(&journal.state().streams[&id], lane);
+        let window = Window { bytes: &buffers.bytes[loaded.start..loaded.end], from, syntax, flush, time };
+        buffers.batch.clear();
+        buffers.framer.frame(&window, &mut set.joining, &mut buffers.batch)
+    }
+
+    /// Decides what becomes of a file's unfinished end: it is held, sent as it is, or passed to the next file.
+    fn finish_window(
+        &mut self,
+        id: u64,
+        lane: usize,
+        (from, loaded, time): (&Mark, &Loaded, i64),
+        mut framed: Framed,
+        journal: &mut Journal,
+        buffers: &mut Buffers,
+    ) -> Framed {
+        let now = Instant::now();
+        let heir =
+            matches!(framed.pending, Pending::Group(_) | Pending::Line).then(|| self.heir(id, journal)).flatten();
+        for flush in [Flush::Group, Flush::Everything] {
+            let followed = self.streams.get_mut(&id).expect("the stream is followed");
+            let is_final = heir.is_some()
+                || followed.content.as_ref().is_some_and(|content| !content.is_plain())
+                    && !self.sets[followed.set].is_cri();
+            let rest = &buffers.bytes[loaded.start + framed.consumed..loaded.end];
+            let hold = match framed.pending {
+                Pending::Nothing | Pending::More => break,
+                Pending::Group(_) if is_final || self.mode != Mode::Following => Duration::ZERO,
+                Pending::Group(hold) => hold,
+                Pending::Line if flush == Flush::Group => continue,
+                Pending::Line if is_final || self.mode == Mode::Finishing => Duration::ZERO,
+                Pending::Line
+                    if self.mode == Mode::Pausing && followed.has_writer != Some(true) && !is_open_json(rest) =>
+                {
+                    Duration::ZERO
+                }
+                Pending::Line
+                    if followed.place == Place::Live
+                        || followed.has_writer == Some(true)
+                        || self.sets[followed.set].is_cri() =>
+                {
+                    self.sets[followed.set].partial_line_timeout
+                }
+                Pending::Line => ROTATED_LINE_TIMEOUT.min(self.sets[followed.set].partial_line_timeout),
+            };
+            let end = from.offset + framed.pending_end as u64;
+            let since = followed.held[lane].filter(|(held_to, _)| *held_to == end).map_or(now, |(_, since)| since);
+            followed.held[lane] = Some((end, since));
+            if since + hold > now {
+                let kept = (loaded.start + framed.consumed).saturating_sub(super::identity::ANCHOR_BYTES);
+                let offset = from.offset - loaded.start as u64 + kept as u64;
+                followed.remains =
+                    (loaded.end - kept <= LARGEST_REMAINS).then(|| (offset, buffers.bytes[kept..loaded.end].to_vec()));
+                self.hold_until(id, lane, since + hold);
+                return framed;
+            }
+            match heir.filter(|_| framed.pending == Pending::Line) {
+                Some(_) if buffers.batch.events() > 0 => return Framed { pending: Pending::More, ..framed },
+                Some(heir) => return self.hand_over(id, heir, lane, (from, loaded, time), framed, journal, buffers),
+                None => framed = self.frame(id, lane, (from, loaded, flush, time), journal, buffers),
+            }
+        }
+        self.streams.entry(id).and_modify(|followed| followed.remains = None);
+        framed
+    }
+
+    /// The next file of a container's log, once the runtime has begun writing to it and we have not begun reading.
+    fn heir(&self, id: u64, journal: &Journal) -> Option<u64> {
+        let (streams, followed) = (&journal.state().streams, &self.streams[&id]);
+        if followed.place == Place::Live || !self.sets[followed.set].is_cri() {
+            return None;
+        }
+        let is_next = |(_, later): &(&u64, &crate::journal::Stream)| {
+            (&later.name, &later.source) == (&streams[&id].name, &streams[&id].source) && later.copy_of.is_none()
+        };
+        let (&heir, stream) = streams.range(id + 1..).find(is_next)?;
+        (stream.size > 0 && stream.key.is_none()).then_some(heir)
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "one step of finish_window")]
+    fn hand_over(
+        &mut self,
+        id: u64,
+        heir: u64,
+        lane: usize,
+        (from, loaded, time): (&Mark, &Loaded, i64),
+        framed: Framed,
+        journal: &mut Journal,
+        buffers: &mut Buffers,
+    ) -> Framed {
+        let syntax = self.sets[self.streams[&id].set].syntax(&journal.state().streams[&id], lane);
+        let window =
+            Window { bytes: &buffers.bytes[loaded.start..loaded.end], from, syntax, flush: Flush::Everything, time };
+        let carry = buffers.framer.unfinished_text(window);
+        journal
+            .update(heir, |stream| (stream.marks[lane].carry, stream.marks[lane].continued) = (carry, from.continued));
+        let (consumed, length) = (
+            loaded.end - loaded.start,
+            journal.state().streams[&id].identity.anchor_length(from.offset + (loaded.end - loaded.start) as u64),
+        );
+        let end = Mark {
+            offset: from.offset + consumed as u64,
+            anchor: anchor(&buffers.bytes[loaded.end - length..loaded.end]),
+            ..Mark::default()
+        };
+        journal.update(id, |stream| stream.marks[lane] = end);
+        self.wake(heir);
+        Framed { consumed, continued: false, carry: Vec::new(), pending: Pending::Nothing, ..framed }
+    }
+
+    fn pass_hole(&mut self, id: u64, lane: usize, journal: &mut Journal) -> io::Result<()> {
+        let content = self.open(id, journal)?;
+        let stream = journal.unrecorded(id);
+        match content.skip_zeros(stream.marks[lane].offset)?.filter(|&next| next > stream.marks[lane].offset) {
+            Some(next) => stream.marks[lane] = stream.identity.mark_at(content, next)?,
+            None => self.set_reading(id, lane, Reading::CaughtUp),
+        }
+        Ok(())
+    }
+
+    fn hold_until(&mut self, id: u64, lane: usize, due: Instant) {
+        self.set_reading(id, lane, Reading::Holding { due });
+        self.timers.insert((due, id));
+    }
+
+    /// Saves the marks of a stream that has ended, which may have moved without a ticket.
+    fn note_if_finished(&mut self, id: u64, journal: &mut Journal) {
+        let followed = self.streams.get_mut(&id).expect("the stream is followed");
+        if followed.place != Place::Live && followed.is_caught_up() {
+            let is_archive = matches!(followed.content, Some(Content::Archive(_)));
+            followed.content.as_mut().map(Content::rest);
+            journal.update(id, |stream| stream.is_complete = is_archive);
+        }
+    }
+
+    /// A file that begins again with the same first line would give the same key, and its lines the same ids.
+    fn key(&mut self, id: u64, journal: &mut Journal) -> StreamKey {
+        let (state, stream) = (journal.state(), &journal.state().streams[&id]);
+        if let Some(key) = stream.key {
+            return key;
+        }
+        let plain = stream.identity.key(&self.home.scope(&self.pipeline, &stream.source, Path::new(&stream.name)));
+        let is_taken = state.retired.contains(&plain) || state.streams.values().any(|other| other.key == Some(plain));
+        let is_salted = stream.is_salted || is_taken;
+        let key = if is_salted { StreamKey::random() } else { plain };
+        journal.update(id, |stream| (stream.key, stream.is_salted) = (Some(key), is_salted));
+        key
+    }
+
+    pub fn recut(&mut self, range: &Range, journal: &mut Journal) -> Recut {
+        let &Range::File { stream: id, lane, ref from, ref to, time } = range else { return Recut::Gone };
+        let mut buffers = self.buffers.take().unwrap_or_default();
+        let mut recut = Recut::Gone;
+        for is_second_try in [false, true] {
+            if is_second_try {
+                // One scan notices what became of the file, and the next where its bytes are now.
+                self.scan(journal);
+                self.scan(journal);
+            }
+            let Some(followed) = self.streams.get(&id) else { break };
+            if followed.is_orphan() {
+                recut = Recut::Later;
+                continue;
+            }
+            let size = (to.offset - from.offset) as usize;
+            let loaded = self
+                .load(id, from, size, journal, &mut buffers)
+                .and_then(|loaded| Ok((loaded, self.inspect(id, journal)?)));
+            let length = journal.state().streams[&id].identity.anchor_length(to.offset);
+            let is_whole =
+                |it: &Loaded| it.end - it.start == size && anchor(&buffers.bytes[it.end - length..it.end]) == to.anchor;
+            recut = match loaded {
+                Err(_) | Ok((_, false)) => Recut::Later,
+                Ok((Some(loaded), true)) if is_whole(&loaded) => {
+                    return self.remake(id, lane, (from, &loaded, to, time), journal, buffers);
+                }
+                // A copy may lack the last lines. What it has is better than nothing.
+                Ok((Some(loaded), true)) if is_second_try && loaded.is_at_end && loaded.end > loaded.start => {
+                    return self.remake(id, lane, (from, &loaded, to, time), journal, buffers);
+                }
+                Ok(_) => Recut::Gone,
+            };
+        }
+        self.buffers = Some(buffers);
+        if self.streams.contains_key(&id) { recut } else { Recut::Gone }
+    }
+
+    fn remake(
+        &mut self,
+        id: u64,
+        lane: usize,
+        (from, loaded, to, time): (&Mark, &Loaded, &Mark, i64),
+        journal: &mut Journal,
+        mut buffers: Box<Buffers>,
+    ) -> Recut {
+        let flush = if to.continued { Flush::Piece } else { Flush::Everything };
+        self.frame(id, lane, (from, loaded, flush, time), journal, &mut buffers);
+        let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
+        let parcel = Parcel::of(&mut buffers.batch, &envelope, self.key(id, journal));
+        self.buffers = Some(buffers);
+        parcel.map_or(Recut::Gone, Recut::Parcel)
+    }
+}
+
+fn is_open_json(line: &[u8]) -> bool {
+    line.starts_with(b"{") && !line.trim_ascii_end().ends_with(b"}")
+}

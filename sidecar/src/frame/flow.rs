@@ -1,0 +1,54 @@
+//! Frames bytes that cannot be read a second time: a command's output, or a sample.
+
+use millrace_engine::{
+    batch::{BatchBuilder, Parcel, StreamKey},
+    time,
+};
+
+use super::{Flush, Framer, Joining, Mark, Pending, Syntax, Window};
+
+pub struct Flow {
+    /// What has come and is not yet part of an event. Its owner appends to it.
+    pub bytes: Vec<u8>,
+    pub pending: Pending,
+    envelope: Vec<u8>,
+    joining: Joining,
+    key: StreamKey,
+    from: Mark,
+    framer: Framer,
+    batch: BatchBuilder,
+}
+
+impl Flow {
+    pub fn new(joining: Joining, envelope: Vec<u8>) -> Self {
+        let (key, from) = (StreamKey::random(), Mark::default());
+        Self {
+            bytes: Vec::new(),
+            pending: Pending::Nothing,
+            envelope,
+            joining,
+            key,
+            from,
+            framer: Framer::default(),
+            batch: BatchBuilder::default(),
+        }
+    }
+
+    /// The next events. While [`Self::pending`] is `More`, there are others.
+    pub fn cut(&mut self, flush: Flush) -> Option<Parcel> {
+        let window = Window {
+            bytes: &self.bytes,
+            from: &self.from,
+            syntax: Syntax::Text(encoding_rs::UTF_8),
+            flush,
+            time: time::now(),
+        };
+        let framed = self.framer.frame(&window, &mut self.joining, &mut self.batch);
+        // Zeros are held back as room that a file's writer may fill, which a pipe's cannot.
+        let consumed = if framed.pending == Pending::Nothing { self.bytes.len() } else { framed.consumed };
+        self.bytes.drain(..consumed);
+        (self.from.offset, self.from.continued, self.pending) =
+            (self.from.offset + consumed as u64, framed.continued, framed.pending);
+        Parcel::of(&mut self.batch, &self.envelope, self.key)
+    }
+}

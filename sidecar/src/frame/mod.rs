@@ -1,0 +1,279 @@
+//! Turns a window of a file's bytes into events.
+//!
+//! A framer keeps nothing between calls: what it cannot finish it leaves unconsumed, to be read again. So the
+//! bytes between two [`Mark`]s always give the same events, and a batch can be made again from its range.
+
+mod cri;
+mod flow;
+mod text;
+mod traces;
+
+pub use cri::Lane;
+pub use flow::Flow;
+
+use encoding_rs::Encoding;
+use millrace_crds::{Multiline, MultilineMode};
+use millrace_engine::{batch::BatchBuilder, limits, pattern::Pattern};
+use serde::{Deserialize, Serialize};
+use std::{ops::Range, time::Duration};
+
+/// A place between two events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mark {
+    pub offset: u64,
+    /// A hash of the bytes just before `offset`, by which a file that was rewritten is noticed.
+    pub anchor: u64,
+    /// The next event is the rest of one that was too long.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub continued: bool,
+    /// The start of the next line, from before `offset` or from the file before.
+    #[serde(skip_serializing_if = "Vec::is_empty", with = "crate::journal::as_base64")]
+    pub carry: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    Text(&'static Encoding),
+    /// One of the two streams in a container's log.
+    Cri(Lane),
+}
+
+/// What to do with an unfinished end.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Flush {
+    Nothing,
+    /// No more lines will join the last event.
+    Group,
+    /// And the last line is whole as it is.
+    Everything,
+    /// And the last event is a piece, whose rest follows.
+    Piece,
+}
+
+/// Why not all of a window was consumed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pending {
+    Nothing,
+    /// The batch is full.
+    More,
+    /// Lines may yet join the last event, and are worth waiting this long for.
+    Group(Duration),
+    /// The last line has no end.
+    Line,
+}
+
+#[derive(Debug)]
+pub struct Framed {
+    pub consumed: usize,
+    pub continued: bool,
+    pub carry: Vec<u8>,
+    pub pending: Pending,
+    /// Where what is pending ends. While this stays the same, nothing has been added to it.
+    pub pending_end: usize,
+    pub pieces: u64,
+}
+
+/// A trace is written together with the line that opens it, so an ordinary line waits only a moment.
+const HOLD_LINE: Duration = Duration::from_millis(30);
+const HOLD_TRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub enum Joining {
+    None,
+    Traces,
+    Start(Box<Pattern>),
+}
+
+impl Joining {
+    pub fn new(spec: &Multiline) -> Self {
+        match (&spec.start, spec.mode) {
+            (Some(start), _) => Self::Start(Pattern::new(start).expect("the pipeline was validated").into()),
+            (None, Some(MultilineMode::None)) => Self::None,
+            (None, _) => Self::Traces,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Line {
+    /// In the window, or in [`Lines::made`].
+    text: Range<usize>,
+    is_made: bool,
+    /// The bytes of the window that it came from, with its line end.
+    source: Range<usize>,
+    time: i64,
+    /// It is the start of a line that was too long. Then the next is a piece too.
+    is_cut: bool,
+    /// How many bytes at the end of `text` belong to the next piece.
+    spill: u8,
+}
+
+/// A window's whole lines.
+#[derive(Default)]
+struct Lines {
+    list: Vec<Line>,
+    /// Text that is not in the window as it is: joined fragments, and other encodings.
+    made: Vec<u8>,
+    /// The bytes of the window that the unfinished last line has so far.
+    partial: Option<Range<usize>>,
+    /// There is nothing more for this reader before here.
+    scanned: usize,
+    /// The window has more lines than these.
+    is_cut_short: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Texts<'a> {
+    window: &'a [u8],
+    made: &'a [u8],
+    lines: &'a [Line],
+}
+
+impl<'a> Texts<'a> {
+    #[inline]
+    fn get(&self, at: usize) -> Option<&'a [u8]> {
+        self.lines.get(at).map(|line| &(if line.is_made { self.made } else { self.window })[line.text.clone()])
+    }
+}
+
+/// The lines of one event, and how long to wait if the lines ran out before that was certain.
+struct Group {
+    lines: usize,
+    hold: Option<Duration>,
+}
+
+pub struct Window<'a> {
+    pub bytes: &'a [u8],
+    pub from: &'a Mark,
+    pub syntax: Syntax,
+    pub flush: Flush,
+    /// For lines that have no time of their own.
+    pub time: i64,
+}
+
+#[derive(Default)]
+pub struct Framer {
+    lines: Lines,
+}
+
+impl Framer {
+    /// Adds the window's events to `batch`.
+    pub fn frame(&mut self, window: &Window, joining: &mut Joining, batch: &mut BatchBuilder) -> Framed {
+        self.split(window);
+        let Lines { list, made, partial, scanned, is_cut_short } = &self.lines;
+        let mut framed = Framed {
+            consumed: 0,
+            continued: window.from.continued,
+            carry: window.from.carry.clone(),
+            pending: Pending::Nothing,
+            pending_end: partial.as_ref().map(|line| line.end).or(list.last().map(|line| line.source.end)).unwrap_or(0),
+            pieces: 0,
+        };
+        let (mut at, mut run_end) = (0, 0);
+        while let Some(first) = list.get(at) {
+            // Pieces of a long line join nothing.
+            if run_end <= at {
+                run_end =
+                    at + list[at..].iter().position(|line| line.is_cut).map_or(list.len() - at, |count| count.max(1));
+            }
+            let texts =
+                Texts { window: window.bytes, made, lines: &list[at..run_end.min(at + limits::EVENT_LINES + 1)] };
+            let is_empty = first.text.is_empty();
+            let group = if is_empty || first.is_cut { Group { lines: 1, hold: None } } else { group(texts, joining) };
+            let (count, is_over) = within_limits(&texts.lines[..group.lines]);
+            let is_last = at + texts.lines.len() == list.len();
+            match group.hold.filter(|_| is_last && !is_over && (window.flush == Flush::Nothing || *is_cut_short)) {
+                Some(_) if *is_cut_short => {
+                    return Framed { consumed: first.source.start, pending: Pending::More, ..framed };
+                }
+                Some(hold) => return Framed { consumed: first.source.start, pending: Pending::Group(hold), ..framed },
+                None if batch.is_full() && window.flush < Flush::Everything => {
+                    return Framed { consumed: first.source.start, pending: Pending::More, ..framed };
+                }
+                None => at += count,
+            }
+            let last = &list[at - 1];
+            let is_cut = last.is_cut || is_over || window.flush == Flush::Piece && at == list.len();
+            let text = texts.get(0).unwrap_or_default();
+            let (text, spill) = text.split_at(text.len() - usize::from(first.spill));
+            if !is_empty {
+                batch.append(text);
+                let trailing_blanks = texts.lines[..count].iter().rev().take_while(|line| line.text.is_empty()).count();
+                for line in 1..count - trailing_blanks {
+                    batch.append(b"\n");
+                    batch.append(texts.get(line).unwrap_or_default());
+                }
+                // A line that is all carry has no place of its own, and no line starts one byte after another.
+                let offset = window.from.offset + first.source.start as u64 + u64::from(first.source.is_empty());
+                batch.end_event(offset, first.time, is_cut || framed.continued);
+                framed.pieces += u64::from(is_cut || framed.continued);
+            }
+            framed.continued = is_cut;
+            spill.clone_into(&mut framed.carry);
+        }
+        match partial {
+            Some(line) => Framed { consumed: line.start, pending: Pending::Line, ..framed },
+            None if *is_cut_short => Framed { consumed: *scanned, pending: Pending::More, ..framed },
+            None => Framed { consumed: *scanned, ..framed },
+        }
+    }
+
+    /// The text of a window that holds only an unfinished line, for the next file to finish.
+    pub fn unfinished_text(&mut self, window: Window) -> Vec<u8> {
+        self.split(&Window { flush: Flush::Everything, ..window });
+        let texts = Texts { window: window.bytes, made: &self.lines.made, lines: &self.lines.list };
+        (0..texts.lines.len()).filter_map(|at| texts.get(at)).collect::<Vec<_>>().concat()
+    }
+
+    fn split(&mut self, window: &Window) {
+        self.lines.list.clear();
+        self.lines.made.clear();
+        (self.lines.partial, self.lines.is_cut_short) = (None, false);
+        match window.syntax {
+            Syntax::Text(encoding) => text::split(window, encoding, &mut self.lines),
+            Syntax::Cri(lane) => cri::split(window, lane, &mut self.lines),
+        }
+    }
+}
+
+#[inline]
+fn group(texts: Texts, joining: &mut Joining) -> Group {
+    match joining {
+        Joining::None => Group { lines: 1, hold: None },
+        Joining::Traces => traces::group(texts),
+        Joining::Start(pattern) => {
+            // A line that the pattern cannot decide on begins an event, so that it cannot swallow others.
+            let mut rest = (1..).map_while(|at| texts.get(at));
+            match rest.position(|text| pattern.is_match(text).unwrap_or(true)) {
+                Some(joined) => Group { lines: 1 + joined, hold: None },
+                None => Group { lines: texts.lines.len(), hold: Some(HOLD_TRACE) },
+            }
+        }
+    }
+}
+
+/// How many of the lines fit in one event, and whether that is not all.
+#[inline]
+fn within_limits(lines: &[Line]) -> (usize, bool) {
+    if lines.len() == 1 {
+        return (1, false);
+    }
+    let mut size = 0;
+    let fitting = lines.iter().take(limits::EVENT_LINES).take_while(|line| {
+        size += line.text.len() + 1;
+        size <= limits::EVENT_BYTES + 1
+    });
+    let count = fitting.count().max(1);
+    (count, count < lines.len())
+}
+
+/// How many bytes at the end of `text` begin a UTF-8 character without finishing it.
+fn unfinished_character(text: &[u8]) -> usize {
+    let lead = text.iter().rev().take(3).position(|byte| byte & 0xc0 != 0x80);
+    lead.filter(|&before_end| text[text.len() - 1 - before_end].leading_ones() as usize > before_end + 1)
+        .map_or(0, |at| at + 1)
+}
+
+#[cfg(test)]
+mod tests;

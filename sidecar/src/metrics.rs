@@ -1,0 +1,16 @@
+millrace_engine::metrics! {
+    pub READ: IntCounterVec = "millrace_sidecar_read_events_total", "Events read. Equals settled + pending + lost.", ["pipeline"];
+    pub SETTLED: IntCounterVec = "millrace_sidecar_settled_events_total", "Events that aggregators have answered for.", ["pipeline"];
+    pub PENDING: IntGaugeVec = "millrace_sidecar_pending_events", "Events that are read and not yet settled.", ["pipeline"];
+    pub LOST: IntCounterVec = "millrace_sidecar_lost_events_total", "Events that had to be sent again when their file was gone.", ["pipeline"];
+    pub RESENT: IntCounterVec = "millrace_sidecar_resent_events_total", "Events that were read again to be sent again.", ["pipeline"];
+    pub SPLIT: IntCounterVec = "millrace_sidecar_split_events_total", "Events that are pieces of one over the size limit.", ["pipeline"];
+    pub AGGREGATORS: IntGaugeVec = "millrace_sidecar_connected_aggregators", "Aggregators that the sidecar is connected to.", ["pipeline"];
+    pub HELD_BYTES: IntGaugeVec = "millrace_sidecar_held_bytes", "The size of the deleted files that are held open.", ["pipeline"];
+    pub HELD_FILES: IntGaugeVec = "millrace_sidecar_held_files", "Deleted and moved files that are held open.", ["pipeline"];
+    pub SPOOL_BYTES: IntGaugeVec = "millrace_sidecar_spool_bytes", "Bytes of listeners' and commands' events that are not yet settled.", ["pipeline"];
+    pub FILES: IntGaugeVec = "millrace_source_files", "Live files that a source follows.", ["pipeline", "source"];
+    pub UNREAD: IntGaugeVec = "millrace_source_unread_bytes", "Bytes in a source's files that have not been read.", ["pipeline", "source"];
+    pub GAPS: IntCounterVec = "millrace_source_gaps_total", "Times that the pod log API could not resume where it had stopped.", ["pipeline", "source"];
+    pub LOST_BYTES: IntCounterVec = "millrace_source_lost_bytes_total", "Bytes that were gone before they could be read.", ["pipeline", "source", "reason"];
+}
