@@ -1,0 +1,308 @@
+//! An aggregator's life: starting, following changes to its pipeline, and ending without losing its backlog.
+
+use futures::future::OptionFuture;
+use millrace_crds::{LogPipeline, RETIRE_FROM, Source};
+use millrace_engine::{
+    admin,
+    alarm::Alarm,
+    batch::Envelope,
+    hop::{self, Courier, Receiver},
+    listen::{self, Answers, Inlet, Sources},
+    lock,
+    net::{Balancer, Dialer, Host, tls::Tls},
+    queue::Queue,
+};
+use std::{path::PathBuf, sync::Arc, time::Duration};
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    time::{Instant, sleep, timeout_at},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Error,
+    deliveries::{Deliveries, Surroundings},
+    desk::{Desk, State},
+    handover::hand_over,
+    metrics,
+    port::Port,
+    sinks,
+    tap::Taps,
+};
+
+const TICK: Duration = Duration::from_millis(20);
+const RELOAD_AGAIN: Duration = Duration::from_secs(5);
+/// A pod that is deleted by force has two seconds, so a backlog that stands still is handed over well within them.
+const STALL: Duration = Duration::from_millis(700);
+/// With a lasting disk nothing is lost by leaving, so it is only a courtesy to deliver first.
+const LASTING_STALL: Duration = Duration::from_secs(2);
+/// Time for sidecars to ask about the last of their parcels.
+const LAST_ANSWERS: Duration = Duration::from_millis(150);
+
+pub struct Settings {
+    pub pipeline: watch::Receiver<LogPipeline>,
+    pub folder: PathBuf,
+    /// The folder outlives the process.
+    pub is_lasting: bool,
+    /// Which listening sources are this aggregator's.
+    pub listens: fn(&Source) -> bool,
+    /// The other aggregators, each `host:port`, and how to reach them.
+    pub siblings: Option<(Vec<String>, Dialer)>,
+    /// How long ending may take.
+    pub deadline: Duration,
+    /// Serves `millrace tap`, which is safe only where the cluster guards this process's log.
+    pub has_taps: bool,
+}
+
+/// What an aggregator that is told to stop does about its backlog.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drain {
+    /// Leaves it on a lasting disk, or hands it over, unless it is going down quickly.
+    WhileItMoves,
+    /// Delivers all of it, however long that takes.
+    Fully,
+}
+
+pub struct Aggregator {
+    settings: Settings,
+    pipeline: LogPipeline,
+    queue: Queue,
+    listeners: Sources,
+    deliveries: Deliveries,
+    port: Port,
+    desk: Arc<Desk>,
+    reloading: Alarm,
+    ending: CancellationToken,
+    broken: CancellationToken,
+}
+
+impl Aggregator {
+    pub fn open(mut settings: Settings) -> Result<Self, Error> {
+        let pipeline = settings.pipeline.borrow_and_update().clone();
+        let queue = Queue::open(
+            &settings.folder.join("queue"),
+            pipeline.spec.aggregator.queue_size.0,
+            pipeline.name(),
+            "queue",
+        )?;
+        let (ending, broken) = (CancellationToken::new(), CancellationToken::new());
+        let (folder, is_lasting) = (&settings.folder, settings.is_lasting);
+        let deliveries = Deliveries::start(
+            &pipeline,
+            &Surroundings { queue: &queue, folder, is_lasting, draining: &ending, broken: &broken },
+        )?;
+        let state =
+            State { pipeline: pipeline.clone(), outlets: deliveries.outlets(), takes_events: false, is_retired: false };
+        let taps = settings.has_taps.then(Taps::new);
+        let desk = Arc::new(Desk { queue: queue.clone(), state: state.into(), taps, sidecars: Default::default() });
+        let port = Port {
+            pipeline: pipeline.name().into(),
+            receiver: Receiver::new(
+                inlet(&queue, is_lasting, pipeline.name(), "flume"),
+                pipeline.qualified_name(),
+                desk.clone(),
+            ),
+            connections: TaskTracker::new(),
+            close: CancellationToken::new(),
+            last_warning: Default::default(),
+        };
+        let (listeners, reloading) = (Sources::new(pipeline.name()), Alarm::new(pipeline.name(), "pipeline"));
+        let mut aggregator =
+            Self { settings, pipeline, queue, listeners, deliveries, port, desk, reloading, ending, broken };
+        aggregator.announce();
+        aggregator.start_listeners()?;
+        Ok(aggregator)
+    }
+
+    /// Takes sidecars' connections on `listener` until the aggregator begins to end.
+    pub fn listen(&self, listener: TcpListener, tls: Option<Tls>) {
+        tokio::spawn(self.ending.clone().run_until_cancelled_owned(self.port.clone().listen(listener, tls)));
+    }
+
+    pub fn in_process_dialer(&self) -> Dialer {
+        self.port.clone().dialer()
+    }
+
+    /// Its part of the admin port.
+    pub fn desk(&self) -> Arc<dyn admin::Part> {
+        self.desk.clone()
+    }
+
+    /// Before the operator removes an aggregator with its volume, it has it take no more events and deliver the rest.
+    fn is_retiring(&self) -> bool {
+        let from =
+            self.pipeline.metadata.annotations.as_ref().and_then(|all| all.get(RETIRE_FROM)?.parse::<u32>().ok());
+        let ordinal = millrace_engine::host_name().rsplit('-').next().and_then(|ordinal| ordinal.parse::<u32>().ok());
+        self.settings.is_lasting && from.zip(ordinal).is_some_and(|(from, ordinal)| ordinal >= from)
+    }
+
+    /// Whether nothing is on its way into the queue.
+    fn is_quiet(&self) -> bool {
+        self.listeners.is_finished() && self.port.receiver.is_idle()
+    }
+
+    /// Brings the listeners and the desk in line with the pipeline.
+    fn announce(&mut self) {
+        let takes_events = !self.ending.is_cancelled() && !self.is_retiring();
+        let sources = self.pipeline.spec.sources.iter().filter(|_| takes_events);
+        self.listeners.want(sources.filter(|source| source.listener().is_some() && (self.settings.listens)(source)));
+        let mut state = lock(&self.desk.state);
+        let is_retired = !takes_events && !state.takes_events && self.is_quiet();
+        *state =
+            State { pipeline: self.pipeline.clone(), outlets: self.deliveries.outlets(), takes_events, is_retired };
+    }
+
+    fn start_listeners(&mut self) -> Result<(), Error> {
+        let start = |source: &Source| {
+            listen::start(source, inlet(&self.queue, self.settings.is_lasting, self.pipeline.name(), &source.name))
+        };
+        self.listeners.start(start).map_err(|(source, error)| Error::Source(source, error))
+    }
+
+    /// Runs until `stop` says how to end, and then ends. `interrupt` cuts a full drain short.
+    pub async fn run(mut self, stop: impl Future<Output = Drain>, interrupt: CancellationToken) -> Result<(), Error> {
+        let (mut stop, mut can_change) = (std::pin::pin!(stop), true);
+        let drain = loop {
+            let retry = self.listeners.retry_at().map(|at| tokio::time::sleep_until(at.into()));
+            tokio::select! {
+                drain = &mut stop => break drain,
+                () = self.broken.cancelled() => break Drain::WhileItMoves,
+                Some(()) = OptionFuture::from(retry) => drop(self.start_listeners()),
+                () = sleep(10 * TICK), if self.is_retiring() && !lock(&self.desk.state).is_retired => self.announce(),
+                // A credential's file can come later than the pipeline that names it.
+                () = sleep(RELOAD_AGAIN), if self.reloading.cause().is_some() => self.reload().await?,
+                changed = self.settings.pipeline.changed(), if can_change => {
+                    can_change = changed.is_ok();
+                    self.reload().await?;
+                }
+            }
+        };
+        self.ending.cancel();
+        self.announce();
+        if drain == Drain::Fully {
+            let end = self.queue.end().borrow().event;
+            let delivered = async { while !self.queue.delivered(self.queue.id(), end).await {} };
+            self.broken.run_until_cancelled(interrupt.run_until_cancelled(delivered)).await;
+        }
+        let ended = self.end(drain).await;
+        if self.broken.is_cancelled() { Err(Error::Broken) } else { ended }
+    }
+
+    /// The queue and the connections stay. Sinks start again from their cursors, if anything of theirs has changed.
+    async fn reload(&mut self) -> Result<(), Error> {
+        let new = self.settings.pipeline.borrow_and_update().clone();
+        if (&new.spec.sinks, &new.spec.transforms) != (&self.pipeline.spec.sinks, &self.pipeline.spec.transforms) {
+            if let Err(error) = new
+                .spec
+                .sinks
+                .iter()
+                .try_for_each(|sink| sinks::check(sink).map_err(|error| Error::Sink(sink.name.clone(), error)))
+            {
+                self.reloading.raise(format_args!("running as before, since the change cannot run: {error}"));
+                return Ok(());
+            }
+            self.deliveries.stop().await;
+            let (folder, is_lasting) = (&self.settings.folder, self.settings.is_lasting);
+            let around =
+                Surroundings { queue: &self.queue, folder, is_lasting, draining: &self.ending, broken: &self.broken };
+            match Deliveries::start(&new, &around) {
+                Ok(deliveries) => self.deliveries = deliveries,
+                Err(error) => {
+                    self.reloading.raise(format_args!("running as before, since the change cannot run: {error}"));
+                    self.deliveries = Deliveries::start(&self.pipeline, &around)?;
+                    self.announce();
+                    return Ok(());
+                }
+            }
+            let gone =
+                self.pipeline.spec.sinks.iter().filter(|old| new.spec.sinks.iter().all(|sink| sink.name != old.name));
+            gone.for_each(|sink| metrics::forget_sink(new.name(), &sink.name));
+        }
+        self.queue.set_capacity(new.spec.aggregator.queue_size.0);
+        self.pipeline.spec = new.spec;
+        self.pipeline.metadata.generation = new.metadata.generation;
+        self.pipeline.metadata.uid = new.metadata.uid;
+        self.pipeline.metadata.annotations = new.metadata.annotations;
+        self.reloading.clear();
+        self.announce();
+        let _ = self.start_listeners();
+        Ok(())
+    }
+
+    fn backlog(&self) -> u64 {
+        self.queue.end().borrow().event - self.queue.start().event
+    }
+
+    async fn end(&mut self, drain: Drain) -> Result<(), Error> {
+        let (began, is_lasting) = (Instant::now(), self.settings.is_lasting);
+        let deadline = began + self.settings.deadline;
+        let outlets = self.deliveries.outlets();
+        let mut siblings = self.settings.siblings.take().filter(|_| !is_lasting).map(|(addresses, dialer)| {
+            let (name, policy) = (self.pipeline.name(), hop::policy(dialer, self.pipeline.qualified_name()));
+            let balancer =
+                Balancer::start(addresses.into_iter().map(Host::new).collect(), policy, Alarm::new(name, "siblings"));
+            balancer.hurry();
+            Courier::new(balancer, millrace_engine::random_id().max(1), Alarm::new(name, "handover"))
+        });
+        let (mut least, mut moved_at) = (u64::MAX, began);
+        // Parcels that were waiting for room when intake stopped may still come in.
+        while (self.backlog() > 0 || !self.is_quiet()) && Instant::now() < deadline && !self.broken.is_cancelled() {
+            if self.backlog() < least {
+                (least, moved_at) = (self.backlog(), Instant::now());
+            }
+            let is_failing = outlets.iter().any(|outlet| outlet.alarm.cause().is_some());
+            let is_late = began.elapsed() > self.settings.deadline / 3;
+            let has_sibling = siblings.as_ref().is_some_and(|courier| !courier.links().is_empty());
+            let may_hand_over =
+                has_sibling && self.port.receiver.is_idle() && (is_failing || is_late || moved_at.elapsed() > STALL);
+            if may_hand_over || is_lasting && (is_late || moved_at.elapsed() > LASTING_STALL) {
+                break;
+            }
+            sleep(TICK).await;
+        }
+        let mut not_handed_over = u64::MAX;
+        if let Some(courier) = siblings.as_mut().filter(|_| self.backlog() > 0) {
+            self.deliveries.stop_unrepeatable().await;
+            let consumers: Vec<_> = outlets.iter().map(|outlet| outlet.consumer.clone()).collect();
+            // The siblings may all be ending too, so the sinks that can go on meanwhile do.
+            let delivered = async {
+                while self.backlog() > 0 {
+                    sleep(TICK).await
+                }
+            };
+            let either = async {
+                tokio::select! { () = hand_over(&self.queue, &consumers, courier, &mut not_handed_over) => {}, () = delivered => {} }
+            };
+            let _ = timeout_at(deadline, either).await;
+            tracing::info!("handed {} events to other aggregators", self.backlog().saturating_sub(not_handed_over));
+        }
+        let has_closed = self.deliveries.stop().await;
+        let left = self.backlog().min(not_handed_over);
+        if !is_lasting && !self.port.connections.is_empty() {
+            sleep(LAST_ANSWERS).await;
+        }
+        self.port.close.cancel();
+        self.port.connections.close();
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.port.connections.wait()).await;
+        match (left, drain) {
+            (0, Drain::Fully) if !has_closed => Err(Error::Unfinished),
+            (0, _) => Ok(()),
+            (_, Drain::WhileItMoves) => {
+                match is_lasting {
+                    true => tracing::info!("{left} events stay in the queue for the next start"),
+                    false => tracing::error!(
+                        "{left} events go with this queue; sidecars that are still running will send theirs again"
+                    ),
+                }
+                Ok(())
+            }
+            (_, Drain::Fully) => Err(Error::Undelivered(left)),
+        }
+    }
+}
+
+fn inlet(queue: &Queue, is_lasting: bool, pipeline: &str, source: &str) -> Inlet {
+    let answers = if is_lasting { Answers::OnStored } else { Answers::OnDelivered };
+    Inlet::new(queue.clone(), answers, pipeline, Envelope { source: source.into(), ..Envelope::default() })
+}

@@ -1,0 +1,76 @@
+//! The port that sidecars connect to.
+
+use millrace_engine::{
+    explain,
+    hop::Receiver,
+    net::{self, Dialer, Stream, tls::Tls},
+    rpc,
+};
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio::{net::TcpListener, runtime::Handle};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::metrics;
+
+#[derive(Clone)]
+pub struct Port {
+    pub pipeline: Arc<str>,
+    pub receiver: Receiver,
+    pub connections: TaskTracker,
+    /// Ends the connections.
+    pub close: CancellationToken,
+    pub last_warning: Arc<std::sync::Mutex<Option<Instant>>>,
+}
+
+impl Port {
+    pub async fn listen(self, listener: TcpListener, tls: Option<Tls>) {
+        loop {
+            let (socket, peer) = net::accept(&listener).await;
+            let (port, tls) = (self.clone(), tls.clone());
+            self.connections.spawn(async move {
+                let Some(tls) = tls else { return port.serve(Box::new(socket), peer).await };
+                match tls.accept(socket).await {
+                    Ok(stream) => port.serve(stream, peer).await,
+                    // A probe connects and leaves.
+                    Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
+                    Err(error) => port.turn_away(peer, "tls", &error),
+                }
+            });
+        }
+    }
+
+    /// For a sidecar in this process.
+    pub fn dialer(self) -> Dialer {
+        let runtime = Handle::current();
+        Dialer::InProcess(Arc::new(move || {
+            let ((theirs, ours), port) = (tokio::io::duplex(256 << 10), self.clone());
+            let serve = async move { port.serve(Box::new(ours), ([127, 0, 0, 1], 0).into()).await };
+            self.connections.spawn_on(serve, &runtime);
+            Box::new(theirs)
+        }))
+    }
+
+    async fn serve(&self, stream: Stream, peer: SocketAddr) {
+        let connected = metrics::SIDECARS.with_label_values(&[&self.pipeline]);
+        connected.inc();
+        match self.receiver.serve(stream, peer, &self.close).await {
+            Err(error @ (rpc::Error::Malformed(_) | rpc::Error::TooLarge)) => self.turn_away(peer, "malformed", &error),
+            Err(error) => tracing::debug!("lost the connection from {peer}: {}", explain(&error)),
+            Ok(()) => {}
+        }
+        connected.dec();
+    }
+
+    fn turn_away(&self, peer: SocketAddr, reason: &str, error: &dyn std::error::Error) {
+        metrics::TURNED_AWAY.with_label_values(&[&self.pipeline, reason]).inc();
+        let mut last = millrace_engine::lock(&self.last_warning);
+        if last.is_none_or(|at| at.elapsed() > Duration::from_secs(5)) {
+            tracing::warn!("turned away {peer}: {}", explain(error));
+            *last = Some(Instant::now());
+        }
+    }
+}

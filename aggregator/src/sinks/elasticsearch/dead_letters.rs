@@ -1,0 +1,199 @@
+//! Events that the store refused in both shapes. They are kept where they outlive the aggregator: in files on a
+//! lasting disk, and otherwise in an index of their own, as text that no mapping refuses.
+
+use elasticsearch::http::Method;
+use millrace_crds::ElasticsearchSink;
+use millrace_engine::{
+    disk::{self, Doing},
+    time,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{json, value::RawValue};
+use std::path::{Path, PathBuf};
+
+use super::{
+    bulk::{Buffers, Bulk, Documents, Failure},
+    client::Client,
+    index::Indexer,
+};
+use crate::SinkError;
+
+#[derive(Serialize, Deserialize)]
+pub struct Letter {
+    pub version: u32,
+    pub index: String,
+    pub id: String,
+    pub reason: String,
+    /// As the transforms left it.
+    pub document: Box<RawValue>,
+}
+
+pub struct DeadLetters {
+    /// The sink's own folder, if that lasts.
+    folder: Option<PathBuf>,
+    /// A user whose rights end at the sink's prefix can write to the first. A strict template may cover it, though.
+    indices: Vec<String>,
+    /// `pipeline/sink`, as several may share an index.
+    owner: String,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Replayed {
+    pub delivered: usize,
+    /// Each letter that is still refused: its id and why.
+    pub refused: Vec<(String, String)>,
+}
+
+impl DeadLetters {
+    pub fn new(pipeline: &str, sink: &str, indexer: &Indexer, folder: Option<PathBuf>) -> Self {
+        let prefix = indexer.prefix().trim_end_matches(['-', '_', '.']);
+        let mut indices: Vec<_> = [prefix, "millrace"]
+            .iter()
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("{it:.200}-dead-letters"))
+            .collect();
+        indices.dedup();
+        Self { folder: folder.map(|folder| folder.join("dead-letters")), indices, owner: format!("{pipeline}/{sink}") }
+    }
+
+    /// Says where they are, or why they could not be kept.
+    pub async fn keep(&self, letters: &[Letter], bulk: &Bulk) -> Result<String, String> {
+        if let Some(folder) = &self.folder {
+            let path = folder.join(format!("{}-{:016x}.jsonl", time::now(), millrace_engine::random_id()));
+            let written = disk::make_private_folder(folder).and_then(|()| disk::replace(&path, &as_lines(letters)));
+            return written.map(|_| folder.display().to_string()).map_err(|error| error.to_string());
+        }
+        let mut cause = String::new();
+        for index in &self.indices {
+            let (mut documents, mut action) = (Buffers::default().documents(), Vec::new());
+            Documents::action(index.as_bytes(), &mut action);
+            for letter in letters {
+                let at = time::timestamp(time::now()).to_string();
+                let text = serde_json::to_string(letter).expect("plain data");
+                let document = json!({"@timestamp": at, "message": text, "millrace": {"source": self.owner}});
+                documents.add(&action, letter.id.as_bytes(), |out| out.extend(document.to_string().bytes()));
+            }
+            match bulk.send(documents, |cause| Err(cause.to_owned())).await?.pop() {
+                None => return Ok(format!("the index {index}")),
+                Some((_, Failure::Retry(why) | Failure::Hold(why) | Failure::Refused(why))) => {
+                    cause = format!("{index}: {why}")
+                }
+            }
+        }
+        Err(cause)
+    }
+
+    async fn replay_files(&self, bulk: &Bulk, replayed: &mut Replayed) -> Result<(), SinkError> {
+        let Some(folder) = self.folder.as_ref().filter(|folder| folder.is_dir()) else { return Ok(()) };
+        for path in disk::names(folder)?.iter().filter(|name| name.ends_with(".jsonl")).map(|name| folder.join(name)) {
+            let text = std::fs::read_to_string(&path).doing("read", &path)?;
+            let letters = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'))
+                .into_iter()
+                .collect::<Result<Vec<Letter>, _>>();
+            match &resend(letters.doing("understand", &path)?, bulk, replayed).await?[..] {
+                [] => std::fs::remove_file(&path).doing("delete", &path)?,
+                left => drop(disk::replace(&path, &as_lines(left))?),
+            }
+        }
+        Ok(())
+    }
+
+    async fn replay_index(&self, index: &str, bulk: &Bulk, replayed: &mut Replayed) -> Result<(), SinkError> {
+        let index: String = url::form_urlencoded::byte_serialize(index.as_bytes()).collect();
+        let call = async |method, path: &str, query: &[(&str, &str)], body: Option<&serde_json::Value>| {
+            let reply =
+                bulk.client.call(method, path, query, body).await.map_err(|silence| SinkError::Setup(silence.cause))?;
+            if reply.status.is_success() || reply.status == 404 {
+                Ok(reply.json())
+            } else {
+                Err(SinkError::Setup(reply.describe()))
+            }
+        };
+        // Without the right to refresh, the newest letters wait for the next replay.
+        let _ = call(Method::Post, &format!("{index}/_refresh"), &[], None).await;
+        let mut page = call(
+            Method::Post,
+            &format!("{index}/_search"),
+            &[("scroll", "2m")],
+            Some(&json!({"size": 100, "sort": ["_doc"]})),
+        )
+        .await?;
+        while let Some(hits) = page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()) {
+            let own =
+                hits.iter().map(|hit| &hit["_source"]).filter(|source| source["millrace"]["source"] == *self.owner);
+            let letters: Vec<Letter> =
+                own.filter_map(|source| serde_json::from_str(source["message"].as_str()?).ok()).collect();
+            let mut done: Vec<_> = letters.iter().map(|letter| letter.id.clone()).collect();
+            let left = resend(letters, bulk, replayed).await?;
+            done.retain(|id| left.iter().all(|letter| letter.id != *id));
+            call(
+                Method::Post,
+                &format!("{index}/_delete_by_query"),
+                &[],
+                Some(&json!({"query": {"ids": {"values": done}}})),
+            )
+            .await?;
+            page = call(
+                Method::Post,
+                "_search/scroll",
+                &[],
+                Some(&json!({"scroll": "2m", "scroll_id": page["_scroll_id"]})),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+fn as_lines(letters: &[Letter]) -> Vec<u8> {
+    letters.iter().flat_map(|letter| (serde_json::to_string(letter).expect("plain data") + "\n").into_bytes()).collect()
+}
+
+/// Returns the letters that were not stored. They may have been edited by hand, so nothing in them is trusted.
+async fn resend(letters: Vec<Letter>, bulk: &Bulk, replayed: &mut Replayed) -> Result<Vec<Letter>, SinkError> {
+    let (mut documents, mut action, mut id) = (Buffers::default().documents(), Vec::new(), Vec::new());
+    for letter in &letters {
+        Documents::action(letter.index.as_bytes(), &mut action);
+        id.clear();
+        millrace_engine::json::escape(&mut id, letter.id.as_bytes());
+        documents.add(&action, &id, |out| millrace_engine::json::on_one_line(out, letter.document.get().as_bytes()));
+    }
+    let tries = std::sync::atomic::AtomicU32::new(0);
+    let give_up = |cause: &str| {
+        if tries.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < 5 {
+            Ok(())
+        } else {
+            Err(SinkError::Setup(cause.into()))
+        }
+    };
+    let mut failed = bulk.send(documents, give_up).await?.into_iter().peekable();
+    replayed.delivered += letters.len() - failed.len();
+    let left = letters.into_iter().enumerate().filter_map(|(at, letter)| {
+        let (_, Failure::Retry(reason) | Failure::Hold(reason) | Failure::Refused(reason)) =
+            failed.next_if(|(place, _)| *place == at)?;
+        replayed.refused.push((letter.id.clone(), reason.clone()));
+        Some(Letter { reason, ..letter })
+    });
+    Ok(left.collect())
+}
+
+/// Sends a sink's dead letters again, from the aggregator's `folder` and from the store, and deletes those that
+/// are taken. The aggregator may be running.
+pub async fn replay(
+    pipeline: &str,
+    sink: &str,
+    spec: &ElasticsearchSink,
+    folder: &Path,
+) -> Result<Replayed, SinkError> {
+    let letters = DeadLetters::new(pipeline, sink, &Indexer::new(spec.index()), Some(folder.join("sinks").join(sink)));
+    let (bulk, mut replayed) = (Bulk::new(Client::new(spec)?), Replayed::default());
+    letters.replay_files(&bulk, &mut replayed).await?;
+    for index in &letters.indices {
+        match letters.replay_index(index, &bulk, &mut replayed).await {
+            // An index that this user may not read is not one that the sink wrote to.
+            Err(SinkError::Setup(cause)) if cause.starts_with("403") => tracing::warn!("cannot read {index}: {cause}"),
+            result => result?,
+        }
+    }
+    Ok(replayed)
+}

@@ -1,0 +1,53 @@
+//! Each sink is a task that takes work from its feed, and finishes it only when the destination has it.
+
+mod avro;
+mod console;
+pub mod elasticsearch;
+mod rolling;
+
+use futures::{FutureExt, future::BoxFuture};
+use millrace_crds::{Sink, SinkKind};
+
+use crate::{SinkError, deliveries::Surroundings, feed::Feed};
+
+const VALIDATED: &str = "the pipeline was validated";
+
+/// Fails if a credential is not there.
+pub fn check(sink: &Sink) -> Result<(), SinkError> {
+    for (_, credential) in sink.clone().credentials_mut() {
+        millrace_engine::credential::read(credential)?;
+    }
+    Ok(())
+}
+
+/// Fails only for what would never work. A destination may be down.
+pub fn start(
+    pipeline: &str,
+    sink: &Sink,
+    feed: Feed,
+    around: &Surroundings,
+) -> Result<BoxFuture<'static, ()>, SinkError> {
+    check(sink)?;
+    let own_folder = around.folder.join("sinks").join(&sink.name);
+    let end = around.queue.end().borrow().event;
+    Ok(match sink.kind().expect(VALIDATED) {
+        SinkKind::Elasticsearch(spec) => {
+            elasticsearch::Sink::new(pipeline, &sink.name, spec, around.is_lasting.then_some(own_folder))?
+                .run(feed)
+                .boxed()
+        }
+        SinkKind::Avro(spec) => avro::run(spec.clone(), feed).boxed(),
+        SinkKind::Console(spec) => console::run(spec.format, feed, around.broken.clone()).boxed(),
+        SinkKind::File(spec) => {
+            rolling::Writer::open(spec.files(), rolling::Local, &own_folder, end)?.run(feed).boxed()
+        }
+        SinkKind::Hdfs(spec) => {
+            rolling::Writer::open(spec.files(), rolling::WebHdfs::new(spec)?, &own_folder, end)?.run(feed).boxed()
+        }
+    })
+}
+
+/// Whether events that are written twice are stored once.
+pub fn repeats_safely(sink: &Sink) -> bool {
+    sink.elasticsearch.is_some()
+}

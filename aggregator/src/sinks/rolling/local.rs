@@ -1,0 +1,87 @@
+use bytes::Bytes;
+use millrace_engine::disk::{self, DiskError, Doing};
+use std::{
+    fs::{self, File, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::store::{Done, Entry, Store, StoreError};
+
+pub struct Local;
+
+/// On a thread of its own, since a disk can hang.
+async fn at<T: Send + 'static>(
+    path: &str,
+    act: impl FnOnce(&Path) -> Result<T, DiskError> + Send + 'static,
+) -> Done<T> {
+    let path = PathBuf::from(path);
+    Ok(tokio::task::spawn_blocking(move || act(&path)).await.map_err(|error| StoreError::new(error.to_string()))??)
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn write(file: io::Result<File>, bytes: &[u8], path: &Path) -> Result<(), DiskError> {
+    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())).doing("write", path)
+}
+
+fn make_folder(folder: &Path) -> Result<(), DiskError> {
+    let missing: Vec<_> = folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.is_dir()).collect();
+    fs::create_dir_all(folder).doing("create", folder)?;
+    missing.into_iter().try_for_each(|made| disk::sync_folder(parent(made)))
+}
+
+impl Store for Local {
+    const PACE: Duration = Duration::from_millis(50);
+
+    async fn create(&self, path: &str, bytes: Bytes) -> Done {
+        at(path, move |path| make_folder(parent(path)).and_then(|()| write(File::create(path), &bytes, path))).await
+    }
+
+    async fn append(&self, path: &str, bytes: Bytes) -> Done {
+        at(path, move |path| write(OpenOptions::new().append(true).open(path), &bytes, path)).await
+    }
+
+    async fn truncate(&self, path: &str, length: u64) -> Done {
+        let cut = move |file: File| file.set_len(length.min(file.metadata()?.len())).and_then(|()| file.sync_data());
+        at(path, move |path| OpenOptions::new().write(true).open(path).and_then(cut).doing("truncate", path)).await
+    }
+
+    async fn rename(&self, from: &str, to: &str) -> Done {
+        let from = PathBuf::from(from);
+        at(to, move |to| fs::rename(from, to).doing("move a file to", to).and_then(|()| disk::sync_folder(parent(to))))
+            .await
+    }
+
+    async fn make_folder(&self, path: &str) -> Done {
+        at(path, make_folder).await
+    }
+
+    async fn read(&self, path: &str) -> Done<Bytes> {
+        at(path, |path| fs::read(path).map(Bytes::from).doing("read", path)).await
+    }
+
+    async fn list(&self, folder: &str) -> Done<Vec<Entry>> {
+        at(folder, |folder| {
+            let names =
+                disk::names(folder).or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })?;
+            let entry = |name: String| match fs::metadata(folder.join(&name)).doing("read", &folder.join(&name)) {
+                Err(error) if error.is_not_found() => None,
+                metadata => Some(metadata.map(|it| Entry { name, length: it.len(), modified: it.mtime() * 1000 })),
+            };
+            names.into_iter().filter_map(entry).collect()
+        })
+        .await
+    }
+
+    async fn delete(&self, path: &str) -> Done {
+        let deleted = at(path, |path| {
+            if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.doing("delete", path)
+        });
+        deleted.await.or_else(|error| if error.is_not_found { Ok(()) } else { Err(error) })
+    }
+}
