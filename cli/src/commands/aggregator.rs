@@ -1,0 +1,73 @@
+use anyhow::Result;
+use clap::Args;
+use futures::FutureExt;
+use millrace_aggregator::{Drain, Settings};
+use millrace_crds::Span;
+use millrace_engine::{
+    disk,
+    net::{self, Dialer},
+};
+use std::net::SocketAddr;
+
+use crate::{
+    pipeline_file::PipelineFile,
+    process::{self, Admin, DataDir, HopSecurity},
+};
+
+/// Take events from sidecars and listeners, and deliver them to a pipeline's sinks
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace aggregator -f pipeline.yaml --listen 127.0.0.1:24681\n  millrace aggregator -f pipeline.yaml --listen :24681 --tls-dir /etc/millrace/tls --admin 127.0.0.1:24680"
+)]
+pub struct Aggregator {
+    #[command(flatten)]
+    pipeline: PipelineFile,
+    /// Where sidecars connect
+    #[arg(long, value_name = "ADDR", value_parser = process::listen_address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    data: DataDir,
+    /// The data folder dies with the process, so senders must keep their events until the sinks have them
+    #[arg(long)]
+    ephemeral: bool,
+    /// With --ephemeral: the aggregators that get this one's backlog when it ends
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = process::peer_address)]
+    siblings: Vec<String>,
+    /// How long ending may take
+    #[arg(long, value_name = "DURATION", default_value = "20s")]
+    drain_timeout: Span,
+    #[command(flatten)]
+    security: HopSecurity,
+    #[command(flatten)]
+    admin: Admin,
+    /// Serve `millrace tap` on the admin port, to whoever can read this process's log
+    #[arg(long, hide = true)]
+    tap: bool,
+}
+
+impl Aggregator {
+    pub fn run(self) -> Result<()> {
+        disk::raise_descriptor_limit();
+        process::on_all_cores(async move {
+            let (stop, pipeline, own) =
+                (process::stop_signal()?, self.pipeline.follow()?, self.listen.ip().to_string());
+            let tls = self.security.tls(process::hosts(&self.siblings).chain([own.as_str()]))?;
+            let folder = self.data.of(pipeline.borrow().name(), "aggregator")?;
+            let aggregator = millrace_aggregator::Aggregator::open(Settings {
+                pipeline,
+                folder,
+                is_lasting: !self.ephemeral,
+                listens: |source| !source.runs_on_sidecar(),
+                siblings: (!self.siblings.is_empty())
+                    .then(|| (self.siblings, Dialer::Tcp { tls: tls.clone(), deflate: false })),
+                deadline: self.drain_timeout.0,
+                has_taps: self.tap,
+            })?;
+            let listener = net::bind(self.listen)?;
+            tracing::info!("listening for sidecars on {}", listener.local_addr()?);
+            aggregator.listen(listener, tls);
+            self.admin.serve(vec![aggregator.desk()])?;
+            Ok(aggregator.run(stop.cancelled().map(|()| Drain::WhileItMoves), stop.clone()).await?)
+        })
+    }
+}

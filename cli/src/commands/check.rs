@@ -1,0 +1,56 @@
+use anyhow::Result;
+use clap::Args;
+use millrace_engine::validate::{self, Place};
+use std::io::Write;
+
+use crate::pipeline_file::PipelineFile;
+
+/// Validate the pipelines in a file, with the code that admission uses
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace check -f pipeline.yaml\n  millrace check -f pipeline.yaml --cluster    # exactly what kubectl apply would say"
+)]
+pub struct Check {
+    #[command(flatten)]
+    pipeline: PipelineFile,
+    /// Also refuse what works only on a plain host
+    #[arg(long)]
+    cluster: bool,
+    /// Also refuse what works only in a cluster
+    #[arg(long, conflicts_with = "cluster")]
+    host: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let place = if self.cluster {
+            Place::Cluster
+        } else if self.host {
+            Place::Host
+        } else {
+            Place::Either
+        };
+        let text = self.pipeline.text()?;
+        for (document, pipeline) in self.pipeline.parse_all(&text, place)? {
+            for warning in validate::warnings(&pipeline, place) {
+                eprintln!("warning: {}", self.pipeline.describe(&text, document, &warning));
+            }
+            let first_problem = |place| validate::problems(&pipeline, place).into_iter().next();
+            let verdict = match (first_problem(Place::Cluster), first_problem(Place::Host)) {
+                (None, None) => "is valid".into(),
+                (Some(problem), None) => format!("is valid on a plain host, but not in a cluster ({problem})"),
+                (None, Some(problem)) => format!("is valid in a cluster, but not on a plain host ({problem})"),
+                (Some(cluster), Some(host)) => {
+                    let [cluster, host] =
+                        [cluster, host].map(|problem| self.pipeline.describe(&text, document, &problem));
+                    anyhow::bail!(
+                        "{} can run nowhere\n  in a cluster: {cluster}\n  on a host: {host}",
+                        pipeline.name()
+                    );
+                }
+            };
+            writeln!(std::io::stdout(), "{} {verdict}", pipeline.name())?;
+        }
+        Ok(())
+    }
+}

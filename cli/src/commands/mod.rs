@@ -1,0 +1,9 @@
+pub mod aggregator;
+pub mod check;
+pub mod export;
+pub mod operator;
+pub mod replay;
+pub mod run;
+pub mod send;
+pub mod sidecar;
+pub mod test;

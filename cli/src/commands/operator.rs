@@ -1,0 +1,26 @@
+use anyhow::Result;
+use clap::Args;
+use millrace_operator::Settings;
+
+use crate::process::{self, Admin};
+
+/// Run the operator: the admission webhooks and the reconciler. The Helm chart does this
+#[derive(Args)]
+pub struct Operator {
+    /// The chart's settings, as JSON
+    #[arg(long, env = "MILLRACE_OPERATOR_SETTINGS", hide_env_values = true, value_name = "JSON", value_parser = |json: &str| serde_json::from_str::<Settings>(json).map(Box::new))]
+    settings: Box<Settings>,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+impl Operator {
+    pub fn run(self) -> Result<()> {
+        process::on_all_cores(async move {
+            let stop = process::stop_signal()?;
+            let operator = millrace_operator::Operator::connect(*self.settings).await?;
+            self.admin.serve(vec![operator.health()])?;
+            Ok(operator.run(stop).await?)
+        })
+    }
+}

@@ -1,0 +1,50 @@
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use millrace_engine::validate::Place;
+
+use crate::{
+    pipeline_file::PipelineFile,
+    process::{self, DataDir},
+};
+
+/// Send a pipeline's dead letters to their sinks again, and delete those that are taken
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace replay -f pipeline.yaml --data-dir /var/lib/millrace\n  kubectl exec deploy/shop-millrace -- millrace replay -f /run/millrace/config/pipeline.json --data-dir /run/millrace/data"
+)]
+pub struct Replay {
+    #[command(flatten)]
+    pipeline: PipelineFile,
+    #[command(flatten)]
+    data: DataDir,
+    /// Only this sink's
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+}
+
+impl Replay {
+    pub fn run(self) -> Result<()> {
+        let pipeline = self.pipeline.load(Place::Host)?;
+        let folder = self.data.of(pipeline.name(), "aggregator")?;
+        let sinks: Vec<_> = pipeline
+            .spec
+            .sinks
+            .iter()
+            .filter(|sink| self.sink.as_ref().is_none_or(|name| *name == sink.name))
+            .collect();
+        ensure!(!sinks.is_empty(), "the pipeline has no sink named {}", self.sink.unwrap_or_default());
+        process::on_one_thread(async {
+            let mut refused = 0;
+            for (name, spec) in sinks.iter().filter_map(|sink| Some((&sink.name, sink.elasticsearch.as_ref()?))) {
+                let replayed = millrace_aggregator::replay(pipeline.name(), name, spec, &folder)
+                    .await
+                    .with_context(|| format!("sink {name}"))?;
+                println!("sink {name}: {} delivered, {} still refused", replayed.delivered, replayed.refused.len());
+                replayed.refused.iter().take(10).for_each(|(id, reason)| eprintln!("  {id}: {reason}"));
+                refused += replayed.refused.len();
+            }
+            ensure!(refused == 0, "{refused} dead letters are kept for another try");
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,85 @@
+use anyhow::{Context, Result};
+use clap::Args;
+use millrace_aggregator::{Aggregator, Drain};
+use millrace_crds::{LogPipeline, report::SidecarSources};
+use millrace_engine::disk;
+use millrace_sidecar::{Forwarder, Home};
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+use super::sidecar::{self, HostOptions};
+use crate::{
+    pipeline_file::PipelineFile,
+    process::{self, Admin, DataDir},
+};
+
+/// Run both tiers of a pipeline in one process
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace run -f pipeline.yaml\n  millrace run -f pipeline.yaml --once    # deliver what is in the files now, and exit"
+)]
+pub struct Run {
+    #[command(flatten)]
+    pipeline: PipelineFile,
+    #[command(flatten)]
+    data: DataDir,
+    #[command(flatten)]
+    host: HostOptions,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+/// Listeners write straight to the queue, which is as near to their clients as a spool would be.
+fn without_listeners(pipeline: &LogPipeline) -> SidecarSources {
+    let mut all = pipeline.sidecar_sources();
+    all.sources.retain(|source| source.listener().is_none());
+    all
+}
+
+impl Run {
+    pub fn run(self) -> Result<()> {
+        let descriptors = disk::raise_descriptor_limit();
+        process::on_all_cores(async move {
+            let (stop, pipeline, once) = (process::stop_signal()?, self.pipeline.follow()?, self.host.once);
+            let name = pipeline.borrow().name().to_owned();
+            let aggregator = Aggregator::open(millrace_aggregator::Settings {
+                pipeline: pipeline.clone(),
+                folder: self.data.of(&name, "aggregator")?,
+                is_lasting: true,
+                listens: if once { |_| false } else { |_| true },
+                siblings: None,
+                deadline: Duration::from_secs(20),
+                has_taps: false,
+            })?;
+            let settings = millrace_sidecar::Settings {
+                sources: sidecar::follow_sources(pipeline, without_listeners),
+                qualified_name: None,
+                aggregators: vec!["aggregator:0".into()],
+                dialer: aggregator.in_process_dialer(),
+                folder: self.data.of(&name, "sidecar")?,
+                home: Home::host(self.host.pod_logs).into(),
+                once,
+                descriptors: sidecar::descriptors_for_files(descriptors, 1),
+                pipeline: name,
+            };
+            // The sidecar reads files without yielding, so it gets a thread of its own.
+            let ((opened, standing), (ended, sidecar_ended), sidecar_stop) =
+                (oneshot::channel(), oneshot::channel::<()>(), stop.clone());
+            let sidecar = std::thread::Builder::new().name("sidecar".into()).spawn(move || {
+                let _ended = ended;
+                process::on_one_thread(async {
+                    let forwarder = Forwarder::open(settings)?;
+                    let _ = opened.send(forwarder.standing());
+                    Ok(forwarder.run(sidecar_stop).await)
+                })
+            })?;
+            self.admin.serve(standing.await.into_iter().chain([aggregator.desk()]).collect())?;
+            let drain = async {
+                let _ = sidecar_ended.await;
+                if once { Drain::Fully } else { Drain::WhileItMoves }
+            };
+            aggregator.run(drain, stop).await?;
+            sidecar::conclude(once, sidecar.join().ok().context("the sidecar's thread failed")??)
+        })
+    }
+}

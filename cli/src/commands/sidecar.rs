@@ -1,0 +1,155 @@
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use futures::future::join_all;
+use millrace_crds::{INJECTION_VARIABLE, Injection, LogPipeline, mounts, report::SidecarSources};
+use millrace_engine::{
+    alarm::Alarm,
+    disk,
+    net::{Dialer, tls::Tls},
+};
+use millrace_sidecar::{Forwarder, Home, Outcome, Settings};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use tokio::sync::watch;
+
+use crate::{
+    pipeline_file::PipelineFile,
+    process::{self, Admin, DataDir, HopSecurity},
+};
+
+/// Read a pipeline's sources and forward them to aggregators
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace sidecar -f pipeline.yaml --to 127.0.0.1:24681\n  millrace sidecar -f pipeline.yaml --to logs-a:24681,logs-b:24681 --tls-dir /etc/millrace/tls"
+)]
+pub struct Sidecar {
+    /// The LogPipeline, as YAML or JSON
+    #[arg(short, long, value_name = "FILE", required_unless_present = "injected")]
+    file: Option<PathBuf>,
+    /// The aggregators. A name stands for all of its addresses
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = process::peer_address, required_unless_present = "injected")]
+    to: Vec<String>,
+    #[command(flatten)]
+    data: DataDir,
+    #[command(flatten)]
+    host: HostOptions,
+    #[command(flatten)]
+    security: HopSecurity,
+    #[command(flatten)]
+    admin: Admin,
+    /// Take everything from the pod's spec, as the operator wrote it
+    #[arg(long, hide = true)]
+    injected: bool,
+}
+
+#[derive(Args)]
+pub struct HostOptions {
+    /// Take each file's end as its last line's end, and exit with 0 once all is delivered
+    #[arg(long)]
+    pub once: bool,
+    /// For stdout sources: one pod's folder of container logs, such as /var/log/pods/NAMESPACE_POD_UID
+    #[arg(long, value_name = "DIR")]
+    pub pod_logs: Option<PathBuf>,
+}
+
+pub fn follow_sources(
+    mut pipeline: watch::Receiver<LogPipeline>,
+    choose: fn(&LogPipeline) -> SidecarSources,
+) -> watch::Sender<SidecarSources> {
+    let sources = watch::Sender::new(choose(&pipeline.borrow_and_update()));
+    let sender = sources.clone();
+    tokio::spawn(async move {
+        while pipeline.changed().await.is_ok() {
+            let new = choose(&pipeline.borrow_and_update());
+            sender.send_if_modified(|old| std::mem::replace(old, new) != *old);
+        }
+    });
+    sources
+}
+
+/// Leaves some for connections and for the sidecar's own files.
+pub fn descriptors_for_files(limit: u64, pipelines: usize) -> usize {
+    let limit = limit.min(1 << 16) as usize;
+    (limit.saturating_sub(32 + limit / 4) / pipelines.max(1)).max(8)
+}
+
+pub fn conclude(once: bool, outcome: Outcome) -> Result<()> {
+    ensure!(!once || outcome == Outcome::AllSent, "not everything was read and sent; the lines above say why");
+    Ok(())
+}
+
+impl Sidecar {
+    pub fn run(self) -> Result<()> {
+        let limit = disk::raise_descriptor_limit();
+        process::on_one_thread(async move {
+            let stop = process::stop_signal()?;
+            let forwarders = match self.injected {
+                true => stop.run_until_cancelled(open_in_pod(limit)).await.unwrap_or_default(),
+                false => vec![Forwarder::open(self.on_host(limit)?)?],
+            };
+            match self.admin.serve(forwarders.iter().map(Forwarder::standing).collect()) {
+                // The port may be the application's, or the node's. The logs matter more than the metrics.
+                Err(error) if self.injected => tracing::warn!("no metrics: {error}"),
+                served => served?,
+            }
+            let outcomes = join_all(forwarders.into_iter().map(|forwarder| forwarder.run(stop.clone()))).await;
+            outcomes.into_iter().try_for_each(|outcome| conclude(self.host.once, outcome))
+        })
+    }
+
+    fn on_host(&self, limit: u64) -> Result<Settings> {
+        let pipeline = PipelineFile { file: self.file.clone().unwrap_or_default() }.follow()?;
+        let (name, qualified_name) = (pipeline.borrow().name().to_owned(), pipeline.borrow().qualified_name());
+        Ok(Settings {
+            sources: follow_sources(pipeline, LogPipeline::sidecar_sources),
+            qualified_name,
+            aggregators: self.to.clone(),
+            dialer: Dialer::Tcp { tls: self.security.tls(process::hosts(&self.to))?, deflate: false },
+            folder: self.data.of(&name, "sidecar")?,
+            home: Home::host(self.host.pod_logs.clone()).into(),
+            once: self.host.once,
+            descriptors: descriptors_for_files(limit, 1),
+            pipeline: name,
+        })
+    }
+}
+
+/// A sidecar that exits makes its application's pod unready, so this tries until it works.
+async fn open_in_pod(limit: u64) -> Vec<Forwarder> {
+    let alarm = Alarm::new("", "starting");
+    loop {
+        let opened =
+            injected(limit).and_then(|all| Ok(all.into_iter().map(Forwarder::open).collect::<Result<_, _>>()?));
+        match alarm.watch(opened.map_err(|error| format!("{error:#}"))) {
+            Some(forwarders) => return forwarders,
+            None => tokio::time::sleep(std::time::Duration::from_secs(2)).await,
+        }
+    }
+}
+
+fn injected(limit: u64) -> Result<Vec<Settings>> {
+    let variable = |name: &str| std::env::var(name).unwrap_or_default();
+    let injection: Injection = serde_json::from_str(&variable(INJECTION_VARIABLE))
+        .with_context(|| format!("cannot read {INJECTION_VARIABLE}"))?;
+    let (home, count) = (Arc::new(Home::pod(&injection, variable)), injection.pipelines.len());
+    let settings = injection.pipelines.into_iter().map(|pipeline| {
+        let folder = Path::new(mounts::DATA).join(&pipeline.name);
+        Settings {
+            qualified_name: home.pod.as_ref().map(|pod| format!("{}/{}", pod.namespace_name, pipeline.name)),
+            sources: watch::Sender::new(millrace_sidecar::latest_sources(&folder, pipeline.sources)),
+            aggregators: vec![pipeline.aggregators],
+            dialer: Dialer::Tcp {
+                tls: Some(Tls::mutual(&Path::new(mounts::IDENTITY).join(&pipeline.name))),
+                deflate: false,
+            },
+            folder,
+            home: home.clone(),
+            once: false,
+            descriptors: descriptors_for_files(limit, count),
+            pipeline: pipeline.name,
+        }
+    });
+    Ok(settings.collect())
+}
