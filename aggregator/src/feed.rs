@@ -84,9 +84,13 @@ impl Outlet {
         new.dropped.into_iter().for_each(|(transform, count)| *fates.dropped.entry(transform).or_default() += count);
     }
 
+    pub fn count_retry(&self) {
+        self.retries.inc();
+    }
+
     /// Reports a failure that will be tried again.
     pub fn fail(&self, cause: impl Display) {
-        self.retries.inc();
+        self.count_retry();
         self.alarm.raise(cause);
     }
 }

@@ -25,11 +25,6 @@ pub struct PipelineFile {
     pub file: PathBuf,
 }
 
-/// A text file as editors save it: UTF-8 or, with a byte order mark, UTF-16.
-pub fn read_text(path: &Path) -> Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&read_bytes(path)?).0.into())
-}
-
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = match path == Path::new("-") {

@@ -4,6 +4,7 @@
 
 mod condition;
 mod credential;
+mod hbase;
 mod injection;
 mod listener;
 mod pipeline;
@@ -19,6 +20,7 @@ pub mod yaml;
 
 pub use condition::*;
 pub use credential::*;
+pub use hbase::*;
 pub use injection::*;
 pub use listener::*;
 pub use pipeline::*;

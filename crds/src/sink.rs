@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AvroCompression, Credential, FileSink, HdfsSink, NAME_PATTERN, Span, When, kinds};
+use crate::{AvroCompression, Credential, FileSink, HbaseSink, HdfsSink, NAME_PATTERN, Span, When, kinds};
 
 /// One destination: a name and exactly one kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +21,9 @@ pub struct Sink {
     /// Writes to Elasticsearch or OpenSearch, each event exactly once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elasticsearch: Option<ElasticsearchSink>,
+    /// Writes a row to HBase for each event, exactly once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hbase: Option<HbaseSink>,
     /// Writes rolling files to HDFS, through WebHDFS or HttpFS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hdfs: Option<HdfsSink>,
@@ -37,6 +40,7 @@ pub struct Sink {
 
 kinds!(Sink => SinkKind {
     elasticsearch "elasticsearch" => Elasticsearch(ElasticsearchSink),
+    hbase "hbase" => Hbase(HbaseSink),
     hdfs "hdfs" => Hdfs(HdfsSink),
     avro "avro" => Avro(AvroSink),
     file "file" => File(FileSink),

@@ -25,8 +25,8 @@ pub mod problem;
 pub mod queue;
 pub mod rpc;
 pub mod template;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 pub mod time;
 pub mod transform;
 pub mod validate;

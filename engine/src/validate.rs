@@ -5,11 +5,12 @@ use millrace_crds::*;
 use std::path::Path;
 
 use crate::{
+    event::FieldPath,
     glob::{self, PathGlob},
     limits, naming, net,
     pattern::Pattern,
     problem::{At, Problem},
-    template::Template,
+    template::{Piece, Template},
     transform::{Condition, Processor},
 };
 
@@ -51,6 +52,12 @@ pub fn problems(pipeline: &LogPipeline, place: Place) -> Vec<Problem> {
 pub fn warnings(pipeline: &LogPipeline, place: Place) -> Vec<Problem> {
     let mut found = Vec::new();
     for (at, sink) in pipeline.spec.sinks.iter().enumerate() {
+        let has_id = |key: Template| key.pieces().any(|piece| matches!(piece, Piece::Field(path) if path.is_id()));
+        if sink.hbase.as_ref().is_some_and(|hbase| !Template::new(&hbase.row_key).is_ok_and(has_id)) {
+            let message =
+                "has no ${millrace.id}, so two events can get the same key, and then the later hides the earlier";
+            found.push(Problem::new(format!("spec.sinks[{at}].hbase.rowKey"), message));
+        }
         if sink.file.is_some() && place == Place::Cluster {
             found.push(Problem::new(
                 format!("spec.sinks[{at}].file"),
@@ -249,6 +256,7 @@ fn sink(sink: &Sink, place: Place) -> Checked {
     sink.when.as_ref().map(Condition::new).transpose().at("when")?;
     match kind {
         SinkKind::Elasticsearch(store) => elasticsearch(store),
+        SinkKind::Hbase(sink) => hbase(sink),
         SinkKind::Avro(avro) => avro_sink(avro),
         SinkKind::File(file) => {
             let base = naming::fixed_folder(&Template::new(&file.path).at("file.path")?);
@@ -292,6 +300,39 @@ fn elasticsearch(store: &ElasticsearchSink) -> Checked {
         "gives {example:?}, but an index's name is lower case, at most 255 bytes, without spaces or any of \\/*?\"<>|,#: and begins with none of _-+."
     );
     require(legal == example.as_bytes(), "index", message)
+}
+
+fn hbase(sink: &HbaseSink) -> Checked {
+    require((1..=64).contains(&sink.zookeeper.len()), "zookeeper", "needs between 1 and 64 servers")?;
+    for (at, server) in sink.zookeeper_servers().iter().enumerate() {
+        net::split_address(server).at(format_args!("zookeeper[{at}]"))?;
+    }
+    require(sink.znode.starts_with('/'), "znode", "must begin with /")?;
+    let (namespace, table) = sink.table_name();
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with(['.', '-'])
+            && part.chars().all(|it| it.is_alphanumeric() || "_-.".contains(it))
+    };
+    require(
+        is_part(namespace) && is_part(table),
+        "table",
+        "must be NAME or NAMESPACE:NAME, of letters, digits and _-.",
+    )?;
+    let family = &sink.column_family;
+    let is_family = (1..=127).contains(&family.len())
+        && !family.starts_with('.')
+        && !family.contains(|it: char| it.is_control() || ":/\\".contains(it));
+    require(is_family, "columnFamily", "must be 1 to 127 bytes without any of :/\\ and not begin with a dot")?;
+    require(!Template::new(&sink.row_key).at("rowKey")?.example("x").is_empty(), "rowKey", "is empty")?;
+    for (qualifier, field) in &sink.columns {
+        FieldPath::new(field).at(format_args!("columns.{qualifier}"))?;
+    }
+    require(
+        sink.counter.as_ref().is_none_or(|counter| (1..=32_767).contains(&counter.row.len())),
+        "counter.row",
+        "must be 1 to 32767 bytes",
+    )
 }
 
 fn avro_sink(sink: &AvroSink) -> Checked {

@@ -3,6 +3,7 @@
 mod avro;
 mod console;
 pub mod elasticsearch;
+mod hbase;
 mod rolling;
 
 use futures::{FutureExt, future::BoxFuture};
@@ -36,6 +37,7 @@ pub fn start(
                 .run(feed)
                 .boxed()
         }
+        SinkKind::Hbase(spec) => hbase::Sink::new(pipeline, &sink.name, spec).run(feed).boxed(),
         SinkKind::Avro(spec) => avro::run(spec.clone(), feed).boxed(),
         SinkKind::Console(spec) => console::run(spec.format, feed, around.broken.clone()).boxed(),
         SinkKind::File(spec) => {
@@ -49,5 +51,5 @@ pub fn start(
 
 /// Whether events that are written twice are stored once.
 pub fn repeats_safely(sink: &Sink) -> bool {
-    sink.elasticsearch.is_some()
+    sink.elasticsearch.is_some() || sink.hbase.as_ref().is_some_and(|hbase| hbase.counter.is_none())
 }

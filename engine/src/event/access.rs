@@ -131,6 +131,7 @@ impl Event {
         let text: &[u8] = match item {
             Metadata::Time => self.clock.format(self.time),
             Metadata::Id => &self.id(),
+            Metadata::Salt => &[self.salt()],
             Metadata::Error => Some(&self.error).filter(|error| !error.is_empty())?,
             Metadata::Source => envelope.source.as_bytes(),
             Metadata::Host => envelope.host.as_bytes(),

@@ -93,7 +93,7 @@ impl Event {
     /// the pod's labels are a list of `key=value`.
     pub fn write_plain_document(&mut self, out: &mut Vec<u8>) {
         self.open_document(out);
-        let text = self.line.unwrap_or_else(|| self.whole_text());
+        let text = self.raw_line();
         out.extend_from_slice(b"\"message\":");
         self.write_value(out, Value::Text(text));
         out.push(b',');
@@ -116,7 +116,7 @@ impl Event {
     pub fn body(&mut self) -> Span {
         match self.message() {
             Some(value) => self.text(value),
-            None => self.line.unwrap_or_else(|| self.whole_text()),
+            None => self.raw_line(),
         }
     }
 
@@ -172,9 +172,11 @@ impl Event {
         self.position(b"message", Key::MESSAGE.bit).map(|at| self.fields[at].value)
     }
 
-    fn whole_text(&mut self) -> Span {
-        match (self.message(), self.fields.len()) {
-            (Some(value), 1) => self.text(value),
+    /// The line as it was read. If there was none, or it must not be shown, the fields stand for it.
+    pub fn raw_line(&mut self) -> Span {
+        match (self.line, self.message(), self.fields.len()) {
+            (Some(line), ..) => line,
+            (_, Some(value), 1) => self.text(value),
             _ => self.store_with(|event, out| {
                 out.push(b'{');
                 event.write_fields(out, Dialect::Plain);

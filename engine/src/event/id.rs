@@ -29,6 +29,11 @@ pub fn parse_id(id: &[u8]) -> Option<(StreamKey, u64)> {
 }
 
 impl Event {
+    /// A hex digit that depends only on the id, to spread rows over a store's ranges.
+    pub fn salt(&self) -> u8 {
+        b"0123456789abcdef"[xxh3_64(&self.id()) as usize % 16]
+    }
+
     #[inline]
     pub fn id(&self) -> [u8; 28] {
         const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";

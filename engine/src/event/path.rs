@@ -17,6 +17,7 @@ pub struct FieldPath {
 pub(super) enum Metadata {
     Time,
     Id,
+    Salt,
     Error,
     Source,
     Host,
@@ -49,8 +50,9 @@ impl MetadataSet {
     }
 }
 
-const OURS: [(&str, Metadata); 7] = [
+const OURS: [(&str, Metadata); 8] = [
     ("id", Metadata::Id),
+    ("salt", Metadata::Salt),
     ("error", Metadata::Error),
     ("source", Metadata::Source),
     ("host", Metadata::Host),
@@ -92,8 +94,12 @@ impl FieldPath {
         self.metadata == Some(Metadata::Id)
     }
 
+    pub fn is_salt(&self) -> bool {
+        self.metadata == Some(Metadata::Salt)
+    }
+
     /// Whether every event has this field, whatever the pipeline does.
     pub fn is_permanent(&self) -> bool {
-        matches!(self.metadata, Some(Metadata::Time | Metadata::Id))
+        matches!(self.metadata, Some(Metadata::Time | Metadata::Id | Metadata::Salt))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Instant};
 
-use super::{content::Content, discovery::Stamp};
+use super::{content::Content, discovery::Stamp, rotation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
@@ -83,6 +83,11 @@ impl Followed {
 
     pub fn is_orphan(&self) -> bool {
         matches!(self.place, Place::Orphan(_))
+    }
+
+    /// Also true of a rotation that the globs match.
+    pub fn looks_rotated(&self) -> bool {
+        self.place != Place::Live || rotation::earlier_names(&rotation::file_name(&self.path)).next().is_some()
     }
 
     pub fn is_caught_up(&self) -> bool {

@@ -90,15 +90,21 @@ impl Tailer {
             self.streams.get_mut(&queued).filter(|followed| followed.is_due() && !followed.is_queued)
         {
             followed.is_queued = true;
-            self.queue.push_back(queued);
+            // A rotated file is finished before the next is begun, and before it can be deleted.
+            if followed.looks_rotated() && followed.has_writer != Some(true) {
+                self.queue.push_front(queued)
+            } else {
+                self.queue.push_back(queued)
+            }
         }
         Some(cut)
     }
 
-    /// A file's older lives come first. In a container's log, they may also begin this one's first line.
+    /// A container's older files come first, as they may begin this one's first line.
     fn earlier_with_work(&mut self, id: u64, journal: &mut Journal) -> Option<u64> {
         let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
-        if stream.key.is_some() || stream.copy_of.is_some() || followed.is_orphan() {
+        if !self.sets[followed.set].is_cri() || stream.key.is_some() || stream.copy_of.is_some() || followed.is_orphan()
+        {
             return None;
         }
         let is_earlier = |(earlier, other): &(&u64, &Followed)| {
@@ -107,7 +113,7 @@ impl Tailer {
                 && journal.state().streams[earlier].name == stream.name
         };
         let earlier: Vec<u64> = self.streams.range(..id).filter(is_earlier).map(|(&earlier, _)| earlier).collect();
-        if self.sets[followed.set].is_cri() && !followed.has_woken_earlier && !earlier.is_empty() {
+        if !followed.has_woken_earlier && !earlier.is_empty() {
             // Once this file has a byte, the runtime has finished with those.
             if self.inspect(id, journal).unwrap_or(false) && journal.state().streams[&id].size > 0 {
                 self.streams.entry(id).and_modify(|followed| followed.has_woken_earlier = true);
@@ -302,6 +308,9 @@ impl Tailer {
             let hold = match framed.pending {
                 Pending::Nothing | Pending::More => break,
                 Pending::Group(_) if is_final || self.mode != Mode::Following => Duration::ZERO,
+                Pending::Group(_) if followed.place != Place::Live && followed.has_writer != Some(true) => {
+                    Duration::ZERO
+                }
                 Pending::Group(hold) => hold,
                 Pending::Line if flush == Flush::Group => continue,
                 Pending::Line if is_final || self.mode == Mode::Finishing => Duration::ZERO,
@@ -429,8 +438,6 @@ impl Tailer {
         let mut recut = Recut::Gone;
         for is_second_try in [false, true] {
             if is_second_try {
-                // One scan notices what became of the file, and the next where its bytes are now.
-                self.scan(journal);
                 self.scan(journal);
             }
             let Some(followed) = self.streams.get(&id) else { break };

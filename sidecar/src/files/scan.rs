@@ -18,6 +18,7 @@ use super::{
 };
 use crate::journal::{Change, Journal, Stream};
 
+const PASSES: usize = 4;
 /// With notices, a scan is only a safety net, so it takes at most a thousandth of the time within these bounds.
 const SCAN_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 
@@ -25,12 +26,20 @@ impl Tailer {
     pub(super) fn scan(&mut self, journal: &mut Journal) {
         let began = Instant::now();
         let (mut folders, mut is_unsettled) = (Vec::new(), false);
+        let known = journal.state().next_id;
         for set in 0..self.sets.len() {
-            let (listed, again) = self.scan_set(set, journal);
-            folders.extend(listed);
-            is_unsettled |= again;
+            // One pass notices that a stream has lost its file, and the next finds where its bytes are now.
+            let mut passes = (0..PASSES).map(|pass| self.scan_set(set, pass + 1 == PASSES, journal));
+            let settled = passes.find(|(_, again)| !again);
+            is_unsettled |= settled.is_none();
+            folders.extend(settled.into_iter().flat_map(|(listed, _)| listed));
         }
-        is_unsettled |= self.watcher.set_folders(&folders);
+        if journal.state().next_id != known {
+            // What was written first is read first.
+            let age = |id: &u64| self.streams.get(id).map(|it| (it.stamp.1, it.stamp.2, !it.looks_rotated()));
+            self.queue.make_contiguous().sort_by_cached_key(age);
+        }
+        is_unsettled = is_unsettled || self.watcher.set_folders(&folders);
         self.release(journal);
         let (now, cost) = (Instant::now(), began.elapsed());
         self.earliest_scan = now + (4 * cost).min(Duration::from_millis(500));
@@ -48,8 +57,8 @@ impl Tailer {
             || self.sets.iter().any(|set| !set.passed_over.is_empty() || set.alarm.cause().is_some())
     }
 
-    /// Returns the folders to watch, and whether another scan should follow soon.
-    fn scan_set(&mut self, set: usize, journal: &mut Journal) -> (Vec<std::path::PathBuf>, bool) {
+    /// Returns the folders to watch, and whether another pass is needed.
+    fn scan_set(&mut self, set: usize, is_last_pass: bool, journal: &mut Journal) -> (Vec<std::path::PathBuf>, bool) {
         if self.sets[set].is_removed {
             return Default::default();
         }
@@ -96,7 +105,7 @@ impl Tailer {
         // What a truncated or vanished stream has moved to must be listed before anything is taken for new.
         if !again {
             again = self.adopt_all(set, unknown, &listing.files, &mut listing.failure, journal);
-        } else {
+        } else if is_last_pass {
             unknown.retain(|file| file.role == Role::Matched && !self.could_be_copy(set, file, journal));
             self.adopt_all(set, unknown, &listing.files, &mut listing.failure, journal);
         }

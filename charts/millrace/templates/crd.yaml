@@ -1,0 +1,6 @@
+{{- if .Values.crd.install }}
+{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- $_ := set $crd.metadata "labels" (include "millrace.labels" . | fromYaml) }}
+{{ toYaml $crd }}
+{{- end }}

@@ -1,0 +1,265 @@
+//! The promise: what is acknowledged survives the loss of whoever acknowledged it.
+
+use millrace_e2e::{
+    Census, MockStore, Passage, Process, Proxy, Rig, Verdict, contains, equal, eventually, free_port, numbered, sleep,
+};
+use rustix::process::Signal;
+
+use crate::{printing, rig, storing, until_printed, until_stored};
+
+#[track_caller]
+fn until_pending(aggregator: &Process, count: u64) {
+    eventually(30, || equal(aggregator.metric("millrace_sink_pending_events"), count));
+}
+
+#[test]
+fn f03_nothing_is_given_up_before_it_is_delivered() {
+    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    rig.append("a.log", numbered(0..10));
+    let mut sidecar = rig.sidecar(&[port], "").until_ready();
+    sleep(300);
+    sidecar.start_again();
+    until_printed(&rig.aggregator("aggregator", port, ""), 10);
+}
+
+#[test]
+fn a_wiped_aggregator_gets_its_parcels_again_even_after_the_sidecar_restarts_and_the_file_is_archived() {
+    let (store, port) = (MockStore::closed(), free_port());
+    let rig = storing(&store, "");
+    let (mut aggregator, mut sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    rig.append("logs/a.log", numbered(0..20_000));
+    until_pending(&aggregator, 20_000);
+    eventually(20, || equal(sidecar.metric("millrace_sidecar_pending_events"), 20_000));
+    sidecar.kill();
+    aggregator.kill();
+    rig.shell("rm -r aggregator; mv logs/a.log logs/a.log.1; gzip logs/a.log.1");
+    aggregator.start_again();
+    sidecar.start_again();
+    store.open();
+    until_stored(&store, 20_000);
+    eventually(20, || {
+        equal(["read", "settled"].map(|it| sidecar.metric(&format!("millrace_sidecar_{it}_events_total"))), [20_000; 2])
+    });
+    assert_eq!(store.offered(), 20_000);
+}
+
+#[test]
+fn on_a_lasting_disk_stored_is_enough() {
+    let (store, port) = (MockStore::closed(), free_port());
+    let rig = storing(&store, "");
+    rig.append("logs/a.log", numbered(0..100));
+    let mut aggregator = rig.aggregator("aggregator", port, "");
+    assert!(rig.sidecar(&[port], "--once").wait(30).success());
+    aggregator.start_again();
+    store.open();
+    until_stored(&store, 100);
+}
+
+#[test]
+fn once_waits_for_delivery_from_an_ephemeral_aggregator() {
+    let (store, port) = (MockStore::closed(), free_port());
+    let rig = storing(&store, "");
+    rig.append("logs/a.log", numbered(0..100));
+    let (_aggregator, mut sidecar) =
+        (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], "--once"));
+    sleep(4000);
+    assert!(sidecar.is_running());
+    store.open();
+    assert!(sidecar.wait(30).success());
+    Census::of_numbered(100, store.messages()).each_once().unwrap();
+}
+
+#[test]
+fn a_lost_answer_doubles_nothing_even_in_a_sink_without_ids() {
+    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    let (mut aggregator, proxy) = (rig.aggregator("aggregator", port, ""), Proxy::to(port));
+    let mut sidecar = rig.sidecar(&[proxy.address.port()], "");
+    rig.append("a.log", numbered(0..10));
+    until_printed(&aggregator, 10);
+    sleep(200);
+    proxy.set(Passage::LosingReplies);
+    rig.append("a.log", (10..20).map(|number| format!("line {number}\n")).collect::<String>() + "{}\n");
+    eventually(20, || equal(aggregator.lines().len(), 21));
+    sleep(200);
+    sidecar.start_again();
+    aggregator.start_again();
+    proxy.set(Passage::Open);
+    eventually(30, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 21));
+    assert_eq!(aggregator.lines().len(), 21);
+}
+
+#[test]
+fn an_ending_aggregator_hands_its_backlog_to_a_sibling() {
+    let (store, ports) = (MockStore::closed(), [free_port(), free_port()]);
+    let rig = rig();
+    let sinks =
+        format!("{{name: search, elasticsearch: {{hosts: ['{}']}}}}, {{name: out, console: {{}}}}", store.url());
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sinks}]"));
+    let flags = format!("--ephemeral --siblings 127.0.0.1:{},127.0.0.1:{}", ports[0], ports[1]);
+    let (mut first, second) = (rig.aggregator("first", ports[0], &flags), rig.aggregator("second", ports[1], &flags));
+    let mut sidecar = rig.sidecar(&ports[..1], "");
+    rig.append("a.log", numbered(0..30_000));
+    until_printed(&first, 30_000);
+    sidecar.kill();
+    assert!(first.terminate().success());
+    store.open();
+    until_stored(&store, 30_000);
+    assert_eq!(second.lines().len(), 0, "the console had them already");
+}
+
+#[test]
+fn f09_lines_that_come_after_the_signal_are_still_read() {
+    let (rig, port) = (printing("paths: ['logs/*.log']"), free_port());
+    let (aggregator, mut sidecar) =
+        (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], "").until_ready());
+    sidecar.signal(Signal::TERM);
+    for number in 0..5 {
+        rig.append("logs/a.log", numbered(number..number + 1));
+        sleep(600);
+    }
+    rig.append("logs/b.log", "line 5");
+    assert!(sidecar.wait(30).success());
+    Census::of_numbered(6, aggregator.messages()).each_once().unwrap();
+}
+
+#[test]
+fn f37_a_sidecar_that_is_ending_tries_at_once_and_says_what_it_could_not_send() {
+    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    rig.append("a.log", numbered(0..10));
+    let mut sidecar = rig.sidecar(&[port], "").until_ready();
+    assert!(sidecar.terminate().success());
+    contains(sidecar.log(), "70 bytes unread").unwrap();
+    sidecar.start_again();
+    sleep(3000);
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    assert!(sidecar.terminate().success());
+    Census::of_numbered(10, aggregator.messages()).each_once().unwrap();
+}
+
+#[test]
+fn f35_f36_load_is_shared_and_leaves_an_aggregator_that_hangs() {
+    let (store, ports) = (MockStore::start(), [free_port(), free_port()]);
+    let rig = storing(&store, "");
+    let _sidecar = rig.sidecar(&ports, "");
+    let mut first = rig.aggregator("first", ports[0], "--ephemeral");
+    let second = rig.aggregator("second", ports[1], "--ephemeral");
+    eventually(20, || equal([&first, &second].map(|it| it.metric("millrace_aggregator_connections")), [1, 1]));
+    sleep(200);
+    rig.append("logs/a.log", numbered(0..80_000));
+    until_stored(&store, 80_000);
+    assert!([&first, &second].iter().all(|it| it.metric("millrace_sink_received_events_total") > 20_000));
+    first.signal(Signal::STOP);
+    rig.append("logs/a.log", numbered(80_000..100_000));
+    until_stored(&store, 100_000);
+}
+
+fn with_a_hung_sink(when_full: &str) -> (Rig, MockStore, Process) {
+    let (store, rig) = (MockStore::start(), rig());
+    store.on_request(|request| if request.method == "POST" { Verdict::Answer(503, ().into()) } else { Verdict::Serve });
+    let sinks = format!(
+        "{{name: search, whenFull: {when_full}, elasticsearch: {{hosts: ['{}']}}}}, {{name: out, console: {{}}}}",
+        store.url()
+    );
+    rig.pipeline(&format!(
+        "sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sinks}], aggregator: {{queueSize: 1Mi}}"
+    ));
+    let run = rig.run();
+    rig.append("a.log", numbered(0..50_000));
+    until_printed(&run, 50_000);
+    rig.append("a.log", numbered(50_000..400_000));
+    (rig, store, run)
+}
+
+#[test]
+fn f18_a_hung_sink_holds_up_no_other_until_the_queue_is_full() {
+    let (rig, store, run) = with_a_hung_sink("block");
+    eventually(30, || contains(run.log(), "is full"));
+    assert!(
+        rig.files("run/aggregator/queue").iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() < 1100 << 10
+    );
+    store.on_request(|_| Verdict::Serve);
+    eventually(120, || equal(run.metric("millrace_sink_delivered_events_total"), 800_000));
+    until_stored(&store, 400_000);
+}
+
+#[test]
+fn f18_a_sink_that_may_drop_has_its_losses_counted() {
+    let (_rig, store, run) = with_a_hung_sink("drop");
+    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total sink=\"out\""), 400_000));
+    store.on_request(|_| Verdict::Serve);
+    until_pending(&run, 0);
+    let census = Census::of_numbered(400_000, store.messages());
+    assert!(census.lost > 0 && census.doubled == 0, "{census:?}");
+    assert_eq!(run.metric("millrace_sink_lost_events_total reason=\"queue_full\""), census.lost as u64);
+}
+
+#[test]
+fn f10_what_a_damaged_ephemeral_queue_lost_is_sent_again() {
+    let (store, port) = (MockStore::closed(), free_port());
+    let rig = storing(&store, "");
+    let (mut aggregator, _sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    rig.append("logs/a.log", numbered(0..30_000));
+    until_pending(&aggregator, 30_000);
+    aggregator.kill();
+    rig.shell("S=$(ls aggregator/aggregator/queue/*.seg); printf damage | dd of=$S bs=1 seek=60000 conv=notrunc status=none; truncate -s -7 $S");
+    aggregator.start_again();
+    store.open();
+    until_stored(&store, 30_000);
+    assert!(aggregator.metric("millrace_queue_damaged_bytes_total") > 0);
+}
+
+#[test]
+fn a_long_outage_of_small_batches_is_followed_to_its_end() {
+    let (store, port) = (MockStore::closed(), free_port());
+    let rig = storing(&store, "");
+    (0..3000).for_each(|file| rig.append(&format!("logs/{file}.log"), numbered(file..file + 1)));
+    let (mut aggregator, mut sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    until_pending(&aggregator, 3000);
+    eventually(20, || contains(rig.shell("ls sidecar/sidecar"), "shelf-"));
+    sidecar.start_again();
+    aggregator.kill();
+    rig.shell("rm -r aggregator");
+    aggregator.start_again();
+    store.open();
+    until_stored(&store, 3000);
+    eventually(30, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 3000));
+}
+
+#[test]
+fn the_hop_goes_beyond_loopback_only_with_tls_or_on_request() {
+    let rig = printing("paths: [a.log]");
+    for command in ["sidecar --to 192.0.2.1:1", "aggregator --listen :1"] {
+        let ended = rig.call(&format!("{command} -f pipeline.yaml"), "");
+        assert_eq!(ended.code, 1);
+        contains(ended.err, "needs --tls-dir, or --plaintext").unwrap();
+    }
+}
+
+#[test]
+fn only_a_sidecar_with_the_pipelines_certificate_is_heard() {
+    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    let issue = |folder: &str| {
+        let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        rig.write(&format!("{folder}/tls.crt"), own.cert.pem());
+        rig.write(&format!("{folder}/tls.key"), own.signing_key.serialize_pem());
+    };
+    issue("good");
+    issue("other");
+    rig.shell("cp good/tls.crt good/ca.crt; cp good/tls.crt other/ca.crt");
+    rig.append("a.log", numbered(0..10));
+    let (aggregator, _sidecar) =
+        (rig.aggregator("aggregator", port, "--tls-dir good"), rig.sidecar(&[port], "--tls-dir other"));
+    eventually(20, || {
+        equal(aggregator.metric("millrace_aggregator_rejected_connections_total reason=\"tls\"") > 0, true)
+    });
+    assert!(aggregator.lines().is_empty());
+    rig.shell("cp good/* other/");
+    until_printed(&aggregator, 10);
+}
+
+#[test]
+fn two_processes_cannot_share_a_data_folder() {
+    let rig = printing("paths: [a.log]");
+    let _run = rig.run();
+    contains(rig.call("run -f pipeline.yaml --data-dir run", "").err, "another process is using it").unwrap();
+}
