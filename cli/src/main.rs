@@ -1,13 +1,15 @@
 //! The `millrace` binary: argument parsing, and the commands that people type.
 
+mod cluster;
 mod commands;
+mod export;
 mod import;
 mod logging;
 mod pipeline_file;
 mod process;
 
-use clap::{Parser, Subcommand};
-use std::process::ExitCode;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use std::{io::Write, process::ExitCode};
 
 use commands::*;
 
@@ -31,12 +33,25 @@ enum Command {
     Check(check::Check),
     Test(test::Test),
     Send(send::Send),
+    Status(status::Status),
+    Why(why::Why),
+    Tap(tap::Tap),
     Replay(replay::Replay),
-    Export(export::Export),
+    Export(commands::export::Export),
+    /// Print a shell's completions
+    #[command(
+        after_help = "Examples:\n  source <(millrace completions bash)\n  millrace completions fish > ~/.config/fish/completions/millrace.fish"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, log_level } = Arguments::parse();
+    let is_plugin =
+        std::env::args_os().next().is_some_and(|program| program.to_string_lossy().ends_with("kubectl-millrace"));
+    let matches = Arguments::command().bin_name(if is_plugin { "kubectl millrace" } else { "millrace" }).get_matches();
+    let Arguments { command, log_level } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(log_level);
     let result = match command {
         Command::Run(command) => command.run(),
@@ -46,8 +61,16 @@ fn main() -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Test(command) => command.run(),
         Command::Send(command) => command.run(),
+        Command::Status(command) => command.run(),
+        Command::Why(command) => command.run(),
+        Command::Tap(command) => command.run(),
         Command::Replay(command) => command.run(),
         Command::Export(command) => command.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "millrace", &mut script);
+            std::io::stdout().write_all(&script).map_err(Into::into)
+        }
     };
     match result {
         // Whoever read our output has seen enough, as `head` does.

@@ -4,6 +4,7 @@
 
 pub mod cluster;
 pub mod http;
+pub mod java;
 mod lines;
 mod mock_store;
 mod process;
@@ -81,4 +82,13 @@ pub fn connect(port: u16) -> TcpStream {
     stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     stream.set_nodelay(true).unwrap();
     stream
+}
+
+/// One of `examples/`, with each of `changes` made to its text.
+pub fn example(name: &str, changes: &[(&str, &str)]) -> String {
+    let text = std::fs::read_to_string(repository().join("examples").join(name)).unwrap();
+    changes.iter().fold(text, |text, (from, to)| {
+        assert!(text.contains(from), "{name} has no {from}");
+        text.replace(from, to)
+    })
 }

@@ -28,6 +28,23 @@ pub fn legalise_index(name: &mut Vec<u8>) {
     *name = legal.into_bytes();
 }
 
+/// `%Y.%m.%d` gives `2*.*.*` with [`STAR`] for `*`, which few indices but ours will match.
+pub fn with_open_times(format: &str) -> String {
+    let (mut pattern, mut characters) = (String::new(), format.chars());
+    while let Some(character) = characters.next() {
+        match (character == '%').then(|| characters.find(|it| it.is_ascii_alphabetic() || *it == '%')).flatten() {
+            Some('Y' | 'G' | 'F') => pattern.extend(['2', STAR]),
+            Some('%') => pattern.push('%'),
+            Some(_) => pattern.push(STAR),
+            None => pattern.push(character),
+        }
+    }
+    pattern
+}
+
+/// Stands for `*` while a pattern is made legal, which would replace a real one.
+pub const STAR: char = '\u{e000}';
+
 /// Appends a field's value as part of a file's or folder's name: never a separator, a parent, or hidden.
 pub fn write_path_part(out: &mut Vec<u8>, value: &[u8]) {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);

@@ -16,6 +16,7 @@ mod testing;
 mod watch;
 mod webhook;
 
+pub use inject::{has_opted_out, needs, unmet};
 pub use settings::Settings;
 
 use kube::Client;

@@ -1,9 +1,18 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use millrace_engine::validate::Place;
 use std::io::Write;
+
+use crate::{
+    export::{hive, kibana, schema},
+    pipeline_file::PipelineFile,
+};
 
 /// Print files for other tools
 #[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace export hive -f pipeline.yaml > tables.sql\n  millrace export kibana -f pipeline.yaml > shop.ndjson\n  millrace export schema > logpipeline.schema.json"
+)]
 pub struct Export {
     #[command(subcommand)]
     what: What,
@@ -11,14 +20,26 @@ pub struct Export {
 
 #[derive(Subcommand)]
 enum What {
+    /// Hive's external tables for a pipeline's HBase and HDFS sinks
+    Hive(PipelineFile),
+    /// A data view and a starter dashboard for each Elasticsearch sink, for Kibana's import of saved objects
+    Kibana(PipelineFile),
+    /// The JSON Schema of a pipeline file, for editors
+    Schema,
     /// The CustomResourceDefinition of LogPipeline
     Crd,
+    /// Every field of a pipeline, as Markdown
+    Reference,
 }
 
 impl Export {
     pub fn run(self) -> Result<()> {
         let text = match self.what {
+            What::Hive(file) => hive::tables(&file.load(Place::Either)?)?,
+            What::Kibana(file) => kibana::saved_objects(&file.load(Place::Either)?)?,
+            What::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
             What::Crd => millrace_crds::yaml::crd(),
+            What::Reference => schema::reference(),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }

@@ -6,4 +6,7 @@ pub mod replay;
 pub mod run;
 pub mod send;
 pub mod sidecar;
+pub mod status;
+pub mod tap;
 pub mod test;
+pub mod why;

@@ -109,6 +109,11 @@ impl Processor {
         transforms.iter().enumerate().filter_map(move |(at, transform)| Step::new(at, transform, &mut constants).err())
     }
 
+    /// The fields that a valid `regex` transform can make.
+    pub fn captured_fields(spec: &millrace_crds::RegexTransform) -> Vec<String> {
+        parse::groups(spec).map(|(_, groups)| groups.into_iter().map(|(_, name)| name).collect()).unwrap_or_default()
+    }
+
     /// That of the last batch.
     pub fn envelope(&self) -> &crate::batch::Envelope {
         self.event.envelope()

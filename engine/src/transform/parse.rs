@@ -42,27 +42,10 @@ impl Parse {
     }
 
     pub fn regex(spec: &RegexTransform, constants: &mut Constants) -> Result<Self, Problem> {
-        let pattern = match (&spec.pattern, spec.preset) {
-            (Some(pattern), None) => Pattern::new(pattern).at("pattern")?,
-            (None, Some(preset)) => Pattern::new(presets::parsing(preset)).at("preset")?,
-            _ => return Err("needs exactly one of: pattern, preset".into()),
-        };
-        let unnamed = pattern.names().iter().skip(1).filter(|name| name.is_none()).count();
-        if !spec.fields.is_empty() && spec.fields.len() != unnamed {
-            let message = format!("names {} groups, but the pattern has {unnamed} without a name", spec.fields.len());
-            return Err(Problem::new("fields", message));
-        }
-        let mut given = spec.fields.iter();
-        let mut keys = Vec::new();
-        for (group, name) in pattern.names().iter().enumerate().skip(1) {
-            let place = if name.is_some() { "pattern" } else { "fields" };
-            if let Some(name) = name.as_ref().or_else(|| given.next()).filter(|name| !name.is_empty()) {
-                keys.push((group, constants.key(name).at(place)?));
-            }
-        }
-        if keys.is_empty() {
-            return Err(Problem::new("pattern", "captures no field; write (?<name>...), or name its groups in fields"));
-        }
+        let (pattern, groups) = groups(spec)?;
+        let place = |group: usize| if pattern.names()[group].is_some() { "pattern" } else { "fields" };
+        let keys = groups.iter().map(|(group, name)| Ok((*group, constants.key(name).at(place(*group))?)));
+        let keys = keys.collect::<Result<_, Problem>>()?;
         Self::new(&spec.field, spec.keep, Syntax::Regex(pattern.into(), keys))
     }
 
@@ -98,6 +81,32 @@ impl Parse {
         event.end_foreign();
         Ok(())
     }
+}
+
+/// The pattern, and the number and name of each group that becomes a field.
+pub(super) fn groups(spec: &RegexTransform) -> Result<(Pattern, Vec<(usize, String)>), Problem> {
+    let pattern = match (&spec.pattern, spec.preset) {
+        (Some(pattern), None) => Pattern::new(pattern).at("pattern")?,
+        (None, Some(preset)) => Pattern::new(presets::parsing(preset)).at("preset")?,
+        _ => return Err("needs exactly one of: pattern, preset".into()),
+    };
+    let unnamed = pattern.names().iter().skip(1).filter(|name| name.is_none()).count();
+    if !spec.fields.is_empty() && spec.fields.len() != unnamed {
+        let message = format!("names {} groups, but the pattern has {unnamed} without a name", spec.fields.len());
+        return Err(Problem::new("fields", message));
+    }
+    let mut given = spec.fields.iter();
+    let named = pattern
+        .names()
+        .iter()
+        .enumerate()
+        .skip(1)
+        .filter_map(|(group, name)| Some((group, name.as_ref().or_else(|| given.next())?.clone())));
+    let groups: Vec<_> = named.filter(|(_, name)| !name.is_empty()).collect();
+    if groups.is_empty() {
+        return Err(Problem::new("pattern", "captures no field; write (?<name>...), or name its groups in fields"));
+    }
+    Ok((pattern, groups))
 }
 
 #[inline]

@@ -128,7 +128,7 @@ impl State {
             }
             Change::Cut(id, ticket) => self.cut(id, ticket),
             Change::Moved(id, whereabouts) => {
-                drop(self.tickets.entry(id).and_modify(|it| it.whereabouts = whereabouts))
+                self.tickets.get_mut(&id).into_iter().for_each(|it| it.whereabouts = whereabouts)
             }
             Change::Settled(id) => self.totals.settled += self.close(id),
             Change::Lost(id) => self.totals.lost += self.close(id),

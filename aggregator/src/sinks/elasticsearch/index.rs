@@ -2,7 +2,7 @@
 
 use millrace_engine::{
     event::Event,
-    naming,
+    naming::{self, STAR, with_open_times},
     template::{Piece, Template},
 };
 use std::collections::BTreeMap;
@@ -23,23 +23,6 @@ pub struct Indexer {
     /// Each family that has come up, with one of its indices.
     pub families: BTreeMap<String, String>,
 }
-
-/// `%Y.%m.%d` gives `2*.*.*`, which few indices but ours will match.
-fn with_open_times(format: &str) -> String {
-    let (mut pattern, mut characters) = (String::new(), format.chars());
-    while let Some(character) = characters.next() {
-        match (character == '%').then(|| characters.find(|it| it.is_ascii_alphabetic() || *it == '%')).flatten() {
-            Some('Y' | 'G' | 'F') => pattern.extend(['2', STAR]),
-            Some('%') => pattern.push('%'),
-            Some(_) => pattern.push(STAR),
-            None => pattern.push(character),
-        }
-    }
-    pattern
-}
-
-/// Stands for `*` while a pattern is made legal, which would replace a real one.
-const STAR: char = '\u{e000}';
 
 impl Indexer {
     pub fn new(index: &str) -> Self {

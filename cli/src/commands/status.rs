@@ -1,0 +1,95 @@
+use anyhow::Result;
+use clap::Args;
+use futures::future::join_all;
+use millrace_crds::{LogPipeline, Sink, Source, report::AggregatorReport};
+use millrace_engine::net;
+use std::{
+    io::Write,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    cluster::{
+        ClusterFlags, Output,
+        summary::{Readings, Summary},
+    },
+    process,
+};
+
+/// Show pipelines from their sources to their sinks, with rates, lag, backlog and errors
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  millrace status -n shop\n  millrace status shop -o json | jq '.[].sinks'\n  millrace status --admin 127.0.0.1:24680    # an aggregator on a plain host"
+)]
+pub struct Status {
+    /// [default: all in the namespace]
+    pipeline: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    /// Ask the aggregator with this admin port, and no cluster
+    #[arg(long, value_name = "ADDR", value_parser = process::peer_address, conflicts_with = "pipeline")]
+    admin: Option<String>,
+}
+
+async fn read_twice(read: impl AsyncFn() -> Result<Vec<AggregatorReport>>) -> Result<Readings> {
+    let (before, began) = (read().await?, Instant::now());
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(Readings { before, after: read().await?, seconds: began.elapsed().as_secs_f64() })
+}
+
+impl Status {
+    pub fn run(self) -> Result<()> {
+        let summaries = process::on_one_thread(async {
+            match &self.admin {
+                Some(address) => Ok(vec![of_host(address).await?]),
+                None => self.of_cluster().await,
+            }
+        })?;
+        let text = match self.cluster.output {
+            Output::Json => serde_json::to_string_pretty(&summaries)? + "\n",
+            Output::Text => summaries.iter().map(Summary::to_string).collect::<Vec<_>>().join("\n"),
+        };
+        Ok(std::io::stdout().write_all(text.as_bytes())?)
+    }
+
+    async fn of_cluster(&self) -> Result<Vec<Summary>> {
+        let cluster = self.cluster.connect().await?;
+        let pipelines = cluster.pipelines(self.pipeline.as_deref()).await?;
+        if pipelines.is_empty() {
+            eprintln!("No pipelines in {}.", cluster.namespace);
+        }
+        let summarise =
+            async |pipeline: &LogPipeline| match read_twice(async || cluster.aggregator_reports(pipeline, "").await)
+                .await
+            {
+                Ok(readings) => Summary::new(pipeline, &readings),
+                Err(error) => {
+                    let mut summary =
+                        Summary::new(pipeline, &Readings { before: Vec::new(), after: Vec::new(), seconds: 1.0 });
+                    summary.note = Some(format!(
+                        "showing only the pipeline's status, as the aggregators cannot be asked: {error:#}"
+                    ));
+                    summary
+                }
+            };
+        Ok(join_all(pipelines.iter().map(summarise)).await)
+    }
+}
+
+/// There is no resource to read, so the pipeline is as much as the report tells.
+async fn of_host(address: &str) -> Result<Summary> {
+    let read = async || {
+        let report =
+            net::http::report(address).await.map_err(|error| anyhow::anyhow!("cannot ask {address}: {error}"))?;
+        Ok(vec![report.aggregator.ok_or_else(|| {
+            anyhow::anyhow!("{address} is not an aggregator's admin port; its own state is at /status")
+        })?])
+    };
+    let readings = read_twice(read).await?;
+    let (report, mut pipeline) =
+        (&readings.after[0], LogPipeline::new(&readings.after[0].pipeline, Default::default()));
+    pipeline.spec.sources =
+        report.fleet.sources.iter().map(|it| Source { name: it.name.clone(), ..Source::default() }).collect();
+    pipeline.spec.sinks = report.sinks.iter().map(|it| Sink { name: it.name.clone(), ..Sink::default() }).collect();
+    Ok(Summary::new(&pipeline, &readings))
+}

@@ -1,0 +1,5 @@
+//! Files for other tools, made from a pipeline or from the schema.
+
+pub mod hive;
+pub mod kibana;
+pub mod schema;

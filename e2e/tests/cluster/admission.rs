@@ -1,0 +1,151 @@
+//! What is refused, and what never is.
+
+use millrace_e2e::{
+    cluster::{STAY, pipeline, workload},
+    contains, equal, eventually,
+};
+use serde_json::json;
+
+use crate::{AGGREGATORS, FILES, OUTPUT, Tenant};
+
+#[test]
+fn an_invalid_pipeline_is_refused_with_its_field_and_what_is_allowed() {
+    let tenant = Tenant::new("invalid", "restricted");
+    for (sources, more, expected) in [
+        ("{name: a}", "", "spec.sources[0]: Invalid value: \"object\": needs exactly one of: file, stdout"),
+        ("{name: a, file: {path: [/a/b]}}", "", "unknown field \"spec.sources[0].file.path\""),
+        ("{name: a, file: {paths: [/a/b], start: middle}}", "", "supported values: \"beginning\", \"end\""),
+        (
+            "{name: a, file: {paths: [/var/run/secrets/*/token]}}",
+            "",
+            "spec.sources[0].file.paths[0]: /var/run/secrets cannot be shared",
+        ),
+        ("{name: a, exec: {command: [id]}}", "", "spec.sources[0].exec: runs on plain hosts only"),
+        ("{name: a, forward: {port: 24224, sharedKey: {file: /etc/passwd}}}", "", "in a cluster, use secretKeyRef"),
+        (
+            OUTPUT,
+            "transforms: [{regex: {pattern: '(?<a>'}}]",
+            "spec.transforms[0].regex.pattern: is not a valid regular expression",
+        ),
+        (OUTPUT, "transforms: [{drop: {}, when: {not: {field: a, equal: b}}}]", "did you mean `equals`?"),
+    ] {
+        let refusal = tenant.try_kubectl("apply -f -", &tenant.pipeline(sources, more)).unwrap_err();
+        contains(refusal.replace("Invalid value: needs", "Invalid value: \"object\": needs"), expected).unwrap();
+    }
+    contains(tenant.kubectl("explain lp.spec.sinks.elasticsearch.index"), "The index or data stream").unwrap();
+    for example in ["shop-elasticsearch", "log4j-hbase", "profiles-hbase-hive", "haproxy-hdfs"] {
+        tenant
+            .try_kubectl("apply --dry-run=server -f -", &millrace_e2e::example(&format!("{example}.yaml"), &[]))
+            .unwrap();
+    }
+}
+
+#[test]
+fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
+    let tenant = Tenant::new("rights", "restricted");
+    tenant.kubectl("create secret generic store --from-literal=password=hunter2");
+    let grant = |role: &str, rule: &str| {
+        tenant.kubectl(&format!("create role {role} {rule}"));
+        tenant.kubectl(&format!("create rolebinding {role} --role={role} --user=ann"));
+    };
+    let text = tenant
+        .pipeline(OUTPUT, "")
+        .replace("index:", "username: ann, password: {secretKeyRef: {name: store, key: password}}, index:");
+    let refused = |expected: &str| {
+        eventually(10, || {
+            contains(
+                tenant.try_kubectl("create --as=ann --dry-run=server -f -", &text).err().unwrap_or_default(),
+                expected,
+            )
+        })
+    };
+    grant("pipelines", "--verb=create --resource=logpipelines");
+    refused("ann may not read pod logs");
+    grant("logs", "--verb=get --resource=pods/log");
+    refused("spec.sinks[0].elasticsearch.password: ann may not read the Secret store");
+    grant("store", "--verb=get --resource=secrets --resource-name=store");
+    eventually(10, || tenant.try_kubectl("create --as=ann -f -", &text));
+    tenant.until_ready("logs");
+
+    let script = format!("ln -s /run/millrace/identity/logs/tls.key /var/log/app/key.log; echo line 0; {STAY}");
+    tenant.apply(
+        &tenant
+            .pipeline(&format!("{OUTPUT}, {FILES}"), "")
+            .replace("index:", "username: ann, password: {secretKeyRef: {name: store, key: password}}, index:"),
+    );
+    tenant.until_ready("logs");
+    tenant.apply(&workload("Pod", "cart", "shop", &script));
+    tenant.until_each_once("cart", "output", 1);
+    eventually(20, || contains(tenant.kubectl("logs cart -c millrace"), "leads out of the folders"));
+    assert_eq!(tenant.search.total(&tenant.name), 1);
+    assert!(!tenant.get("pod cart").to_string().contains("\"store\""), "the sink's Secret reached a sidecar");
+    let everything =
+        tenant.kubectl("get lp,configmaps,pods,events -o json") + &tenant.kubectl(&format!("logs -l {AGGREGATORS}"));
+    assert!(!everything.contains("hunter2"));
+
+    let mount = json!({"name": "peek", "image": "unused", "volumeMounts": [{"name": "millrace-own-identity", "mountPath": "/x"}], "securityContext": workload("Pod", "", "", "")["spec"]["containers"][0]["securityContext"]});
+    let debug = format!(
+        "patch pod cart --subresource=ephemeralcontainers -p {}",
+        json!({"spec": {"ephemeralContainers": [mount]}})
+    );
+    contains(tenant.try_kubectl(&debug, "").unwrap_err(), "only the millrace container may mount").unwrap();
+}
+
+#[test]
+fn a_client_without_the_pipelines_certificate_is_turned_away() {
+    let tenant = Tenant::new("stranger", "restricted");
+    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
+    tenant.apply(&pipeline("other", &format!("selector: {{matchLabels: {{app: other}}}}, sources: [{OUTPUT}], sinks: [{{name: out, console: {{}}}}], aggregator: {{replicas: 1}}")));
+    tenant.until_ready("other");
+    let aggregator = tenant.pod_names(AGGREGATORS).remove(0);
+    let rejected = || tenant.metric(&aggregator, "millrace_aggregator_rejected_connections_total reason=\"tls\"");
+    // A sidecar that trusts this pipeline's aggregators, with another pipeline's certificate or with none.
+    for (name, security) in [("foreign", "--tls-dir=/tls"), ("plain", "--plaintext")] {
+        let before = rejected();
+        let item = |secret: &str, key: &str, path: &str| json!({"secret": {"name": secret, "items": [{"key": key, "path": path}]}});
+        let files = [
+            item("logs-millrace", "ca.crt", "ca.crt"),
+            item("other-millrace", "sidecar.crt", "tls.crt"),
+            item("other-millrace", "sidecar.key", "tls.key"),
+        ];
+        let mut pod = workload("Pod", name, "none", "");
+        pod["metadata"]["annotations"] = json!({"pipeline": pipeline("logs", "sources: [{name: a, file: {paths: [/config/*]}}], sinks: [{name: b, console: {}}]")});
+        let config =
+            json!({"items": [{"path": "p.yaml", "fieldRef": {"fieldPath": "metadata.annotations['pipeline']"}}]});
+        pod["spec"]["volumes"] = json!([{"name": "tls", "projected": {"sources": files}}, {"name": "config", "downwardAPI": config}, {"name": "data", "emptyDir": {}}]);
+        let container = &mut pod["spec"]["containers"][0];
+        (container["image"], container["command"]) = (std::env::var("MILLRACE_E2E_IMAGE").unwrap().into(), ().into());
+        container["args"] = json!([
+            "sidecar",
+            "--file=/config/p.yaml",
+            "--data-dir=/data",
+            format!("--to=logs-millrace-hop.{}.svc:24681", tenant.name),
+            security
+        ]);
+        container["volumeMounts"] =
+            ["tls", "config", "data"].map(|name| json!({"name": name, "mountPath": format!("/{name}")})).into();
+        tenant.apply(&pod);
+        eventually(90, || equal(rejected() > before + 1, true));
+        tenant.kubectl(&format!("delete pod {name} --grace-period=1"));
+    }
+    assert_eq!(tenant.metric(&aggregator, "millrace_sink_received_events_total"), 0);
+}
+
+#[test]
+fn a_pod_that_would_be_refused_with_a_sidecar_runs_without_one_and_is_named() {
+    let tenant = Tenant::new("quota", "restricted");
+    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
+    tenant.kubectl("create quota tight --hard=requests.memory=100Mi");
+    eventually(30, || equal(tenant.get("quota tight")["status"]["used"]["requests.memory"].clone(), "64Mi"));
+    let mut pod = workload("Pod", "snug", "shop", STAY);
+    pod["spec"]["containers"][0]["resources"] = json!({"requests": {"memory": "36Mi"}});
+    tenant.apply(&pod);
+    assert!(tenant.get("pod snug")["spec"]["initContainers"].is_null());
+    contains(tenant.get("pod snug")["metadata"]["annotations"].to_string(), "exceeded quota").unwrap();
+    eventually(40, || {
+        equal(
+            (tenant.status()["pods"].clone(), tenant.status()["podsWithoutSidecar"].clone()),
+            (json!("0/1"), json!(["snug"])),
+        )
+    });
+}
