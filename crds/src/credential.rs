@@ -63,6 +63,7 @@ impl Source {
         let mut found = Credentials::new();
         let mut servers = vec![("avro", self.avro.as_mut().map(|source| &mut source.tls))];
         servers.push(("http", self.http.as_mut().map(|source| &mut source.tls)));
+        servers.push(("netcat", self.netcat.as_mut().map(|source| &mut source.tls)));
         if let Some(forward) = &mut self.forward {
             servers.push(("forward", Some(&mut forward.tls)));
             found.extend(forward.shared_key.as_mut().map(|key| ("forward.sharedKey".into(), key)));

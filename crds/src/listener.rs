@@ -52,6 +52,12 @@ listener!(ForwardSource {
 
 listener!(HttpSource {});
 
+listener!(NetcatSource {
+    /// Answers each line with `OK` once it is safe, as Flume does. The client must then read the answers.
+    #[serde(default)]
+    pub acknowledge: bool,
+});
+
 /// What all listening sources have.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Listener<'a> {
@@ -67,6 +73,7 @@ impl Source {
             SourceKind::Avro(source) => Some(source.listener()),
             SourceKind::Forward(source) => Some(source.listener()),
             SourceKind::Http(source) => Some(source.listener()),
+            SourceKind::Netcat(source) => Some(source.listener()),
             SourceKind::File(_) | SourceKind::Stdout(_) | SourceKind::Exec(_) => None,
         }
     }
@@ -79,6 +86,7 @@ impl Source {
         let avro = self.avro.as_mut().map(|source| &mut source.bind);
         avro.or(self.forward.as_mut().map(|source| &mut source.bind))
             .or(self.http.as_mut().map(|source| &mut source.bind))
+            .or(self.netcat.as_mut().map(|source| &mut source.bind))
     }
 }
 

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AvroSource, ForwardSource, HttpSource, NAME_PATTERN, Span, kinds};
+use crate::{AvroSource, ForwardSource, HttpSource, NAME_PATTERN, NetcatSource, Span, kinds};
 
 /// One source of events: a name and exactly one kind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +29,9 @@ pub struct Source {
     /// Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub http: Option<HttpSource>,
+    /// Listens for lines of text over TCP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub netcat: Option<NetcatSource>,
 }
 
 kinds!(Source => SourceKind {
@@ -38,6 +41,7 @@ kinds!(Source => SourceKind {
     avro "avro" => Avro(AvroSource),
     forward "forward" => Forward(ForwardSource),
     http "http" => Http(HttpSource),
+    netcat "netcat" => Netcat(NetcatSource),
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,6 +66,10 @@ pub struct FileSource {
     /// How long a last line without a line end is left for its writer to finish.
     #[serde(default = "FileSource::default_partial_line_timeout")]
     pub partial_line_timeout: Span,
+    /// For a spool folder, in which files are put whole: `rename` adds `.COMPLETED` to the name of a file that has
+    /// been delivered, and `delete` deletes it. Plain hosts only.
+    #[serde(default)]
+    pub when_done: WhenDone,
 }
 
 impl FileSource {
@@ -80,6 +88,15 @@ pub enum Start {
     #[default]
     Beginning,
     End,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenDone {
+    #[default]
+    Keep,
+    Rename,
+    Delete,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

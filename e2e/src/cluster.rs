@@ -171,7 +171,8 @@ pub fn workload(kind: &str, name: &str, app: &str, script: &str) -> Value {
         "runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
-    let script = format!("trap 'exit 0' TERM\n{script}");
+    // containerd 1.6 drops what is still in a container's pipe when it exits, before it reaches any log file.
+    let script = format!("trap 'exit 0' TERM\n{script}\nsleep 2");
     let container = json!({"name": "app", "image": setting("MILLRACE_E2E_BUSYBOX"), "command": ["sh", "-c", script], "securityContext": security});
     let labels = json!({"app": app, "app.kubernetes.io/name": name});
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container], "restartPolicy": if kind == "Job" { "Never" } else { "Always" }}});

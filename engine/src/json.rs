@@ -133,6 +133,24 @@ pub fn spans_lines(json: &[u8]) -> bool {
     matches!(json, [b'{' | b'[', ..]) && memchr::memchr2(b'\n', b'\r', json).is_some()
 }
 
+/// Whether valid JSON has values more than `depth` brackets deep.
+pub fn is_deeper_than(json: &[u8], depth: usize) -> bool {
+    if json.len() <= 2 * depth || memchr::memchr2_iter(b'{', b'[', json).count() <= depth {
+        return false;
+    }
+    let (mut at, mut open) = (0, 0);
+    while let Some(byte) = json.get(at).filter(|_| open <= depth) {
+        match byte {
+            b'{' | b'[' => open += 1,
+            b'}' | b']' => open -= 1,
+            b'"' => at = closing_quote(json, at).map_or(json.len(), |(close, _)| close),
+            _ => {}
+        }
+        at += 1;
+    }
+    open > depth
+}
+
 /// Where the string that opens at `open` closes, and whether it has a backslash.
 pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
     let (mut at, mut has_escapes) = (open + 1, false);

@@ -179,7 +179,7 @@ pub fn source(source: &Source, earlier: &[Source], place: Place) -> Checked {
         SourceKind::Forward(forward) => {
             require(forward.users.is_empty() || forward.shared_key.is_some(), "users", "needs sharedKey")
         }
-        SourceKind::Avro(_) | SourceKind::Http(_) => Ok(()),
+        SourceKind::Avro(_) | SourceKind::Http(_) | SourceKind::Netcat(_) => Ok(()),
     }
     .and_then(|()| source.listener().map_or(Ok(()), |it| listener(it, earlier, place)))
     .at(kind.name())
@@ -210,6 +210,17 @@ fn file_source(file: &FileSource, place: Place) -> Checked {
         glob::matcher(path).at(format_args!("exclude[{at}]"))?;
     }
     encoding(&file.encoding).at("encoding")?;
+    let is_spool = file.when_done != WhenDone::Keep;
+    require(
+        !is_spool || place != Place::Cluster,
+        "whenDone",
+        "is for plain hosts; a sidecar may only read its pod's files",
+    )?;
+    require(
+        !is_spool || file.start == Start::Beginning,
+        "whenDone",
+        "with start: end would take out files that were never read",
+    )?;
     multiline(&file.multiline)
 }
 

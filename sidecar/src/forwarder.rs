@@ -350,6 +350,10 @@ impl Forwarder {
         {
             tracing::warn!("source {}: no file matches", source.name);
         }
+        if self.settings.once {
+            self.tailer.take_out_all(&mut self.journal);
+            self.journal.sync();
+        }
         let is_all_readable = self.tailer.alarms().all(|alarm| alarm.cause().is_none());
         if is_all_sent && is_all_readable && self.feeders.ended_well() { Outcome::AllSent } else { Outcome::Incomplete }
     }

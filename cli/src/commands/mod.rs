@@ -1,6 +1,7 @@
 pub mod aggregator;
 pub mod check;
 pub mod export;
+pub mod import;
 pub mod operator;
 pub mod replay;
 pub mod run;

@@ -1,1 +1,31 @@
+//! Turns Flume and Fluentd configurations into pipelines.
+//!
+//! Either syntax is read into flat `settings`, which know their lines and whether they were used. A translator
+//! takes what it understands into a `draft`. Whatever it did not take is reported, so nothing is dropped silently.
+
+mod draft;
+mod fluentd;
+mod flume;
 pub mod properties;
+mod settings;
+mod syntax;
+
+pub use draft::Draft;
+pub use settings::{Note, Weight};
+
+/// The pipelines of one file, and notes on the lines that belong to none.
+pub struct Imported {
+    pub drafts: Vec<Draft>,
+    pub notes: Vec<Note>,
+}
+
+/// `name` is for a Fluentd configuration's pipeline, which has none of its own.
+pub fn import(text: &str, name: &str) -> Imported {
+    let is_directive = |line: &str| line.trim_start().starts_with('<') || line.trim_start().starts_with("@include");
+    let is_agent = |line: &str| line.split('=').next().is_some_and(|key| key.trim_end().ends_with(".channels"));
+    if text.lines().any(is_directive) && !text.lines().any(is_agent) {
+        fluentd::import(text, name)
+    } else {
+        flume::import(text)
+    }
+}

@@ -1,10 +1,14 @@
 //! The binary as people use it, on loopback, against stand-ins that can be made to fail.
 //! A test whose name begins with `f` and a number is of a way in which other collectors have lost logs.
 
+mod commands;
 mod delivery;
 mod elasticsearch;
 mod files;
 mod framing;
+mod import;
+mod listeners;
+mod relay;
 mod rolling;
 
 use millrace_e2e::{Census, MockStore, Process, Rig, eventually};

@@ -188,7 +188,7 @@ async fn multipart_fields(content_type: &str, body: Bytes) -> Result<Fields, Rej
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Syntax {
+enum Syntax {
     /// Values one after another, each an event or an array of events.
     Json,
     MessagePack,
@@ -199,12 +199,7 @@ fn without_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
-pub(super) fn read_events(
-    syntax: Syntax,
-    payload: &[u8],
-    time: Option<i64>,
-    mut records: Records,
-) -> Result<(), Rejection> {
+fn read_events(syntax: Syntax, payload: &[u8], time: Option<i64>, mut records: Records) -> Result<(), Rejection> {
     records.takes_time_field = true;
     if let Syntax::MessagePack = syntax {
         let mut from = Tokens(payload);

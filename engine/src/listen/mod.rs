@@ -1,11 +1,14 @@
 //! The sources that listen on a port. Either tier runs them: a sidecar into its spool, an aggregator into its queue.
 
+mod exchange;
 mod flume;
 mod forward;
 mod http;
 mod in_doubt;
+mod inbox;
 mod inlet;
 mod msgpack;
+mod netcat;
 mod record;
 mod running;
 mod session;
@@ -72,7 +75,7 @@ impl Rejection {
         Malformed::new(what).into()
     }
 
-    fn reason(&self) -> &'static str {
+    pub(crate) fn reason(&self) -> &'static str {
         match self {
             Self::Malformed(_) => "malformed",
             Self::TooLarge(_) => "too_large",
@@ -182,11 +185,23 @@ impl Listener {
             (Some(tls), true) if first == [TLS_HANDSHAKE] => net::deflate(tls.accept(socket).await?),
             (Some(tls), true) => tls.accept(net::deflate(socket)).await?,
         };
-        match self.source.kind() {
-            Some(SourceKind::Forward(spec)) => forward::serve(stream, peer, spec, &self.inlet, &self.stop).await,
-            Some(SourceKind::Http(_)) => http::serve(stream, peer, &self.inlet, &self.stop).await,
-            _ => flume::serve(stream, peer, &self.inlet, &self.stop).await,
-        }
+        converse(&self.source, stream, peer, &self.inlet, &self.stop).await
+    }
+}
+
+/// Speaks a source's protocol until the connection ends.
+pub(crate) async fn converse(
+    source: &Source,
+    stream: Stream,
+    peer: SocketAddr,
+    inlet: &Arc<Inlet>,
+    stop: &CancellationToken,
+) -> Result<(), Rejection> {
+    match source.kind() {
+        Some(SourceKind::Forward(spec)) => forward::serve(stream, peer, spec, inlet, stop).await,
+        Some(SourceKind::Netcat(spec)) => netcat::serve(stream, peer, spec, inlet, stop).await,
+        Some(SourceKind::Http(_)) => http::serve(stream, peer, inlet, stop).await,
+        _ => flume::serve(stream, peer, inlet, stop).await,
     }
 }
 

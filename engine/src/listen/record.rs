@@ -60,6 +60,9 @@ impl<'a> Records<'a> {
             let text = serde_json::from_str::<String>(record).ok();
             return self.add_text(text.as_deref().unwrap_or(record).as_bytes(), time);
         }
+        if json::is_deeper_than(record.as_bytes(), limits::NESTING) {
+            return Err(Rejection::TooDeep);
+        }
         let identity = self.identity();
         let batch = self.session.begin(identity);
         let walked = json::members(record, |key, value| {

@@ -82,6 +82,9 @@ impl Queue {
     }
 
     fn set_aside(&self, from: Position, bytes: &[u8]) -> Result<(), DiskError> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let folder = self.shared.folder.join("damaged");
         disk::make_private_folder(&folder)?;
         let mut kept = disk::names(&folder)?;

@@ -35,9 +35,9 @@ impl Format {
             ("%S", "%S,%f"),
             ("%Z", "%z"),
             ("%z", "%:z"),
-            ("%z", "Z%n"),
-            ("%Z", "UTC%n"),
-            ("%Z", "GMT%n"),
+            ("%z", "Z"),
+            ("%Z", "UTC"),
+            ("%Z", "GMT"),
         ] {
             for at in 0..variants.len() {
                 let variant = variants[at].replace(from, to);
@@ -57,7 +57,7 @@ impl Format {
             let fraction = jiff::SignedDuration::from_nanos(read.subsec_nanosecond().unwrap_or(0).into());
             return nanoseconds(instant.as_duration() + fraction);
         }
-        let says_utc = ["Z%n", "UTC%n", "GMT%n"].iter().any(|name| self.variants[0].contains(name));
+        let says_utc = ["Z", "UTC", "GMT"].iter().any(|name| self.variants[0].contains(name));
         let date = read.to_date().ok();
         Parts {
             year: date.map(|date| date.year()),

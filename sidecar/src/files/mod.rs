@@ -8,6 +8,7 @@ mod content;
 mod discovery;
 mod followed;
 mod identity;
+mod intake;
 mod read;
 mod release;
 mod rotation;

@@ -59,7 +59,11 @@ impl Tailer {
                 Place::Rotated if is_done && followed.path.starts_with(&self.own_folder) => {
                     drop(std::fs::remove_file(&followed.path))
                 }
-                Place::Rotated if is_done => self.close(id),
+                Place::Live if is_done => self.take_out(id, journal),
+                Place::Rotated if is_done => {
+                    self.close(id);
+                    self.take_out(id, journal);
+                }
                 Place::Deleted if is_done => self.let_go(id, journal),
                 Place::Moved if is_done && quiet_for >= QUIET_WHEN_MOVED => self.let_go(id, journal),
                 _ => {}

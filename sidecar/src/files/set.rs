@@ -2,7 +2,7 @@
 
 use encoding_rs::Encoding;
 use globset::GlobMatcher;
-use millrace_crds::{FileSource, Source, SourceKind, Start};
+use millrace_crds::{FileSource, Source, SourceKind, Start, WhenDone};
 use millrace_engine::{
     alarm::Alarm,
     batch::Envelope,
@@ -32,6 +32,7 @@ pub struct FileSet {
     encoding: Option<&'static Encoding>,
     pub joining: Joining,
     pub starts_at_end: bool,
+    pub when_done: WhenDone,
     pub partial_line_timeout: Duration,
     /// In a pod, the only folders that its files may really be in.
     pub within: Option<Vec<PathBuf>>,
@@ -79,6 +80,7 @@ impl FileSet {
             encoding: None,
             joining: Joining::new(joining),
             starts_at_end: false,
+            when_done: WhenDone::Keep,
             partial_line_timeout: FileSource::default_partial_line_timeout().0,
             within,
             is_removed: false,
@@ -103,6 +105,7 @@ impl FileSet {
                     exclude: exclude.collect(),
                     encoding: Some(validate::encoding(&file.encoding).expect(VALIDATED)),
                     starts_at_end: file.start == Start::End,
+                    when_done: file.when_done,
                     partial_line_timeout: file.partial_line_timeout.0,
                     ..set(file.paths.iter().map(|glob| Glob::new(glob, &here)).collect(), &file.multiline, within)
                 })
@@ -134,7 +137,8 @@ impl FileSet {
 
     pub fn excludes(&self, path: &Path) -> bool {
         let name = Path::new(path.file_name().unwrap_or_default());
-        self.exclude.iter().any(|(glob, is_path)| glob.is_match(if *is_path { path } else { name }))
+        self.when_done != WhenDone::Keep && path.extension().is_some_and(|ending| ending == super::intake::COMPLETED)
+            || self.exclude.iter().any(|(glob, is_path)| glob.is_match(if *is_path { path } else { name }))
     }
 
     pub fn syntax(&self, stream: &Stream, lane: usize) -> Syntax {

@@ -1,1 +1,186 @@
+use millrace_engine::{
+    batch::{Envelope, Parcel, StreamKey},
+    testing::documents,
+};
+use proptest::prelude::*;
 
+use super::*;
+
+const TEXT: Syntax = Syntax::Text(encoding_rs::UTF_8);
+
+/// Each event's offset and message.
+fn frame(bytes: &[u8], from: &Mark, syntax: Syntax, flush: Flush, joining: &Joining) -> (Vec<(u64, String)>, Framed) {
+    let mut batch = BatchBuilder::default();
+    let framed =
+        Framer::default().frame(&Window { bytes, from, syntax, flush, time: 0 }, &mut joining.clone(), &mut batch);
+    let all =
+        Parcel::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).map(|parcel| documents(&parcel));
+    (
+        all.iter()
+            .flatten()
+            .map(|it| (it["millrace"]["offset"].as_u64().unwrap(), it["message"].as_str().unwrap().into()))
+            .collect(),
+        framed,
+    )
+}
+
+fn events(text: &str, joining: &Joining) -> Vec<String> {
+    frame(text.as_bytes(), &Mark::default(), TEXT, Flush::Everything, joining)
+        .0
+        .into_iter()
+        .map(|(_, message)| message)
+        .collect()
+}
+
+const TRACES: [&str; 12] = [
+    "2027-01-01 10:00:00,001 ERROR pay failed\njava.sql.SQLException: bad\nSELECT 1\n\tat a.B.c(B.java:3)\nCaused by: java.io.IOException: x\nmore of it\n\tat a.D.e(Native Method)\n\t... 2 more",
+    "10:00:00.001 ERROR a.B : failed\n\ncom.example.Oops\n\tat a.B.c(B.java:3) ~[a.jar:1]\n\tSuppressed: java.lang.Error: y\n\t\tat a.B.d(B.java:4)\n\t\t... 9 common frames omitted",
+    "Exception in thread \"main\" java.lang.NullPointerException\n\tat Main.main(Main.java:1)",
+    "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nKeyError: 'k'",
+    "ERROR:root:no\nTraceback (most recent call last):\n  File \"a.py\", line 1\n    f()\nKeyError: 'k'\n\nDuring handling of the above exception, another exception occurred:\n\nTraceback (most recent call last):\n  File \"a.py\", line 3\nmy.Failure",
+    "panic: no\n\ngoroutine 1 [running]:\nmain.f()\n\t/a.go:4 +0x1",
+    "2027/01/01 10:00:00 http: panic serving: no\ngoroutine 7 [running]:\nnet/http.(*conn).serve.func1({0x1, 0x2})\n\t/s.go:4 +0x1\ncreated by net/http.Serve in goroutine 1\n\t/s.go:9 +0x2",
+    "System.Exception: a\n ---> System.IO.IOException: b\n   --- End of inner exception stack trace ---\n   at A.B()",
+    "fail: Shop[0]\n      Unhandled\n      System.Exception: a\n         at A.B() in /a.cs:line 3",
+    "TypeError: x\n    at f (/a.js:1:1)",
+    "Error [E_X]: x\n    at /a.js:1:1 {\n  code: 'E_X'\n}",
+    "/app/a.js:1\nthrow new Error('x');\n^\n\nError: x\n    at Object.<anonymous> (/app/a.js:1:7)",
+];
+
+#[test]
+fn f17_f46_each_trace_is_one_event_and_its_neighbours_stay_apart() {
+    for between in ["{\"ok\":1}", "{\"ok\":1}\n2027-01-01 10:00:01 INFO fine\n{}"] {
+        let expected: Vec<_> = TRACES.iter().flat_map(|trace| [*trace].into_iter().chain(between.lines())).collect();
+        assert_eq!(events(&(expected.join("\n") + "\n"), &Joining::Traces), expected);
+        assert_eq!(events(&expected.join("\n").replace('\n', "\r\n"), &Joining::Traces), expected);
+    }
+    for trace in TRACES {
+        assert_eq!(events(&format!("{trace}\n\nplain words\n"), &Joining::Traces), [trace, "plain words"]);
+    }
+}
+
+#[test]
+fn nothing_else_is_joined() {
+    let lines = [
+        "Settings:",
+        "  port: 80",
+        "  at most 3",
+        "ValueError: alone",
+        "words",
+        "\tindented",
+        "a.B: c",
+        "{\"a\":1}",
+        "    at f (/a.js:1:1)",
+        "2027 x",
+        "main()",
+    ];
+    assert_eq!(events(&lines.join("\n"), &Joining::Traces), lines);
+}
+
+#[test]
+fn a_start_pattern_joins_all_up_to_the_next_start() {
+    let joining = Joining::new(&Multiline { mode: None, start: Some(r"^\d{4}-".into()) });
+    assert_eq!(
+        events("stray\nlines\n2027-1 a\n\n b\n\n2027-2 c\n", &joining),
+        ["stray\nlines", "2027-1 a\n\n b", "2027-2 c"]
+    );
+    assert_eq!(events(TRACES[3], &Joining::None).len(), 3);
+}
+
+#[test]
+fn f47_fragments_are_joined_before_they_are_decoded() {
+    let log = b"2027-01-01T00:00:00Z stdout P a\xE2\x82\n2027-01-01T00:00:00.5+01:00 stdout F \xACb\nnot from a runtime\n2027-01-01T00:00:00Z stdout P bye\n";
+    let (found, _) = frame(log, &Mark::default(), Syntax::Cri(Lane::Stdout), Flush::Everything, &Joining::None);
+    assert_eq!(found.iter().map(|(_, message)| message).collect::<Vec<_>>(), ["a€b", "not from a runtime", "bye"]);
+}
+
+fn log_lines() -> impl Strategy<Value = Vec<String>> {
+    let piece = prop_oneof![
+        prop::sample::select(&TRACES[..]).prop_map(String::from),
+        "[a-zé€ {}:.\t]{0,12}",
+        Just("{\"ok\":1}".into())
+    ];
+    prop::collection::vec(piece, 1..12).prop_map(|pieces| pieces.join("\n").split('\n').map(String::from).collect())
+}
+
+/// As a runtime writes them, in fragments of `size` bytes with the other stream's between.
+fn as_cri(lines: &[String], size: usize) -> Vec<u8> {
+    let mut log = Vec::new();
+    for line in lines {
+        let whole = line.len() / size * size;
+        for (flag, text) in
+            line.as_bytes()[..whole].chunks(size).map(|text| ("P", text)).chain([("F", &line.as_bytes()[whole..])])
+        {
+            log.extend(
+                [
+                    format!("2027-01-01T00:00:00.123456789Z stdout {flag} ").as_bytes(),
+                    text,
+                    b"\n2027-01-01T00:00:01Z stderr P x\n",
+                ]
+                .concat(),
+            );
+        }
+    }
+    log
+}
+
+proptest! {
+    #![proptest_config(millrace_engine::testing::seeded(300))]
+
+    /// Lines that a pause has cut off may be grouped otherwise, but none is lost, and each range reads the same again.
+    #[test]
+    fn however_a_file_grows_its_ranges_give_the_same_events_again(
+        lines in log_lines(),
+        fragment in prop::option::of(3..40usize),
+        growth in prop::collection::vec((1..300usize, prop::bool::weighted(0.2)), 0..20),
+    ) {
+        let (log, syntax) = match fragment {
+            Some(size) => (as_cri(&lines, size), Syntax::Cri(Lane::Stdout)),
+            None => ((lines.join("\n") + "\n").into_bytes(), TEXT),
+        };
+        let (mut from, mut size, mut all) = (Mark::default(), 0, Vec::new());
+        let steps = growth.iter().map(|&(more, pauses)| (more, if pauses { Flush::Group } else { Flush::Nothing }));
+        for (more, flush) in steps.chain([(log.len(), Flush::Everything)]) {
+            size = (size + more).min(log.len());
+            let start = from.offset as usize;
+            let (found, framed) = frame(&log[start..size], &from, syntax, flush, &Joining::Traces);
+            prop_assert_eq!(&frame(&log[start..start + framed.consumed], &from, syntax, Flush::Everything, &Joining::Traces).0, &found);
+            from = Mark { offset: from.offset + framed.consumed as u64, continued: framed.continued, carry: framed.carry, anchor: 0 };
+            all.extend(found);
+        }
+        prop_assert!(all.is_sorted_by(|one, next| one.0 < next.0));
+        let read: Vec<_> = all.iter().flat_map(|(_, message)| message.split('\n')).filter(|line| !line.is_empty()).collect();
+        prop_assert_eq!(read, lines.iter().filter(|line| !line.is_empty()).collect::<Vec<_>>());
+        if growth.iter().all(|(_, pauses)| !pauses) {
+            prop_assert_eq!(all.into_iter().map(|(_, message)| message).collect::<Vec<_>>(), events(&(lines.join("\n") + "\n"), &Joining::Traces));
+        }
+    }
+}
+
+#[test]
+fn pieces_of_a_long_line_read_the_same_again() {
+    let line = format!("a{}", "😀".repeat(600_000));
+    for (log, syntax) in [
+        (as_cri(std::slice::from_ref(&line), 16 << 10), Syntax::Cri(Lane::Stdout)),
+        (format!("{line}\n").into_bytes(), TEXT),
+    ] {
+        let (mut from, mut read) = (Mark::default(), String::new());
+        while read.len() < line.len() {
+            let rest = &log[from.offset as usize..];
+            let (found, framed) =
+                frame(&rest[..rest.len().min(1300 << 10)], &from, syntax, Flush::Nothing, &Joining::None);
+            let flush = if framed.continued { Flush::Piece } else { Flush::Everything };
+            assert!(
+                !found.is_empty() && frame(&rest[..framed.consumed], &from, syntax, flush, &Joining::None).0 == found
+            );
+            read.extend(found.into_iter().map(|(_, message)| message));
+            from = Mark {
+                offset: from.offset + framed.consumed as u64,
+                continued: framed.continued,
+                carry: framed.carry,
+                anchor: 0,
+            };
+        }
+        assert!(read == line);
+    }
+}

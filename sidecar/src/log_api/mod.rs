@@ -103,13 +103,22 @@ impl LogApi {
     }
 
     async fn catch_up(&self, container: &str, output: &mut Output, follow: bool) -> io::Result<Ended> {
-        let current = format!("container={container}&follow={follow}");
+        let (current, previous) =
+            (format!("container={container}&follow={follow}"), format!("container={container}&previous=true"));
+        let had_ended = std::mem::take(&mut output.has_ended);
         let ended = self.fetch(&current, output, true).await?;
         if ended != Ended::NoSeam {
+            output.has_ended |= had_ended && ended == Ended::NotStarted;
             return Ok(ended);
         }
-        // The container may have restarted, and then the rest of its last run is still to be had.
-        if self.fetch(&format!("container={container}&previous=true"), output, true).await? != Ended::Whole {
+        // The container may have restarted. Then the rest of its last run, or a whole run between, is still to be had.
+        let or_collected =
+            |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(Ended::NoSeam) } else { Err(error) };
+        let before = self.fetch(&previous, output, true).await.or_else(or_collected)?;
+        if before == Ended::NoSeam {
+            self.fetch(&previous, output, false).await.or_else(or_collected)?;
+        }
+        if before == Ended::NotStarted || before == Ended::NoSeam && !had_ended {
             tracing::warn!(
                 "{}: some output of {container} may be missing: it was rotated away unread",
                 self.alarm.part()
@@ -162,6 +171,7 @@ impl LogApi {
                 lines.add_start_of_line(&mut unfinished)?;
             }
             if data.is_none() {
+                lines.output.has_ended = query.ends_with("follow=true");
                 return Ok(if lines.is_looking() && needs_seam && query.ends_with("previous=true") {
                     Ended::NoSeam
                 } else {

@@ -36,6 +36,8 @@ pub struct Output {
     size: u64,
     is_crowded: bool,
     pub seam: Option<Seam>,
+    /// The run that the seam is in was followed to its end.
+    pub has_ended: bool,
 }
 
 fn split_time(line: &[u8]) -> Option<(i64, &[u8], &[u8])> {
@@ -68,7 +70,7 @@ impl Output {
         if seam.is_some() && size > start || start == 0 {
             file.set_len(size)?;
         }
-        Ok(Self { size: file.metadata()?.len(), folder, file, is_crowded: true, seam })
+        Ok(Self { size: file.metadata()?.len(), folder, file, is_crowded: true, seam, has_ended: false })
     }
 
     pub fn resume(&mut self, needs_seam: bool) -> Lines<'_> {
@@ -116,10 +118,12 @@ impl Lines<'_> {
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             // The kubelet reports its own errors in the stream, without a time.
             let Some((time, stamp, text)) = split_time(line) else {
-                result = Err(io::Error::other(format!(
-                    "the kubelet said: {:.200}",
-                    String::from_utf8_lossy(line).trim_end()
-                )));
+                let is_gone = line.starts_with(b"unable to retrieve container logs");
+                let kind = if is_gone { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+                result = Err(io::Error::new(
+                    kind,
+                    format!("the kubelet said: {:.200}", String::from_utf8_lossy(line).trim_end()),
+                ));
                 break;
             };
             if let Some(wanted) = self.wanted {

@@ -6,11 +6,11 @@ use sha2::{Digest, Sha512};
 use std::io;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::inbox::Inbox;
 use crate::{
     credential,
     listen::{
         PATIENCE, Rejection,
+        inbox::Inbox,
         msgpack::{Token, Tokens},
     },
     net::within,

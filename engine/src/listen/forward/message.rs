@@ -3,10 +3,11 @@
 
 use serde_json::value::RawValue;
 
-use super::inbox::Syntax;
 use crate::{
     listen::{
-        Rejection, Session, inflate,
+        Rejection, Session,
+        inbox::Syntax,
+        inflate,
         msgpack::{Token, Tokens},
         record::Records,
     },
@@ -19,7 +20,7 @@ const SHAPE: &str = "a forward message is an array that begins with a tag";
 pub(super) fn read(syntax: Syntax, message: &[u8], session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
     match syntax {
         Syntax::MessagePack => read_msgpack(Tokens(message), session, acks),
-        Syntax::Json => read_json(&String::from_utf8_lossy(message), session, acks),
+        Syntax::Json | Syntax::Lines => read_json(&String::from_utf8_lossy(message), session, acks),
     }
 }
 

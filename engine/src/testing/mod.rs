@@ -1,5 +1,11 @@
 //! What the crates' own tests share.
 
+mod decoders;
+mod listening;
+
+pub use decoders::{DECODERS, Decoder};
+pub use listening::{Conversation, Listening};
+
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 

@@ -23,6 +23,8 @@ const LAST_CALL: Duration = Duration::from_millis(200);
 pub(super) enum Syntax {
     MessagePack,
     Json,
+    /// Each message is any number of whole lines.
+    Lines,
 }
 
 pub(super) struct Inbox<'a> {
@@ -60,10 +62,22 @@ impl<'a> Inbox<'a> {
         }
     }
 
+    /// Otherwise the first byte tells the syntax.
+    pub fn of_lines(self) -> Self {
+        Self { syntax: Some(Syntax::Lines), ..self }
+    }
+
     /// Reads until there is a whole message, or returns `false` at a clean end. It is safe to cancel.
     pub async fn fill(&mut self) -> Result<bool, Rejection> {
         while self.ends.is_empty() {
-            let count = self.read().await?;
+            let count = match self.read().await {
+                // However a connection ends, so does its last line.
+                Ok(0) | Err(_) if self.syntax == Some(Syntax::Lines) => {
+                    self.buffer.extend((!self.buffer.is_empty()).then_some(b'\n'));
+                    return self.scan_lines().map(|()| false);
+                }
+                count => count?,
+            };
             if count == 0 {
                 let is_clean = self.open == 0 && self.buffer.trim_ascii().is_empty();
                 return if is_clean {
@@ -81,6 +95,7 @@ impl<'a> Inbox<'a> {
             }) {
                 Syntax::MessagePack => self.scan_msgpack()?,
                 Syntax::Json => self.scan_json()?,
+                Syntax::Lines => self.scan_lines()?,
             }
         }
         Ok(true)
@@ -150,6 +165,13 @@ impl<'a> Inbox<'a> {
                 _ => {}
             }
         }
+        self.check_size(self.buffer.len())
+    }
+
+    fn scan_lines(&mut self) -> Result<(), Rejection> {
+        let last = memchr::memrchr(b'\n', &self.buffer[self.scanned..]);
+        self.ends.extend(last.map(|at| self.scanned + at + 1));
+        self.scanned = self.buffer.len();
         self.check_size(self.buffer.len())
     }
 

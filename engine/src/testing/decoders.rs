@@ -1,0 +1,53 @@
+//! Each decoder as a function of any bytes. It panics only on a fault of ours, such as a document that is not JSON.
+
+use millrace_crds::{Transform, yaml};
+use serde::de::IgnoredAny;
+
+use super::{Listening, parcel_of};
+use crate::{
+    batch::Parcel,
+    event::{Dialect, Event},
+    transform::Processor,
+};
+
+pub type Decoder = Box<dyn FnMut(&[u8])>;
+type Named = (&'static str, fn() -> Decoder);
+
+pub const DECODERS: [Named; 5] = [
+    ("flume", || listener("avro: {port: 1}")),
+    ("forward", || listener("forward: {port: 1}")),
+    ("http", || listener("http: {port: 1}")),
+    ("parcel", parcel),
+    ("line", line),
+];
+
+fn listener(kind: &str) -> Decoder {
+    let listening = Listening::new(kind);
+    Box::new(move |bytes| drop(listening.converse(bytes, 1 + bytes.len() / 3)))
+}
+
+fn check_document(event: &mut Event) {
+    let mut text = Vec::new();
+    event.write_document(&mut text, Dialect::Elasticsearch);
+    let text = String::from_utf8(text).expect("a document is UTF-8");
+    assert!(!text.contains('\n') && serde_json::from_str::<IgnoredAny>(&text).is_ok(), "{text}");
+}
+
+fn parcel() -> Decoder {
+    let mut processor = Processor::new(&[]).unwrap();
+    Box::new(move |bytes| {
+        let Ok(parcel) = Parcel::decode(bytes.to_vec().into()) else { return };
+        for batch in parcel.batches() {
+            let _ = processor.process(&batch, |event, _| check_document(event));
+        }
+    })
+}
+
+fn line() -> Decoder {
+    let transforms = "[{json: {}}, {logfmt: {}}, {timestamp: {field: t}}, {convert: {fields: {i: int, f: float, b: bool}}},
+        {rename: {fields: {a.b: c}}}, {set: {fields: {s: '${a.c}%Y'}}}, {remove: {fields: [a.d]}}, {redact: {preset: email}}]";
+    let mut processor = Processor::new(&yaml::from_str::<Vec<Transform>>(transforms).unwrap()).unwrap();
+    Box::new(move |bytes| {
+        processor.process(&parcel_of([bytes]).batches()[0], |event, _| check_document(event)).unwrap()
+    })
+}
