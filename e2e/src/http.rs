@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     io::{self, BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -32,19 +32,25 @@ pub struct Request {
 /// A status and a body, or `None` to close without an answer.
 pub type Answer = Option<(u16, Vec<u8>)>;
 
+/// What the server at `url` answers.
+pub fn pass_on(request: &Request, url: &str) -> Answer {
+    let call = CLIENT.request(request.method.parse().unwrap(), format!("{url}{}", request.path));
+    let response = call.header("content-type", "application/json").body(request.body.clone()).send().ok()?;
+    Some((response.status().as_u16(), response.bytes().ok()?.into()))
+}
+
 /// Serves for the rest of the process.
 pub fn serve(listener: TcpListener, answer: impl Fn(&Request) -> Answer + Send + Sync + 'static) {
     let answer = Arc::new(answer);
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let answer = answer.clone();
-            std::thread::spawn(move || converse(&stream, &*answer));
+            std::thread::spawn(move || stream.set_nodelay(true).and_then(|()| converse(stream, &*answer)));
         }
     });
 }
 
-fn converse(mut stream: &TcpStream, answer: &impl Fn(&Request) -> Answer) -> io::Result<()> {
-    stream.set_nodelay(true)?;
+pub fn converse(stream: impl Read + Write, answer: &impl Fn(&Request) -> Answer) -> io::Result<()> {
     let (mut from, mut request) = (BufReader::new(stream), Request::default());
     loop {
         let head: Vec<_> = (&mut from).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -68,6 +74,6 @@ fn converse(mut stream: &TcpStream, answer: &impl Fn(&Request) -> Answer) -> io:
             "HTTP/1.1 {status} Answer\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
-        stream.write_all(&[head.as_bytes(), &body].concat())?;
+        from.get_mut().write_all(&[head.as_bytes(), &body].concat())?;
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Everything here panics on failure, with what a reader of the test's output needs.
 
+pub mod chaos;
 pub mod cluster;
 pub mod http;
 pub mod java;

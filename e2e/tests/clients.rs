@@ -1,1 +1,160 @@
+//! Real Flume, Log4j and Fluentd clients, unchanged.
 
+use millrace_e2e::{
+    Census, Process, Rig, contains, equal, eventually, free_port,
+    java::{flume_agent, java, log_with_log4j1, log_with_log4j2},
+    numbered,
+};
+use serde_json::json;
+
+fn printing(sources: &str) -> (Process, Rig) {
+    let rig = Rig::released();
+    rig.pipeline(&format!("sources: [{sources}], sinks: [{{name: out, console: {{}}}}]"));
+    (rig.run(), rig)
+}
+
+fn avro(port: u16, more: &str) -> String {
+    format!("{{name: in-{port}, avro: {{port: {port}, {more}}}}}")
+}
+
+#[track_caller]
+fn until_printed(run: &Process, count: usize) {
+    eventually(90, || Census::of_numbered(count, run.messages()).each_once());
+}
+
+/// An agent with an Avro source on `port`, a default channel but for its capacity, and these settings.
+fn agent(rig: &Rig, port: u16, settings: &str) -> Process {
+    let usual = format!(
+        "sources=r channels=c sinks=k channels.c.type=memory channels.c.capacity=10000 sinks.k.channel=c \
+         sources.r.channels=c sources.r.type=avro sources.r.bind=127.0.0.1 sources.r.port={port}"
+    );
+    let properties: String =
+        usual.split(' ').chain(settings.split_whitespace()).map(|line| format!("a.{line}\n")).collect();
+    flume_agent(rig, &format!("flume-{port}"), &properties, port)
+}
+
+fn written_by_flume(rig: &Rig) -> Vec<String> {
+    let read = |file| std::fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>();
+    rig.files("out").iter().flat_map(read).collect()
+}
+
+const TO_FILES: &str = "sinks.k.type=file_roll sinks.k.sink.directory=out sinks.k.sink.rollInterval=0";
+
+#[test]
+fn flumes_avro_client() {
+    let port = free_port();
+    let (run, rig) = printing(&avro(port, ""));
+    rig.write("a.log", numbered(0..1000));
+    rig.write("headers", "city=Z\\u00fcrich");
+    let main = format!("org.apache.flume.client.avro.AvroCLIClient -H 127.0.0.1 -p {port} -F a.log -R headers");
+    assert!(Process::start(java(&rig, "flume", "site", &main), &rig.path("client")).wait(120).success());
+    until_printed(&run, 1000);
+    assert_eq!(run.documents()[999]["city"], "Zürich");
+}
+
+#[test]
+fn log4j_1_plain_and_balancing() {
+    for ports in [vec![free_port()], vec![free_port(), free_port()]] {
+        let (run, rig) = printing(&ports.iter().map(|&port| avro(port, "")).collect::<Vec<_>>().join(", "));
+        log_with_log4j1(&rig, &ports, 100);
+        until_printed(&run, 100);
+        let documents = run.documents();
+        assert_eq!(
+            [&documents[0]["level"], &documents[9]["level"], &documents[9]["logger"]],
+            ["INFO", "ERROR", "com.example.Shop"]
+        );
+        let at_first = documents.iter().filter(|it| it["millrace"]["source"] == format!("in-{}", ports[0]));
+        assert_eq!(at_first.count(), 100 / ports.len());
+    }
+}
+
+#[test]
+fn log4j_2_with_its_gzipped_bodies() {
+    let port = free_port();
+    let (run, rig) = printing(&avro(port, ""));
+    log_with_log4j2(&rig, port, 100, "");
+    eventually(30, || equal(run.lines().len(), 100));
+    let last = run.documents().remove(99);
+    assert!(
+        last["level"] == "WARN" && last["customer"] == "Zoë" && last["message"].as_str().unwrap().ends_with("line 99"),
+        "{last}"
+    );
+}
+
+#[test]
+fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
+    let (rig, [ours, flume]) = (Rig::released(), [free_port(), free_port()]);
+    rig.shell(
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=localhost -days 2 \
+           -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false 2>/dev/null
+         openssl pkcs12 -export -in tls.crt -inkey tls.key -out keys.p12 -passout pass:made-up",
+    );
+    let [cert, key] = ["tls.crt", "tls.key"].map(|name| json!({"file": rig.path(name)}));
+    let (run, _folder) = printing(&avro(ours, &format!("compression: deflate, tls: {{cert: {cert}, key: {key}}}")));
+    let settings = format!(
+        "sources.r.compression-type=deflate sources.r.ssl=true sources.r.keystore=keys.p12 sources.r.keystore-type=PKCS12 \
+         sources.r.keystore-password=made-up sinks.k.type=avro sinks.k.hostname=127.0.0.1 sinks.k.port={ours} \
+         sinks.k.compression-type=deflate sinks.k.ssl=true sinks.k.trust-all-certs=true"
+    );
+    let _agent = agent(&rig, flume, &settings);
+    let sink = format!(
+        "{{name: flume, avro: {{hosts: [{{address: 'localhost:{flume}'}}], compression: deflate, tls: {{ca: {cert}}}}}}}"
+    );
+    rig.pipeline(&format!(
+        "sources: [{{name: app, file: {{paths: [a.log]}}}}], transforms: [{{json: {{}}}}], sinks: [{sink}]"
+    ));
+    let time = "2027-01-01T00:00:00.000000100Z";
+    (0..1000).for_each(|number| {
+        rig.append(
+            "a.log",
+            format!("{}\n", json!({"@timestamp": time, "message": format!("line {number}"), "city": "Zürich"})),
+        )
+    });
+    rig.once("");
+    until_printed(&run, 1000);
+    let first = run.documents().remove(0);
+    assert!(first["@timestamp"] == time && first["city"] == "Zürich" && first["millrace"]["offset"] == 0, "{first}");
+}
+
+#[test]
+fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
+    let (rig, port) = (Rig::released(), free_port());
+    rig.shell("mkdir out");
+    let _agent = agent(&rig, port, &format!("{TO_FILES} channels.c.transactionCapacity=20 sinks.k.sink.batchSize=20"));
+    let sink = format!("{{name: flume, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}], maxBackoff: 200ms}}}}");
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
+    rig.append("a.log", numbered(0..500));
+    contains(rig.once("").log(), "FAILED for 100 events").unwrap();
+    eventually(60, || Census::of_numbered(500, written_by_flume(&rig)).each_once());
+}
+
+#[test]
+fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
+    let (rig, port) = (Rig::released(), free_port());
+    rig.shell("mkdir out");
+    let _agent = agent(&rig, port, TO_FILES);
+    rig.pipeline("sources: [{name: app, file: {paths: [a.log]}}], sinks: [{name: out, console: {}}]");
+    rig.append("a.log", numbered(0..5000));
+    assert!(rig.sidecar(&[port], "--once").wait(90).success());
+    assert_eq!(rig.call(&format!("send -H 127.0.0.1 -p {port}"), numbered(5000..6000)).code, 0);
+    eventually(60, || Census::of_numbered(6000, written_by_flume(&rig)).each_once());
+}
+
+#[test]
+fn fluentds_python_client() {
+    let port = free_port();
+    let (run, rig) = printing(&format!("{{name: in, forward: {{port: {port}}}}}"));
+    let script = format!(
+        "from fluent import sender\nlog = sender.FluentSender('shop', port={port}, nanosecond_precision=True)\n\
+         for n in range(1000): assert log.emit_with_time('pay', 1709630100.5, {{'message': f'line {{n}}', 'who': {{'name': 'Zoë'}}}})\nlog.close()"
+    );
+    rig.write("client.py", script);
+    rig.shell("/usr/bin/python3 client.py");
+    until_printed(&run, 1000);
+    let first = run.documents().remove(0);
+    assert!(
+        first["tag"] == "shop.pay"
+            && first["who"]["name"] == "Zoë"
+            && first["@timestamp"].as_str().unwrap().starts_with("2024-03-05T09:15:00.5")
+    );
+}

@@ -1,8 +1,11 @@
 //! How the sink answers each thing that a store can say. `e2e/tests/stores.rs` has the real ones.
 
-use millrace_e2e::{Census, MockStore, Rig, Verdict, contains, equal, eventually, numbered, sleep};
+use millrace_e2e::{Census, MockStore, Rig, Verdict, contains, equal, eventually, http, numbered, sleep};
 use serde_json::{Value, json};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+};
 
 use crate::{rig, storing, until_stored};
 
@@ -181,6 +184,36 @@ fn credentials_are_read_again_when_they_change_and_are_never_logged() {
         until_stored(&store, 10);
         assert!(!run.log().contains("id:") && !run.log().contains(&header[7..]));
     }
+}
+
+#[test]
+fn only_the_private_authority_that_is_named_is_trusted() {
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let key = rustls::pki_types::PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();
+    let settings = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![own.cert.der().clone()], key);
+    let (store, port, settings) = (MockStore::start(), millrace_e2e::free_port(), Arc::new(settings.unwrap()));
+    let (listener, url) = (std::net::TcpListener::bind(("127.0.0.1", port)).unwrap(), store.url());
+    std::thread::spawn(move || {
+        for socket in listener.incoming().flatten() {
+            let (stream, url) = (
+                rustls::StreamOwned::new(rustls::ServerConnection::new(settings.clone()).unwrap(), socket),
+                url.clone(),
+            );
+            std::thread::spawn(move || http::converse(stream, &|request| http::pass_on(request, &url)));
+        }
+    });
+    let rig = with_sink(&format!("hosts: ['https://localhost:{port}'], tls: {{ca: {{file: ca.crt}}}}"));
+    rig.write("ca.crt", other.cert.pem());
+    rig.append("a.log", numbered(0..10));
+    let run = rig.run();
+    eventually(30, || contains(run.log(), "invalid peer certificate"));
+    assert_eq!(store.offered(), 0);
+    rig.write("ca.crt", own.cert.pem());
+    until_stored(&store, 10);
 }
 
 fn templates(store: &MockStore) -> Vec<Value> {

@@ -8,6 +8,7 @@ mod files;
 mod framing;
 mod import;
 mod listeners;
+mod model;
 mod relay;
 mod rolling;
 

@@ -31,7 +31,9 @@ fn document(transforms: &str, line: impl AsRef<[u8]>) -> String {
     batch.end_event(7, NOW, false);
     let parcel = Parcel::of(&mut batch, &envelope.encode(), StreamKey::default()).unwrap();
     let write = |event: &mut Event, fate| {
-        (fate == Fate::Kept).then(|| event.write_document(&mut out, Dialect::Plain)).unwrap_or_default()
+        if fate == Fate::Kept {
+            event.write_document(&mut out, Dialect::Plain)
+        }
     };
     compile(transforms).unwrap().process(&parcel.batches()[0], write).unwrap();
     String::from_utf8(out).unwrap()

@@ -1,0 +1,125 @@
+use millrace_e2e::{Census, Rig, connect, equal, eventually, example, free_port, http::CLIENT, numbered, sleep};
+use serde_json::{Value, json};
+use std::io::Write;
+
+use crate::Servers;
+
+const REQUEST: &str = r#"Jun 15 05:31:06 lb1 haproxy[14]: 10.0.1.2:33317 [15/Jun/2015:05:31:06.408] www shop/s1 10/0/30/69/109 200 2750 - - ---- 1/1/1/1/0 0/0 "GET /cart HTTP/1.1""#;
+
+/// The first URL is of a namenode that is down.
+fn writing(servers: &Servers, fields: &str) -> Rig {
+    let (rig, urls) = (Rig::released(), format!("['http://127.0.0.1:{}', '{}']", free_port(), servers.hdfs.url()));
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{{name: files, hdfs: {{urls: {urls}, user: logs, {fields}}}}}]"));
+    rig
+}
+
+fn lines(servers: &mut Servers, folder: &str) -> Vec<String> {
+    servers.hdfs.files(folder).into_values().flatten().collect()
+}
+
+pub fn the_haproxy_example_is_read_by_hive(servers: &mut Servers) {
+    let (rig, [forward, http]) = (Rig::released(), [free_port(), free_port()]);
+    let changes = [
+        ("/var/log/haproxy/", ""),
+        ("24224", &forward.to_string()),
+        ("8888", &http.to_string()),
+        ("http://namenode:9870", &servers.hdfs.url()),
+    ];
+    rig.write("pipeline.yaml", example("haproxy-hdfs.yaml", &changes));
+    rig.write("haproxy.log", format!("{REQUEST}\n"));
+    let mut run = rig.run();
+    connect(forward).write_all(br#"["hdfs.a", 1434346266, {"status": "404"}] ["other", 1434346266, {}]"#).unwrap();
+    CLIENT.post(format!("http://127.0.0.1:{http}/hdfs.b")).body(r#"json={"status":"500"}"#).send().unwrap();
+    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 3));
+    assert!(
+        servers.hdfs.files("/user/logs/haproxy").keys().all(|name| name.contains("/.")),
+        "files in progress are hidden"
+    );
+    assert!(run.terminate().success());
+    assert_eq!(servers.hdfs.files("/user/logs/haproxy/20150615_05").into_values().flatten().count(), 1);
+    let mut rows: Vec<String> =
+        serde_json::from_value(servers.ask_hive(&rig, "SELECT tag, status, path FROM edge_archive")).unwrap();
+    rows.sort();
+    assert_eq!(rows, ["hdfs.a\t404\tNULL", "hdfs.b\t500\tNULL", "hdfs.haproxy.http\t200\t/cart"]);
+}
+
+pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
+    for (format, compression, column) in [
+        ("text", "none", "line"),
+        ("json", "gzip", "message"),
+        ("avro", "gzip", "message"),
+        ("avro", "zstd", "message"),
+    ] {
+        let folder = format!("/user/logs/{format}-{compression}");
+        let rig = writing(servers, &format!("path: '{folder}/day=%F', format: {format}, compression: {compression}"));
+        rig.append("a.log", numbered(0..30_000));
+        rig.once("");
+        let message =
+            |line: String| serde_json::from_str(&line).map_or(line, |it: Value| it["message"].as_str().unwrap().into());
+        Census::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
+        let query = format!("SELECT {column} FROM test_files WHERE {column} LIKE '% 29999'");
+        assert_eq!(servers.ask_hive(&rig, &query), json!(["line 29999"]), "{format}");
+        servers.hive.ask("DROP TABLE test_files");
+    }
+}
+
+pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
+    let (rig, port) = (Rig::released(), servers.hdfs.port.to_string());
+    let old = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
+    rig.write(
+        "pipeline.yaml",
+        rig.call("import - --agent to-hdfs", old).out.replace("localhost:9870", &format!("127.0.0.1:{port}")),
+    );
+    rig.write("a.log", numbered(0..100));
+    rig.once("");
+    Census::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
+
+    let (rig, forward) = (Rig::released(), format!("@type forward\n  port {}", free_port()));
+    let changes = [
+        ("/var/log/haproxy/", ""),
+        ("50070", &port),
+        ("/user/logs/", "/user/proxy/"),
+        ("8888", &free_port().to_string()),
+        ("@type forward", &forward),
+    ];
+    rig.write("pipeline.yaml", rig.call("import -", example("legacy/proxy.fluentd.conf", &changes)).out);
+    rig.write("haproxy.log", "from before the start\n");
+    let mut run = rig.run();
+    rig.append("haproxy.log", format!("{REQUEST}\n"));
+    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 1));
+    run.terminate();
+    let [line] = &lines(servers, "/user/proxy/20150615_05")[..] else {
+        panic!("{:?}", servers.hdfs.files("/user/proxy"))
+    };
+    let document: Value = serde_json::from_str(line).unwrap();
+    assert_eq!([&document["server"], &document["path"], &document["tag"]], ["s1", "/cart", "hdfs.haproxy.http"]);
+}
+
+pub fn f57_a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
+    let rig = writing(servers, "path: /user/logs/orphans, format: text");
+    rig.append("a.log", numbered(0..100));
+    let mut run = rig.run();
+    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 100));
+    run.kill();
+    rig.shell("rm -r run/aggregator");
+    servers.hdfs.client.ask("age /user/logs/orphans");
+    let _other = rig.run();
+    eventually(90, || Census::of_numbered(100, lines(servers, "/user/logs/orphans")).each_once());
+    eventually(30, || equal(servers.hdfs.files("/user/logs/orphans").len(), 1));
+}
+
+pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_implies(servers: &mut Servers) {
+    let (rig, port) = (writing(servers, "path: /user/logs/million, format: text, roll: {count: 250000}"), free_port());
+    let (mut aggregator, sidecar) = (rig.aggregator("aggregator", port, ""), rig.sidecar(&[port], ""));
+    for round in 0..10 {
+        rig.append("a.log", numbered(round * 100_000..(round + 1) * 100_000));
+        sleep(200 + 70 * round as u64);
+        if round == 4 { servers.hdfs.namenode.start_again() } else { aggregator.start_again() }
+    }
+    eventually(60, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 1_000_000));
+    eventually(300, || equal(aggregator.metric("millrace_sink_pending_events"), 0));
+    assert!(aggregator.terminate().success());
+    let files = servers.hdfs.files("/user/logs/million");
+    assert_eq!(files.values().map(Vec::len).collect::<Vec<_>>(), [250_000; 4], "{:?}", files.keys());
+    Census::of_numbered(1_000_000, files.values().flatten()).each_once().unwrap();
+}
