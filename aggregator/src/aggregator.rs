@@ -181,7 +181,7 @@ impl Aggregator {
         self.ending.cancel();
         self.announce();
         if drain == Drain::Fully {
-            let end = self.queue.end().borrow().event;
+            let end = self.queue.end().event;
             let delivered = async { while !self.queue.delivered(self.queue.id(), end).await {} };
             self.broken.run_until_cancelled(interrupt.run_until_cancelled(delivered)).await;
         }
@@ -230,10 +230,6 @@ impl Aggregator {
         Ok(())
     }
 
-    fn backlog(&self) -> u64 {
-        self.queue.end().borrow().event - self.queue.start().event
-    }
-
     async fn end(&mut self, drain: Drain) -> Result<(), Error> {
         let (began, is_lasting) = (Instant::now(), self.settings.is_lasting);
         let deadline = began + self.settings.deadline;
@@ -247,9 +243,10 @@ impl Aggregator {
         });
         let (mut least, mut moved_at) = (u64::MAX, began);
         // Parcels that were waiting for room when intake stopped may still come in.
-        while (self.backlog() > 0 || !self.is_quiet()) && Instant::now() < deadline && !self.broken.is_cancelled() {
-            if self.backlog() < least {
-                (least, moved_at) = (self.backlog(), Instant::now());
+        while (self.queue.backlog() > 0 || !self.is_quiet()) && Instant::now() < deadline && !self.broken.is_cancelled()
+        {
+            if self.queue.backlog() < least {
+                (least, moved_at) = (self.queue.backlog(), Instant::now());
             }
             let is_failing = outlets.iter().any(|outlet| outlet.alarm.cause().is_some());
             let is_late = began.elapsed() > self.settings.deadline / 3;
@@ -262,12 +259,12 @@ impl Aggregator {
             sleep(TICK).await;
         }
         let mut not_handed_over = u64::MAX;
-        if let Some(courier) = siblings.as_mut().filter(|_| self.backlog() > 0) {
+        if let Some(courier) = siblings.as_mut().filter(|_| self.queue.backlog() > 0) {
             self.deliveries.stop_unrepeatable().await;
             let consumers: Vec<_> = outlets.iter().map(|outlet| outlet.consumer.clone()).collect();
             // The siblings may all be ending too, so the sinks that can go on meanwhile do.
             let delivered = async {
-                while self.backlog() > 0 {
+                while self.queue.backlog() > 0 {
                     sleep(TICK).await
                 }
             };
@@ -275,10 +272,13 @@ impl Aggregator {
                 tokio::select! { () = hand_over(&self.queue, &consumers, courier, &mut not_handed_over) => {}, () = delivered => {} }
             };
             let _ = timeout_at(deadline, either).await;
-            tracing::info!("handed {} events to other aggregators", self.backlog().saturating_sub(not_handed_over));
+            tracing::info!(
+                "handed {} events to other aggregators",
+                self.queue.backlog().saturating_sub(not_handed_over)
+            );
         }
         let has_closed = self.deliveries.stop().await;
-        let left = self.backlog().min(not_handed_over);
+        let left = self.queue.backlog().min(not_handed_over);
         if !is_lasting && !self.port.connections.is_empty() {
             sleep(LAST_ANSWERS).await;
         }

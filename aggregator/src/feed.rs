@@ -108,7 +108,7 @@ pub struct Feed {
 impl Feed {
     pub fn new(outlet: Arc<Outlet>, stop: CancellationToken, draining: CancellationToken) -> Self {
         Self {
-            end: outlet.consumer.queue().end(),
+            end: outlet.consumer.queue().watch_end(),
             outlet,
             stop,
             draining,
@@ -124,7 +124,8 @@ impl Feed {
             self.end.mark_unchanged();
             let (unread, due) = (self.outlet.consumer.unread(), self.last_given + pace);
             let is_plenty = 2 * unread.byte + 256 * unread.event >= weight as u64;
-            if unread.event > 0 && (is_plenty || due <= Instant::now() || self.draining.is_cancelled()) {
+            let is_pacing = unread.event > 0 && !is_plenty && due > Instant::now() && !self.draining.is_cancelled();
+            if unread.event > 0 && !is_pacing {
                 match self.outlet.consumer.next(weight) {
                     Ok(None) => {}
                     Ok(Some(chunk)) => {
@@ -138,7 +139,6 @@ impl Feed {
                     }
                 }
             }
-            let is_pacing = unread.event > 0 && due > Instant::now() && !self.draining.is_cancelled();
             tokio::select! {
                 _ = self.end.changed() => {}
                 () = self.stop.cancelled() => {}

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 /// Runs until the siblings have stored everything. `left` is kept at the events that they have not.
 pub async fn hand_over(queue: &Queue, consumers: &[Consumer], courier: &mut Courier, left: &mut u64) {
-    let (mut next, end) = (queue.start(), *queue.end().borrow());
+    let (mut next, end) = (queue.start(), queue.end());
     let mut sent = HashMap::new();
     courier.accepts_stored = true;
     courier.hurry();

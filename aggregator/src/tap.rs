@@ -80,7 +80,7 @@ impl Taps {
         let Ok(place) = self.places.clone().try_acquire_owned() else {
             return admin::text(StatusCode::TOO_MANY_REQUESTS, format_args!("{MOST_TAPS} taps are open already"));
         };
-        let tap = Tap { queue: queue.clone(), next: *queue.end().borrow(), processor, filter, _place: place };
+        let tap = Tap { queue: queue.clone(), next: queue.end(), processor, filter, _place: place };
         let frames = futures::stream::unfold(tap, |mut tap| async {
             let lines = tokio::time::timeout(KEEP_ALIVE, tap.more()).await.unwrap_or_else(|_| b"\n".into());
             Some((Ok(Frame::data(Bytes::from(lines))), tap))
@@ -92,7 +92,7 @@ impl Taps {
 impl Tap {
     /// Documents, one a line. A line that is a bare number says how many events were skipped.
     async fn more(&mut self) -> Vec<u8> {
-        let (mut out, mut ends) = (Vec::new(), self.queue.end());
+        let (mut out, mut ends) = (Vec::new(), self.queue.watch_end());
         while out.is_empty() {
             tokio::time::sleep(PAUSE).await;
             let Ok(end) = ends.wait_for(|end| *end > self.next).await.map(|end| *end) else { continue };

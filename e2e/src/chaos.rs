@@ -11,12 +11,7 @@ use std::{
     },
 };
 
-use crate::{Census, Passage, Process, Proxy, Rig, equal, eventually, free_port, http, sleep};
-
-/// A number from the environment.
-pub fn setting(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
-}
+use crate::{Census, Passage, Process, Proxy, Rig, equal, eventually, free_port, http, setting, sleep};
 
 /// Every fiftieth has a stack trace.
 fn event(number: usize) -> String {

@@ -9,7 +9,13 @@ use std::{
 };
 
 pub static CLIENT: LazyLock<reqwest::blocking::Client> = LazyLock::new(|| {
-    reqwest::blocking::Client::builder().no_proxy().timeout(Duration::from_secs(120)).build().unwrap()
+    // It talks only to servers that the tests start.
+    reqwest::blocking::Client::builder()
+        .no_proxy()
+        .danger_accept_invalid_certs(true)
+        .timeout(Duration::from_secs(120))
+        .build()
+        .unwrap()
 });
 
 pub fn get(url: &str) -> Result<String, String> {

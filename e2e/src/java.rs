@@ -202,11 +202,13 @@ impl Hdfs {
             ("dfs.datanode.ipc.address", local()),
         ];
         site(rig, "site/hdfs-site.xml", &settings);
+        // The web pages are not in the jars, and the servers insist on their folders.
+        rig.shell("mkdir -p site/webapps/{hdfs,datanode,static}");
         rig.write("site/log4j.properties", "log4j.rootLogger=WARN,err\nlog4j.appender.err=org.apache.log4j.ConsoleAppender\nlog4j.appender.err.target=System.err\nlog4j.appender.err.layout=org.apache.log4j.SimpleLayout\n");
         let start = |name: &str, main: &str| {
             Process::start(java(rig, "hdfs", "site", &format!("org.apache.hadoop.hdfs.server.{main}")), &rig.path(name))
         };
-        assert!(start("format", "namenode.NameNode -format").wait(120).success());
+        start("format", "namenode.NameNode -format").until_success();
         let (namenode, datanode) = (start("namenode", "namenode.NameNode"), start("datanode", "datanode.DataNode"));
         let mut hdfs = Self { client: Client::start(rig, "hdfs"), namenode, port, address, _datanode: datanode };
         eventually(120, || {
@@ -263,16 +265,13 @@ pub fn log_with_log4j2(rig: &Rig, port: u16, count: usize, pattern: &str) {
         "log4j2/log4j2.xml",
         format!("<Configuration><Appenders>{appender}</Appenders>{loggers}</Configuration>"),
     );
-    assert!(
-        Process::start(java(rig, "flume", "log4j2", &format!("LogWith log4j2 {count}")), &rig.path("log4j2"))
-            .wait(120)
-            .success()
-    );
+    Process::start(java(rig, "flume", "log4j2", &format!("LogWith log4j2 {count}")), &rig.path("log4j2"))
+        .until_success();
 }
 
 /// Logs `count` numbered lines, each tenth an error, through Log4j 1's plain or load-balancing appender.
 pub fn log_with_log4j1(rig: &Rig, ports: &[u16], count: usize) {
     let hosts: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
     let command = java(rig, "flume", "site", &format!("LogWith log4j1 {count} {}", hosts.join(" ")));
-    assert!(Process::start(command, &rig.path("log4j1")).wait(120).success());
+    Process::start(command, &rig.path("log4j1")).until_success();
 }

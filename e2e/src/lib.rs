@@ -39,6 +39,11 @@ pub fn tools() -> PathBuf {
     std::env::var_os("MILLRACE_E2E_TOOLS").map_or("/var/tmp/millrace-e2e".into(), PathBuf::from)
 }
 
+/// A number from the environment.
+pub fn setting(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+}
+
 pub fn sleep(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }

@@ -64,6 +64,12 @@ impl Process {
         })
     }
 
+    #[track_caller]
+    pub fn until_success(mut self) -> Self {
+        assert!(self.wait(120).success());
+        self
+    }
+
     fn read(&self, extension: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.files.with_added_extension(extension)).unwrap()).into()
     }

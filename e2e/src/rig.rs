@@ -128,9 +128,7 @@ impl Rig {
     /// `run --once`, which must succeed.
     #[track_caller]
     pub fn once(&self, flags: &str) -> Process {
-        let mut process = self.start("run", &format!("run --once {flags}"));
-        assert!(process.wait(120).success());
-        process
+        self.start("run", &format!("run --once {flags}")).until_success()
     }
 
     #[track_caller]

@@ -1,14 +1,23 @@
 //! A real OpenSearch or Elasticsearch.
 
 use serde_json::{Value, json};
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
-use crate::{Process, eventually, free_port, http::CLIENT, repository};
+use crate::{Process, eventually, free_port, http::CLIENT, repository, tools};
 
 pub struct Search {
     pub port: u16,
     /// `None` if `e2e/run` started it for the whole suite.
     pub process: Option<Process>,
+    /// Its private CA, if it speaks TLS.
+    pub authority: Option<PathBuf>,
+}
+
+impl Drop for Search {
+    /// A kill would end only Elasticsearch's launcher.
+    fn drop(&mut self) {
+        self.process.as_mut().map(Process::terminate);
+    }
 }
 
 impl Search {
@@ -16,7 +25,7 @@ impl Search {
     pub fn shared() -> Self {
         let port =
             std::env::var("MILLRACE_E2E_SEARCH_PORT").expect("this suite needs its servers; run it with `make e2e`");
-        Self { port: port.parse().unwrap(), process: None }.until_ready()
+        Self { port: port.parse().unwrap(), process: None, authority: None }.until_ready()
     }
 
     /// One of the stores of `e2e/servers/search`, for this test alone.
@@ -25,7 +34,9 @@ impl Search {
         assert!(Command::new(&script).args(["install", store]).status().unwrap().success());
         let mut command = Command::new(script);
         command.args(["run", store, &port.to_string()]);
-        Self { port, process: Some(Process::start(command, &rig.path(store))) }.until_ready()
+        let authority = (store == "elasticsearch-8")
+            .then(|| tools().join(format!("state/{store}-{port}/config/certs/http_ca.crt")));
+        Self { port, process: Some(Process::start(command, &rig.path(store))), authority }.until_ready()
     }
 
     fn until_ready(self) -> Self {
@@ -34,7 +45,7 @@ impl Search {
     }
 
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        format!("{}://127.0.0.1:{}", if self.authority.is_some() { "https" } else { "http" }, self.port)
     }
 
     /// `request` is a method and a path, as in `GET /_cat/indices`.

@@ -2,8 +2,8 @@
 
 use millrace_e2e::{
     Census, MockStore, Process, Rig, Search,
-    chaos::{Chaos, SmallDisk, setting},
-    contains, equal, eventually, free_port, numbered,
+    chaos::{Chaos, SmallDisk},
+    contains, equal, eventually, free_port, numbered, setting,
 };
 use serde_json::json;
 

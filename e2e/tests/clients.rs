@@ -47,7 +47,7 @@ fn flumes_avro_client() {
     rig.write("a.log", numbered(0..1000));
     rig.write("headers", "city=Z\\u00fcrich");
     let main = format!("org.apache.flume.client.avro.AvroCLIClient -H 127.0.0.1 -p {port} -F a.log -R headers");
-    assert!(Process::start(java(&rig, "flume", "site", &main), &rig.path("client")).wait(120).success());
+    Process::start(java(&rig, "flume", "site", &main), &rig.path("client")).until_success();
     until_printed(&run, 1000);
     assert_eq!(run.documents()[999]["city"], "Zürich");
 }

@@ -1,9 +1,8 @@
 //! The operator's benchmark. It checks that the work was done, and prints what it cost.
 
 use millrace_e2e::{
-    chaos::setting,
     cluster::{Namespace, STAY, SYSTEM, pipeline, workload},
-    equal, eventually,
+    equal, eventually, setting,
 };
 use serde_json::{Value, json};
 use std::time::Instant;

@@ -1,10 +1,14 @@
 //! The `elasticsearch` sink on real stores.
 
-use millrace_e2e::{Census, Rig, Search, contains, equal, eventually, example, free_port, numbered};
+use millrace_e2e::{Census, Rig, Search, contains, equal, eventually, example, free_port, http::CLIENT, numbered};
 use serde_json::{Value, json};
 
 /// A pipeline that parses `a.log` as JSON.
 fn writing_to(search: &Search, fields: &str) -> Rig {
+    let fields = search
+        .authority
+        .iter()
+        .fold(fields.to_owned(), |fields, file| format!("tls: {{ca: {{file: {file:?}}}}}, {fields}"));
     let (rig, sink) =
         (Rig::released(), format!("{{name: search, elasticsearch: {{hosts: ['{}'], {fields}}}}}", search.url()));
     let transforms = "{json: {}, when: {field: message, matches: '^[{]'}}";
@@ -41,7 +45,11 @@ fn check_clashes(search: &Search) {
         json!({"long": "é".repeat(40_000), "big": 1e300, "mixed": [1, {"a": 2}]}),
         (0..30).fold(json!(1), |inner, _| json!({"deep": inner})),
     ];
-    let orders = (0..1500).map(|number| json!({format!("order_{number}"): "ok"}));
+    // The store takes long over each new field, so most come at once.
+    let order = |number| (format!("order_{number}"), "ok");
+    let orders = [(0..900).map(order).collect()]
+        .into_iter()
+        .chain((1..1500).map(|number| Value::from_iter([order(900 + number)])));
     let all = documents.into_iter().chain(orders).chain([json!({"other_service": true})]).enumerate().map(
         |(at, mut document)| {
             document["mark"] = format!("mark{at}x").into();
@@ -68,7 +76,6 @@ fn check_nanoseconds(search: &Search) {
 }
 
 fn check_all(search: &Search) {
-    println!("{}", search.call("GET /", None)["version"]["number"]);
     check_each_once(search);
     check_clashes(search);
     check_nanoseconds(search);
@@ -90,8 +97,28 @@ fn elasticsearch_7() {
 }
 
 #[test]
-fn elasticsearch_8() {
-    check_all(&Search::start("elasticsearch-8", &Rig::released()));
+fn elasticsearch_8_with_tls_a_user_of_few_rights_and_an_api_key() {
+    let folder = Rig::released();
+    let search = Search::start("elasticsearch-8", &folder);
+    check_all(&search);
+    let rights = json!({"cluster": ["manage_own_api_key"], "indices": [{"names": ["guarded"], "privileges": ["create_doc", "create_index", "auto_configure"]}]});
+    search.call("PUT /_security/role/writer", Some(rights));
+    search.call("PUT /_security/user/ann", Some(json!({"password": "made-up-password", "roles": ["writer"]})));
+    let request = CLIENT.post(search.url() + "/_security/api_key").basic_auth("ann", Some("made-up-password"));
+    let key: Value = request.json(&json!({"name": "key"})).send().unwrap().json().unwrap();
+    let credentials = [
+        ("username: ann, password", "made-up-password"),
+        ("apiKey", key["encoded"].as_str().unwrap_or_else(|| panic!("{key}"))),
+    ];
+    for (count, (field, secret)) in (1..).zip(credentials) {
+        let rig = writing_to(&search, &format!("index: guarded, {field}: {{file: secret}}"));
+        rig.write("secret", "not:right");
+        rig.append("a.log", "a line\n");
+        let run = rig.run();
+        eventually(60, || contains(run.log(), "401 Unauthorized"));
+        rig.write("secret", secret);
+        eventually(60, || equal(search.total("guarded"), count));
+    }
 }
 
 #[test]

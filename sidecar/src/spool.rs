@@ -36,7 +36,7 @@ impl Spool {
         let queue = Queue::open(folder, CAPACITY, pipeline, "spool")?;
         let consumer = queue.consumers(&[("hop", WhenFull::Block)])?.remove(0);
         let (id, next) = journal.state().spool;
-        if id != queue.id() || next < consumer.position() || next > *queue.end().borrow() {
+        if id != queue.id() || next < consumer.position() || next > queue.end() {
             // The two have parted ways. What the spool holds is sent again, under the same ids.
             let stale = journal.state().tickets.iter().filter(|(_, ticket)| ticket.spool_from().is_some());
             let stale: Vec<_> = stale.map(|(&ticket, _)| ticket).collect();
@@ -45,7 +45,7 @@ impl Spool {
             journal.record(Change::Spool(queue.id(), consumer.position()));
         }
         let now = Instant::now();
-        Ok(Self { end: queue.end(), consumer, cut_at: now, pipeline: pipeline.into(), last_growth: now })
+        Ok(Self { end: queue.watch_end(), consumer, cut_at: now, pipeline: pipeline.into(), last_growth: now })
     }
 
     pub fn queue(&self) -> &Queue {

@@ -30,7 +30,7 @@ pub fn start(
 ) -> Result<BoxFuture<'static, ()>, SinkError> {
     check(sink)?;
     let own_folder = around.folder.join("sinks").join(&sink.name);
-    let end = around.queue.end().borrow().event;
+    let end = around.queue.end().event;
     Ok(match sink.kind().expect(VALIDATED) {
         SinkKind::Elasticsearch(spec) => {
             elasticsearch::Sink::new(pipeline, &sink.name, spec, around.is_lasting.then_some(own_folder))?

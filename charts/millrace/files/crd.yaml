@@ -1001,6 +1001,16 @@ spec:
                           - beginning
                           - end
                           type: string
+                        whenDone:
+                          default: keep
+                          description: |-
+                            For a spool folder, in which files are put whole: `rename` adds `.COMPLETED` to the name of a file that has
+                            been delivered, and `delete` deletes it. Plain hosts only.
+                          enum:
+                          - keep
+                          - rename
+                          - delete
+                          type: string
                       required:
                       - paths
                       type: object
@@ -1291,6 +1301,111 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z0-9]([A-Za-z0-9_.-]*[A-Za-z0-9])?$
                       type: string
+                    netcat:
+                      description: Listens for lines of text over TCP.
+                      nullable: true
+                      properties:
+                        acknowledge:
+                          default: false
+                          description: Answers each line with `OK` once it is safe, as Flume does. The client must then read the answers.
+                          type: boolean
+                        bind:
+                          description: 'The address to listen on. Plain hosts only. Default: `127.0.0.1`.'
+                          format: ip
+                          nullable: true
+                          type: string
+                        listenOn:
+                          default: sidecar
+                          description: |-
+                            `sidecar` listens on the pod's loopback address, so the application logs to `localhost`.
+                            `aggregator` listens behind the pipeline's Service.
+                          enum:
+                          - sidecar
+                          - aggregator
+                          type: string
+                        port:
+                          description: The TCP port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                        tls:
+                          description: Makes clients use TLS.
+                          nullable: true
+                          properties:
+                            cert:
+                              description: The certificate and its chain, as PEM.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            key:
+                              description: The certificate's private key, as PEM.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          required:
+                          - cert
+                          - key
+                          type: object
+                      required:
+                      - port
+                      type: object
                     stdout:
                       description: Reads the standard output and standard error of the pod's containers.
                       nullable: true
@@ -1330,8 +1445,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http'
-                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http)].exists_one(isSet, isSet)'
+                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http, netcat'
+                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http), has(self.netcat)].exists_one(isSet, isSet)'
                 maxItems: 64
                 minItems: 1
                 type: array

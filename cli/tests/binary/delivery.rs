@@ -70,6 +70,19 @@ fn once_waits_for_delivery_from_an_ephemeral_aggregator() {
 }
 
 #[test]
+fn many_runs_that_end_as_their_last_requests_are_answered_all_exit() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        sleep(if request.method == "POST" { 3300 } else { 0 });
+        Verdict::Answer(200, serde_json::json!({"errors": false}))
+    });
+    let rig = storing(&store, "");
+    rig.append("logs/a.log", numbered(0..20_000));
+    let runs: Vec<_> = (0..20).map(|number| rig.start(&format!("run-{number}"), "run --once")).collect();
+    runs.into_iter().for_each(|run| drop(run.until_success()));
+}
+
+#[test]
 fn a_lost_answer_doubles_nothing_even_in_a_sink_without_ids() {
     let (rig, port) = (printing("paths: [a.log]"), free_port());
     let (mut aggregator, proxy) = (rig.aggregator("aggregator", port, ""), Proxy::to(port));

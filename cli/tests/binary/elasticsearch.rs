@@ -187,6 +187,7 @@ fn credentials_are_read_again_when_they_change_and_are_never_logged() {
 }
 
 #[test]
+#[expect(deprecated, reason = "the product uses ring too")]
 fn only_the_private_authority_that_is_named_is_trusted() {
     let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
     let key = rustls::pki_types::PrivateKeyDer::try_from(own.signing_key.serialize_der()).unwrap();

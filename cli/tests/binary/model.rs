@@ -1,9 +1,6 @@
 //! Tailer, hop and queue together against a model. `MILLRACE_CASES` makes it longer, and `MILLRACE_SEED` another.
 
-use millrace_e2e::{
-    MockStore,
-    chaos::{Chaos, setting},
-};
+use millrace_e2e::{MockStore, chaos::Chaos, setting};
 
 #[test]
 fn every_event_is_stored_once_through_random_writes_rotations_crashes_and_outages() {

@@ -3,6 +3,7 @@
 mod admission;
 mod commands;
 mod main_path;
+mod monitoring;
 mod operation;
 
 use millrace_e2e::{

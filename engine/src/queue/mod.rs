@@ -162,7 +162,12 @@ impl Queue {
         self.shared.progress.subscribe()
     }
 
-    pub fn end(&self) -> watch::Receiver<Position> {
+    pub fn end(&self) -> Position {
+        *self.shared.end.borrow()
+    }
+
+    /// Call nothing else of the queue while its value is borrowed: the queue takes its own lock first.
+    pub fn watch_end(&self) -> watch::Receiver<Position> {
         self.shared.end.subscribe()
     }
 
@@ -180,6 +185,12 @@ impl Queue {
     /// The oldest position that a consumer needs.
     pub fn start(&self) -> Position {
         lock(&self.shared.state).needed_from()
+    }
+
+    /// The events that some consumer needs.
+    pub fn backlog(&self) -> u64 {
+        let state = lock(&self.shared.state);
+        state.end.event - state.needed_from().event
     }
 
     /// The bytes that some consumer needs, and the capacity.

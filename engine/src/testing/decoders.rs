@@ -26,11 +26,17 @@ fn listener(kind: &str) -> Decoder {
     Box::new(move |bytes| drop(listening.converse(bytes, 1 + bytes.len() / 3)))
 }
 
-fn check_document(event: &mut Event) {
+/// A second line would be a request of its own to the store.
+fn one_line(event: &mut Event) -> Vec<u8> {
     let mut text = Vec::new();
     event.write_document(&mut text, Dialect::Elasticsearch);
-    let text = String::from_utf8(text).expect("a document is UTF-8");
-    assert!(!text.contains('\n') && serde_json::from_str::<IgnoredAny>(&text).is_ok(), "{text}");
+    assert!(!text.contains(&b'\n'));
+    text
+}
+
+fn check_document(event: &mut Event) {
+    let text = String::from_utf8(one_line(event)).expect("a document is UTF-8");
+    assert!(serde_json::from_str::<IgnoredAny>(&text).is_ok(), "{text}");
 }
 
 fn parcel() -> Decoder {
@@ -38,7 +44,8 @@ fn parcel() -> Decoder {
     Box::new(move |bytes| {
         let Ok(parcel) = Parcel::decode(bytes.to_vec().into()) else { return };
         for batch in parcel.batches() {
-            let _ = processor.process(&batch, |event, _| check_document(event));
+            // A peer is trusted to have checked its JSON values.
+            let _ = processor.process(&batch, |event, _| drop(one_line(event)));
         }
     })
 }

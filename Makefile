@@ -1,0 +1,76 @@
+SUITES := stores chaos clients hadoop cluster
+SUITE ?= $(SUITES)
+DECODER ?= flume forward http parcel line
+FUZZ_SECONDS ?= 600
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TOOL := e2e/servers/tool
+DEBUG := target/debug/millrace
+GENERATED := charts/millrace/files/crd.yaml charts/millrace/files/dashboards docs/reference.md docs/logpipeline.schema.json
+
+.PHONY: help run demo test check e2e chaos bench fuzz dist generate debug release
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 10
+
+run: debug ## Put a sample log through a pipeline, on this machine
+	cd examples/local && ../../$(DEBUG) run -f pipeline.yaml --once --data-dir "$$(mktemp -d)"
+
+demo: release ## Start a cluster and an OpenSearch, install the chart, and search a pod's logs
+	e2e/run demo
+
+test: ## Unit tests, property tests, and the binary against stand-ins
+	cargo test --workspace --locked -- --test-threads 5
+
+check: debug ## Formatting, lints, alert tests, and whether generated files are current
+	cargo fmt --all --check && rustfmt --check --edition 2024 fuzz/main.rs
+	cargo clippy --workspace --locked --all-targets $(SUITES:%=--test %) --test scale -- -D warnings
+	$(TOOL) shellcheck -x .ci/run e2e/run e2e/demo e2e/servers/* packaging/*
+	$(TOOL) actionlint
+	$(TOOL) helm lint --strict --quiet charts/millrace --set monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboards=true
+	$(TOOL) ruff format --no-cache --check charts/monitoring && $(TOOL) ruff check --no-cache charts/monitoring
+	$(TOOL) mypy --strict --cache-dir target/mypy charts/monitoring
+	e2e/servers/jars flume hbase hdfs hive
+	promtool test rules charts/monitoring/alerts.test.yaml
+	for alert in $$(sed -n 's/.*alert: //p' charts/millrace/files/alerts.yaml); do \
+	  grep -q "^### $$alert$$" docs/operations.md && grep -q $$alert charts/monitoring/alerts.test.yaml \
+	    || { echo "$$alert needs a runbook and a test"; exit 1; }; done
+	$(MAKE) --no-print-directory generate INTO=target/generated
+	for file in $(GENERATED); do diff -r $$file target/generated/$$file || { echo "run make generate"; exit 1; }; done
+
+e2e: release ## Tests on real servers. SUITE=stores, chaos, clients, hadoop or cluster picks one
+	for suite in $(SUITE); do e2e/run $$suite --show-output || exit 1; done
+
+chaos: release ## A million lines through 200 random faults into OpenSearch. MILLRACE_SEED picks others
+	CHAOS_LINES=1000000 CHAOS_FAULTS=200 e2e/run chaos --show-output random_faults
+
+bench: release ## Millrace beside Fluent Bit. ROWS picks rows or groups; see docs/performance.md
+	$(if $(filter store,$(ROWS)),e2e/servers/search install opensearch-2)
+	$(if $(filter hadoop,$(ROWS)),e2e/servers/jars hbase hdfs)
+	cargo run --quiet --locked --profile harness --package millrace-e2e --bin bench -- $(ROWS)
+
+fuzz: ## Fuzz each DECODER for FUZZ_SECONDS. Needs cargo-fuzz
+	for decoder in $(DECODER); do mkdir -p target/corpus/$$decoder && DECODER=$$decoder \
+	  cargo fuzz run --dev --sanitizer none --target-dir target/fuzz decoders target/corpus/$$decoder engine/testdata/wire \
+	    -- -max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 || exit 1; done
+
+dist: release ## The binary, the chart's package and the image's archive, in dist/
+	rm -rf dist target/rootfs && mkdir dist
+	install -s target/release/millrace dist/millrace && ln -s millrace dist/kubectl-millrace
+	$(TOOL) helm package charts/millrace --destination dist
+	packaging/rootfs dist/millrace target/rootfs
+	IMAGE_USER=65532:65532 packaging/image millrace:$(VERSION) target/rootfs dist/millrace-$(VERSION)-image.tar /bin/millrace
+
+generate: INTO ?= .
+generate: debug ## Rewrite the CRD, the reference, the JSON Schema and the dashboards
+	mkdir -p $(INTO)/docs $(INTO)/charts/millrace/files/dashboards
+	$(DEBUG) export crd >$(INTO)/charts/millrace/files/crd.yaml
+	$(DEBUG) export reference >$(INTO)/docs/reference.md
+	$(DEBUG) export schema >$(INTO)/docs/logpipeline.schema.json
+	$(TOOL) python charts/monitoring/dashboards.py $(INTO)/charts/millrace/files/dashboards
+
+# With the tests, so that the two share their dependencies' builds.
+debug:
+	cargo build --quiet --locked --workspace --bins --test binary
+
+release:
+	cargo build --locked --release --package millrace

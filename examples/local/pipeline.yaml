@@ -1,0 +1,16 @@
+# What `make run` runs: a Java service's log, parsed and printed, with no cluster and no store.
+apiVersion: millrace.dev/v1alpha1
+kind: LogPipeline
+metadata:
+  name: local
+spec:
+  sources:
+    - name: app
+      file: {paths: ["*.log"]}
+  transforms:
+    - regex: {preset: logback}
+    - timestamp: {}
+    - redact: {preset: email}
+  sinks:
+    - name: screen
+      console: {}
