@@ -6,6 +6,8 @@
   <artifactId>hive</artifactId>
   <version>1</version>
   <dependencies>
+    <!-- Kept off the class path, where it would hide the classes of hadoop-hdfs-client. -->
+    <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-api</artifactId><version>3.3.5</version><scope>provided</scope></dependency>
     <dependency><groupId>org.apache.hive</groupId><artifactId>hive-exec</artifactId><version>4.0.1</version></dependency>
     <dependency><groupId>org.apache.hive</groupId><artifactId>hive-hbase-handler</artifactId><version>3.1.3</version>
       <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>

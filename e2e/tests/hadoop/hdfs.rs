@@ -103,9 +103,10 @@ pub fn f57_a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
     run.kill();
     rig.shell("rm -r run/aggregator");
     servers.hdfs.client.ask("age /user/logs/orphans");
-    let _other = rig.run();
+    let mut other = rig.run();
     eventually(90, || Census::of_numbered(100, lines(servers, "/user/logs/orphans")).each_once());
-    eventually(30, || equal(servers.hdfs.files("/user/logs/orphans").len(), 1));
+    other.terminate();
+    assert_eq!(servers.hdfs.files("/user/logs/orphans").len(), 1);
 }
 
 pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_implies(servers: &mut Servers) {

@@ -61,6 +61,11 @@ impl Parcel {
         (names, reader)
     }
 
+    /// Whether it was cut for its size, give or take a line, and not because its source had no more.
+    pub fn is_full(&self) -> bool {
+        self.raw_length >= limits::BATCH_BYTES * 3 / 4 || self.events >= limits::BATCH_EVENTS
+    }
+
     pub fn is_for(&self, sink: &str) -> bool {
         !self.parts().0.contains(&sink)
     }

@@ -195,6 +195,9 @@ impl Event {
     #[inline]
     fn write_fields(&self, out: &mut Vec<u8>, dialect: Dialect) {
         for &Field { key, value } in &self.fields {
+            if self.write_short_field(out, key, value).is_some() {
+                continue;
+            }
             out.push(b'"');
             let name = self.bytes(key);
             if name.first() == Some(&b'_') && dialect == Dialect::Elasticsearch && STORE_FIELDS.contains(&name) {
@@ -205,6 +208,28 @@ impl Event {
             self.write_value(out, value);
             out.push(b',');
         }
+    }
+
+    /// Most keys and values are short and plain, and then copies of fixed length into one stretch of room do.
+    #[inline(always)]
+    fn write_short_field(&self, out: &mut Vec<u8>, key: Span, value: Value) -> Option<()> {
+        const SHORT: usize = 32;
+        let (Value::Text(span) | Value::Json(span), quotes) = (value, usize::from(matches!(value, Value::Text(_))));
+        let padded = |span: Span| self.buffer[span.start..].first_chunk::<SHORT>().filter(|_| span.len() <= SHORT);
+        let (name, text) = (padded(key)?, padded(span)?);
+        if name[0] == b'_' || quotes == 1 && !json::is_plain(text, span.len()) {
+            return None;
+        }
+        let (start, text_at) = (out.len(), key.len() + 3 + quotes);
+        out.extend_from_slice(&[b'"'; 2 * SHORT + 16]);
+        let room = &mut out[start..];
+        room[1..][..SHORT].copy_from_slice(name);
+        room[1 + key.len()..][..3].copy_from_slice(b"\":\"");
+        room[text_at..][..SHORT].copy_from_slice(text);
+        room[text_at + span.len()] = b'"';
+        room[text_at + span.len() + quotes] = b',';
+        out.truncate(start + text_at + span.len() + quotes + 1);
+        Some(())
     }
 
     #[inline]
@@ -219,7 +244,7 @@ impl Event {
         }
     }
 
-    /// Most keys and values are short, and a copy of fixed length needs no call.
+    /// A copy of fixed length needs no call.
     #[inline]
     fn copy(&self, out: &mut Vec<u8>, span: Span) {
         match self.buffer[span.start..].first_chunk::<32>() {

@@ -53,9 +53,21 @@ impl Key {
 pub(super) const fn key_bit(key: &[u8]) -> u8 {
     let Some(&last) = key.last() else { return 0 };
     let mixed = u32::from_le_bytes([key[0], key[key.len() / 2], last, key.len() as u8]);
-    (mixed.wrapping_mul(0x9e37_79b1) >> 25) as u8
+    (mixed.wrapping_mul(0x9e37_79b1) >> 24) as u8
 }
 
+/// A bit for each key of an event, so that most new keys need no search.
+#[derive(Clone, Copy, Default)]
+pub(super) struct KeyBits([u64; 4]);
+
+impl KeyBits {
+    #[inline(always)]
+    fn may_have(&self, bit: u8) -> bool {
+        self.0[usize::from(bit / 64)] >> (bit % 64) & 1 == 1
+    }
+}
+
+#[inline(always)]
 fn is_within(key: &[u8], object: &[u8]) -> bool {
     key.strip_prefix(object).is_some_and(|rest| matches!(rest.first(), None | Some(b'.')))
 }
@@ -65,26 +77,28 @@ impl Event {
         &self.fields
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn position(&self, key: &[u8], bit: u8) -> Option<usize> {
-        if self.key_bits >> bit & 1 == 0 {
-            return None;
-        }
+        self.key_bits.may_have(bit).then(|| self.search(key))?
+    }
+
+    #[inline(never)]
+    fn search(&self, key: &[u8]) -> Option<usize> {
         self.fields.iter().position(|field| field.key.len() == key.len() && self.bytes(field.key) == key)
     }
 
     /// Replaces the field's value, or adds the field at the end.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, key: Key, value: Value) {
-        match self.position(self.bytes(key.span), key.bit) {
+        match self.key_bits.may_have(key.bit).then(|| self.search(self.bytes(key.span))).flatten() {
             Some(at) => self.fields[at].value = value,
             None => self.push(key, value),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, key: Key, value: Value) {
-        self.key_bits |= 1 << key.bit;
+        self.key_bits.0[usize::from(key.bit / 64)] |= 1 << (key.bit % 64);
         self.fields.push(Field { key: key.span, value });
     }
 
@@ -98,23 +112,28 @@ impl Event {
             renamed |= self.fields[at].key != before.key;
         }
         if renamed {
-            self.key_bits = u128::MAX;
+            self.key_bits = KeyBits([u64::MAX; 4]);
             self.merge_equal_keys();
         }
     }
 
     /// The key for a name that is raw text.
     pub fn key_from_text(&mut self, text: Span) -> Span {
-        if self.bytes(text).iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
+        let is_plain = self.buffer[text.start..].first_chunk().is_some_and(|padded| json::is_plain(padded, text.len()));
+        if is_plain || self.bytes(text).iter().all(|&byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\')
+        {
             return text;
         }
         self.store_with(|event, out| json::escape(out, event.bytes(text)))
     }
 
     /// The key for a name that is a JSON string. Two spellings of one name give equal keys.
-    #[inline]
+    #[inline(always)]
     pub fn key_from_json(&mut self, string: Span) -> Span {
         let inside = string.slice(1..string.len() - 1);
+        if self.buffer[inside.start..].first_chunk().is_some_and(|padded| json::is_plain(padded, inside.len())) {
+            return inside;
+        }
         if !self.bytes(inside).contains(&b'\\') {
             return inside;
         }
@@ -123,7 +142,7 @@ impl Event {
     }
 
     /// Adds a field that the application named. A run of these ends with [`Self::end_foreign`].
-    #[inline]
+    #[inline(always)]
     pub fn add_foreign(&mut self, mut key: Span, value: Value) {
         let name = self.bytes(key);
         let is_time = name == b"@timestamp";
@@ -139,7 +158,7 @@ impl Event {
         if self.fields.len() < SEARCH_LIMIT { self.set(key, value) } else { self.push(key, value) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_foreign(&mut self) {
         if self.fields.len() > SEARCH_LIMIT {
             self.merge_equal_keys();

@@ -88,8 +88,7 @@ pub struct Event {
     line: Option<Span>,
     fields: Vec<Field>,
     headers: Vec<(Span, Span)>,
-    /// A bit for each key in `fields`, so that most new keys need no search.
-    key_bits: u128,
+    key_bits: fields::KeyBits,
     error: Vec<u8>,
     removed_metadata: path::MetadataSet,
     metadata: document::RenderedMetadata,
@@ -133,7 +132,7 @@ impl Event {
             line: None,
             fields: Vec::new(),
             headers: Vec::new(),
-            key_bits: 0,
+            key_bits: Default::default(),
             error: Vec::new(),
             removed_metadata: Default::default(),
             metadata: Default::default(),
@@ -172,7 +171,7 @@ impl Event {
         self.fields.clear();
         self.headers.clear();
         self.error.clear();
-        (self.key_bits, self.removed_metadata, self.line) = (0, Default::default(), None);
+        (self.key_bits, self.removed_metadata, self.line) = Default::default();
 
         let mut index = Reader(&self.buffer[self.batch.index.range()]);
         let head = index.varint()?;

@@ -15,12 +15,12 @@ pub(super) fn below<'p>(path: &'p [u8], key: &[u8]) -> Option<&'p [u8]> {
 }
 
 /// [`below`] for a key in its quotes, however it is escaped.
-fn below_quoted<'p>(path: &'p [u8], key: &str) -> Option<&'p [u8]> {
-    if !key.contains('\\') {
-        return below(path, &key.as_bytes()[1..key.len() - 1]);
+fn below_quoted<'p>(path: &'p [u8], key: &[u8]) -> Option<&'p [u8]> {
+    if !key.contains(&b'\\') {
+        return below(path, &key[1..key.len() - 1]);
     }
     let (mut text, mut escaped) = (Vec::new(), Vec::new());
-    json::unquote(&mut text, key.as_bytes());
+    json::unquote(&mut text, key);
     json::escape(&mut escaped, &text);
     below(path, &escaped)
 }
@@ -32,9 +32,9 @@ fn as_object(json: &[u8]) -> Option<&str> {
 pub(super) fn find<'a>(object: &'a [u8], path: &[u8]) -> Option<&'a [u8]> {
     fn descend<'a>(object: &'a [u8], path: &[u8], depth: usize) -> Option<&'a [u8]> {
         let mut found = None;
-        let visit = |key, value: &'a str| match below_quoted(path, key) {
-            Some([]) => found = Some(value.as_bytes()),
-            Some(rest) if depth < DEPTH => found = descend(value.as_bytes(), rest, depth + 1).or(found),
+        let visit = |key, value: &'a [u8]| match below_quoted(path, key) {
+            Some([]) => found = Some(value),
+            Some(rest) if depth < DEPTH => found = descend(value, rest, depth + 1).or(found),
             _ => {}
         };
         json::members(as_object(object)?, visit).ok()?;
@@ -57,12 +57,12 @@ pub(super) fn rewrite(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement
             if out.len() > first {
                 out.push(b',');
             }
-            out.extend_from_slice(key.as_bytes());
+            out.extend_from_slice(key);
             out.push(b':');
             match rest {
                 Some([]) => out.extend_from_slice(replacement.unwrap_or_default()),
-                Some(rest) => descend(out, value.as_bytes(), rest, replacement, depth + 1),
-                None => out.extend_from_slice(value.as_bytes()),
+                Some(rest) => descend(out, value, rest, replacement, depth + 1),
+                None => out.extend_from_slice(value),
             }
         });
         out.push(b'}');

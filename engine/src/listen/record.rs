@@ -60,20 +60,18 @@ impl<'a> Records<'a> {
             let text = serde_json::from_str::<String>(record).ok();
             return self.add_text(text.as_deref().unwrap_or(record).as_bytes(), time);
         }
-        if json::is_deeper_than(record.as_bytes(), limits::NESTING) {
-            return Err(Rejection::TooDeep);
-        }
+
         let identity = self.identity();
         let batch = self.session.begin(identity);
         let walked = json::members(record, |key, value| {
-            let key = json::key_text(&key.as_bytes()[1..key.len() - 1], &mut self.key);
+            let key = json::key_text(&key[1..key.len() - 1], &mut self.key);
             if self.takes_time_field && time.is_none() && key == b"time" {
-                time = time::parse_instant(value.trim_matches('"').as_bytes());
+                time = time::parse_instant(if let [b'"', inside @ .., b'"'] = value { inside } else { value });
                 if time.is_some() {
                     return;
                 }
             }
-            let mut value = value.as_bytes();
+            let mut value = value;
             if json::spans_lines(value) {
                 self.value.clear();
                 json::on_one_line(&mut self.value, value);
@@ -81,7 +79,10 @@ impl<'a> Records<'a> {
             }
             batch.field(name_beside(self.tag, key), value, FieldKind::Json);
         });
-        walked.map_err(|error| Rejection::malformed(error.to_string()))?;
+        walked.map_err(|error| match error {
+            json::Invalid::Syntax(what) => Rejection::malformed(what),
+            json::Invalid::TooDeep => Rejection::TooDeep,
+        })?;
         add_tag(batch, self.tag);
         self.session.end(time.unwrap_or(self.now))
     }

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File, OpenOptions},
     io::{self, IoSlice, Write},
     sync::{Arc, mpsc},
+    time::{Duration, Instant},
 };
 use tokio::sync::oneshot;
 
@@ -14,6 +15,10 @@ use crate::{
     disk::{self, DiskError, Doing},
     lock, time,
 };
+
+/// A sidecar that sends full parcels has more coming, and a sync costs the same for several.
+const LINGER: Duration = Duration::from_millis(3);
+const LINGER_BYTES: u64 = 512 << 10;
 
 pub(super) enum Command {
     Append(Append),
@@ -53,8 +58,8 @@ struct Group {
 impl Writer {
     pub fn run(mut self, commands: &mpsc::Receiver<Command>) {
         while let Ok(first) = commands.recv() {
-            let mut group = Group::default();
-            for command in std::iter::once(first).chain(commands.try_iter()) {
+            let (mut group, mut next, deadline) = (Group::default(), Some(first), Instant::now() + LINGER);
+            while let Some(command) = next {
                 match command {
                     Command::Append(append) => self.admit(append, &mut group),
                     Command::Trim => {}
@@ -63,6 +68,12 @@ impl Writer {
                 if group.bytes >= lock(&self.shared.state).segment_size() / 2 {
                     break;
                 }
+                let is_under_load =
+                    group.records.last().is_some_and(|record| record.sending.is_some() && record.parcel.is_full());
+                next = match is_under_load && group.bytes < LINGER_BYTES {
+                    true => commands.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok(),
+                    false => commands.try_recv().ok(),
+                };
             }
             self.commit(group);
             self.trim(false);

@@ -119,7 +119,7 @@ fn find_members(event: &mut Event, text: Span, found: &mut Vec<(Span, Value)>) -
         let text = event.valid_text(text);
         return find_members(event, text, found);
     };
-    let span = |part: &str| text.of_part(bytes, part.as_bytes());
+    let span = |part| text.of_part(bytes, part);
     json::members(valid, |key, value| found.push((span(key), Value::Json(span(value)))))
         .map_err(|error| error.to_string())?;
     for (_, value) in found {

@@ -26,6 +26,8 @@ use rows::{Layout, Rows};
 use rpc::HbaseError;
 
 const CHUNK_WEIGHT: usize = 2 << 20;
+/// A region server warns of more in one call, and can be set to refuse them.
+const MOST_ROWS: usize = 5000;
 const CHUNKS_AT_ONCE: usize = 4;
 /// Regions split and move all the time, and a few tries see that through.
 const QUIET_TRIES: usize = 3;
@@ -134,7 +136,7 @@ impl Sink {
         while !waiting.is_empty() {
             let regions = tries.regions(&self.locator).await;
             let (mut by_region, mut failures) = (vec![Vec::new(); regions.0.len()], Failures::new());
-            for row in waiting.drain(..) {
+            for row in waiting.drain(..waiting.len().min(MOST_ROWS)) {
                 match regions.find(rows.key(&rows.list[row])) {
                     Some((region, _)) => by_region[region].push(row),
                     None => failures.push((row, no_server())),

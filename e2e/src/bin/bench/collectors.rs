@@ -101,9 +101,11 @@ impl Collector {
             Outlet::Console => lines.count(vec![rig.path("aggregator.out"), rig.path("peer.out")]),
             _ => endpoint.count(),
         };
-        while delivered() < expected {
-            assert!(began.elapsed().as_secs() < 300, "{}: {} of {expected} events came", row.name, delivered());
+        let mut progress = (0, Instant::now());
+        while progress.0 < expected {
+            assert!(progress.1.elapsed().as_secs() < 15, "{}: {} of {expected} events came", row.name, progress.0);
             sleep(3);
+            progress = Some((delivered(), Instant::now())).filter(|now| now.0 > progress.0).unwrap_or(progress);
         }
         let mut cost = Cost::of(&processes, began);
         if matches!(row.intake, Intake::Sidecars(_)) {
@@ -167,7 +169,8 @@ fn millrace(row: &Row, rig: &Rig, input: &Rig, store: u16, port: u16) -> Vec<Pro
             others.extend((1..count).map(in_pod));
             in_pod(0)
         }
-        _ => rig.sidecar(&[hop], &format!("{tls} --pod-logs {}", input.path("shop_cart-0_uid").display())),
+        Intake::Container => rig.sidecar(&[hop], &format!("--pod-logs {}", input.path("shop_cart-0_uid").display())),
+        _ => rig.sidecar(&[hop], tls),
     };
     [sidecar, aggregator].into_iter().chain(others).collect()
 }
@@ -195,7 +198,7 @@ fn fluent_bit(row: &Row, rig: &Rig, input: &Rig, store: u16, port: u16) -> Proce
     let parsers = format!(
         "[PARSER]\nname json\nformat json\ntime_key time\ntime_format %Y-%m-%dT%H:%M:%S.%L%z\n\
          [PARSER]\nname haproxy\nformat regex\nregex {HAPROXY}\ntime_key time\ntime_format %d/%b/%Y:%H:%M:%S.%L\n\
-         [MULTILINE_PARSER]\nname trace\ntype regex\nflush_timeout 200\nrule \"start_state\" \"/^\\d/\" \"more\"\nrule \"more\" \"/^\\D/\" \"more\""
+         [MULTILINE_PARSER]\nname trace\ntype regex\nflush_timeout 1000\nrule \"start_state\" \"/^\\d/\" \"more\"\nrule \"more\" \"/^\\D/\" \"more\""
     );
     let main = format!(
         "[SERVICE]\nflush 0.2\nlog_level error\nparsers_file parsers.conf\n[INPUT]\nname {source}\n{}\n{outputs}",

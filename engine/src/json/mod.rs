@@ -1,7 +1,10 @@
 //! JSON text without a tree: escaping into a buffer, and walking an object's members as slices.
 
-use serde::de::{Deserializer as _, MapAccess, Visitor};
-use serde_json::value::RawValue;
+mod members;
+
+pub use members::{Invalid, members};
+
+use serde::de::{Deserializer as _, Visitor};
 use std::fmt;
 use wide::{i8x16, u8x16};
 
@@ -14,6 +17,14 @@ fn classify(chunk: [u8; LANES]) -> (u32, u32) {
     let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
     let special = control | bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'));
     (special.to_bitmask(), i8x16::from_array(chunk.map(u8::cast_signed)).to_bitmask())
+}
+
+/// Whether `padded[..length]` is ASCII that needs no escaping.
+#[inline(always)]
+pub fn is_plain(padded: &[u8; 2 * LANES], length: usize) -> bool {
+    let (&[first, second], _) = padded.as_chunks() else { return false };
+    let [(a, b), (c, d)] = [classify(first), classify(second)];
+    (a | b | (c | d) << LANES).trailing_zeros() as usize >= length
 }
 
 /// Appends `text` as the inside of a JSON string. Bytes that are not UTF-8 become U+FFFD.
@@ -36,6 +47,14 @@ pub fn escape_prefix(out: &mut Vec<u8>, padded: &[u8], length: usize) {
 #[inline]
 fn escape_bytes(out: &mut Vec<u8>, padded: &[u8], length: usize) -> bool {
     let (mut at, mut high) = (0, 0);
+    // Most text has nothing to escape, and then one long copy is fastest.
+    for chunks in padded[..length].as_chunks::<{ 2 * LANES }>().0 {
+        if !is_plain(chunks, chunks.len()) {
+            break;
+        }
+        at += chunks.len();
+    }
+    out.extend_from_slice(&padded[..at]);
     while at < length {
         let chunk = padded[at..].first_chunk().copied().unwrap_or_else(|| {
             let mut last = [b' '; LANES];
@@ -133,24 +152,6 @@ pub fn spans_lines(json: &[u8]) -> bool {
     matches!(json, [b'{' | b'[', ..]) && memchr::memchr2(b'\n', b'\r', json).is_some()
 }
 
-/// Whether valid JSON has values more than `depth` brackets deep.
-pub fn is_deeper_than(json: &[u8], depth: usize) -> bool {
-    if json.len() <= 2 * depth || memchr::memchr2_iter(b'{', b'[', json).count() <= depth {
-        return false;
-    }
-    let (mut at, mut open) = (0, 0);
-    while let Some(byte) = json.get(at).filter(|_| open <= depth) {
-        match byte {
-            b'{' | b'[' => open += 1,
-            b'}' | b']' => open -= 1,
-            b'"' => at = closing_quote(json, at).map_or(json.len(), |(close, _)| close),
-            _ => {}
-        }
-        at += 1;
-    }
-    open > depth
-}
-
 /// Where the string that opens at `open` closes, and whether it has a backslash.
 pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
     let (mut at, mut has_escapes) = (open + 1, false);
@@ -161,30 +162,6 @@ pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
         }
         (at, has_escapes) = (at + 2, true);
     }
-}
-
-/// Checks that `text` is one JSON object, and calls `member` with each key (in its quotes) and value as written.
-pub fn members<'a>(text: &'a str, member: impl FnMut(&'a str, &'a str)) -> serde_json::Result<()> {
-    struct Members<F>(F);
-
-    impl<'a, F: FnMut(&'a str, &'a str)> Visitor<'a> for Members<F> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-            while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-                (self.0)(key.get(), value.get());
-            }
-            Ok(())
-        }
-    }
-
-    let mut parser = serde_json::Deserializer::from_str(text);
-    parser.deserialize_map(Members(member))?;
-    parser.end()
 }
 
 #[cfg(test)]
@@ -214,16 +191,6 @@ mod tests {
             let mut back = Vec::new();
             unquote(&mut back, &string);
             prop_assert_eq!(back, expected.as_bytes());
-        }
-    }
-
-    #[test]
-    fn members_come_as_written() {
-        let mut seen = Vec::new();
-        members(r#" {"a\n": 1.50, "b" : {"c": [1e400]}} "#, |key, value| seen.push((key, value))).unwrap();
-        assert_eq!(seen, [(r#""a\n""#, "1.50"), (r#""b""#, r#"{"c": [1e400]}"#)]);
-        for bad in ["[]", r#"{"a":1}x"#, r#"{"a":01}"#, r#"{"a":"#, "{1:2}"] {
-            assert!(members(bad, |_, _| ()).is_err(), "{bad}");
         }
     }
 }
