@@ -48,10 +48,12 @@ bench: release ## Millrace beside Fluent Bit. ROWS picks rows or groups; see doc
 	$(if $(filter hadoop,$(ROWS)),e2e/servers/jars hbase hdfs)
 	cargo run --quiet --locked --profile harness --package millrace-e2e --bin bench -- $(ROWS)
 
-fuzz: ## Fuzz each DECODER for FUZZ_SECONDS. Needs cargo-fuzz
-	for decoder in $(DECODER); do mkdir -p target/corpus/$$decoder && DECODER=$$decoder \
-	  cargo fuzz run --dev --sanitizer none --target-dir target/fuzz decoders target/corpus/$$decoder engine/testdata/wire \
-	    -- -max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 || exit 1; done
+fuzz: COVERAGE := $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
+fuzz: ## Fuzz each DECODER for FUZZ_SECONDS
+	for decoder in $(DECODER); do mkdir -p target/corpus/$$decoder && DECODER=$$decoder RUSTFLAGS="-Cpasses=sancov-module $(COVERAGE)" \
+	  cargo run --quiet --manifest-path fuzz/Cargo.toml --target host-tuple --target-dir target/fuzz -- \
+	    -max_total_time=$(FUZZ_SECONDS) -max_len=2000 -artifact_prefix=target/corpus/ target/corpus/$$decoder engine/testdata/wire \
+	    || exit 1; done
 
 dist: release ## The binary, the chart's package and the image's archive, in dist/
 	rm -rf dist target/rootfs && mkdir dist

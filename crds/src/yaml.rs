@@ -27,6 +27,9 @@ impl Error {
         if line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|line| indentation(line).contains('\t')) {
             message = "this line is indented with a tab, and YAML allows only spaces".into();
         }
+        if line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|line| line.contains('\u{a0}')) {
+            message += "; this line has a no-break space, which YAML takes for a letter";
+        }
         Self { line, message }
     }
 }

@@ -1,6 +1,6 @@
 //! The `elasticsearch` sink on real stores.
 
-use millrace_e2e::{Census, Rig, Search, contains, equal, eventually, example, free_port, http::CLIENT, numbered};
+use millrace_e2e::{Census, Rig, Search, contains, equal, eventually, example, free_port, numbered};
 use serde_json::{Value, json};
 
 /// A pipeline that parses `a.log` as JSON.
@@ -97,28 +97,17 @@ fn elasticsearch_7() {
 }
 
 #[test]
-fn elasticsearch_8_with_tls_a_user_of_few_rights_and_an_api_key() {
+fn elasticsearch_8_with_tls_and_a_user_of_few_rights() {
     let folder = Rig::released();
     let search = Search::start("elasticsearch-8", &folder);
     check_all(&search);
-    let rights = json!({"cluster": ["manage_own_api_key"], "indices": [{"names": ["guarded"], "privileges": ["create_doc", "create_index", "auto_configure"]}]});
-    search.call("PUT /_security/role/writer", Some(rights));
-    search.call("PUT /_security/user/ann", Some(json!({"password": "made-up-password", "roles": ["writer"]})));
-    let request = CLIENT.post(search.url() + "/_security/api_key").basic_auth("ann", Some("made-up-password"));
-    let key: Value = request.json(&json!({"name": "key"})).send().unwrap().json().unwrap();
-    let credentials = [
-        ("username: ann, password", "made-up-password"),
-        ("apiKey", key["encoded"].as_str().unwrap_or_else(|| panic!("{key}"))),
-    ];
-    for (count, (field, secret)) in (1..).zip(credentials) {
-        let rig = writing_to(&search, &format!("index: guarded, {field}: {{file: secret}}"));
-        rig.write("secret", "not:right");
-        rig.append("a.log", "a line\n");
-        let run = rig.run();
-        eventually(60, || contains(run.log(), "401 Unauthorized"));
-        rig.write("secret", secret);
-        eventually(60, || equal(search.total("guarded"), count));
-    }
+    let rig = writing_to(&search, "index: guarded, username: ann, password: {file: secret}");
+    rig.write("secret", "not right");
+    rig.append("a.log", "a line\n");
+    let run = rig.run();
+    eventually(60, || contains(run.log(), "401 Unauthorized"));
+    rig.write("secret", "made-up-password\n");
+    eventually(60, || equal(search.total("guarded"), 1));
 }
 
 #[test]

@@ -72,8 +72,15 @@ fn pipeline_name(name: &str, place: Place) -> Checked {
     let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     let is_label = is_label && name.len() <= 40 && !name.starts_with('-') && !name.ends_with('-');
     let message = "must be 1 to 40 lower-case letters, digits and dashes, as it becomes part of a Service's name";
-    require(if place == Place::Cluster { is_label && !name.is_empty() } else { is_name(name) }, "", message)
+    if place == Place::Cluster {
+        require(is_label && !name.is_empty(), "", message)
+    } else {
+        require(is_name(name), "", NAME_RULE)
+    }
 }
+
+const NAME_RULE: &str =
+    "must be up to 63 of a-z, A-Z, 0-9, dots, dashes and underscores, with a letter or digit at each end";
 
 fn is_name(name: &str) -> bool {
     let is_edge = |character: char| character.is_ascii_alphanumeric();
@@ -86,11 +93,7 @@ fn names<'a>(names: impl Iterator<Item = &'a String>, list: &str) -> Checked {
     require((1..=64).contains(&names.len()), list, "needs between 1 and 64 entries")?;
     names.iter().enumerate().try_for_each(|(at, name)| {
         let field = format!("{list}[{at}].name");
-        require(
-            is_name(name),
-            &field,
-            "must be up to 63 letters, digits, dots, dashes and underscores, with a letter or digit at each end",
-        )?;
+        require(is_name(name), &field, NAME_RULE)?;
         require(!names[..at].contains(name), &field, format!("{name:?} is used twice"))
     })
 }

@@ -23,9 +23,6 @@ pub struct Imported {
 pub fn import(text: &str, name: &str) -> Imported {
     let is_directive = |line: &str| line.trim_start().starts_with('<') || line.trim_start().starts_with("@include");
     let is_agent = |line: &str| line.split('=').next().is_some_and(|key| key.trim_end().ends_with(".channels"));
-    if text.lines().any(is_directive) && !text.lines().any(is_agent) {
-        fluentd::import(text, name)
-    } else {
-        flume::import(text)
-    }
+    let lines = || text.split(['\n', '\r']);
+    if lines().any(is_directive) && !lines().any(is_agent) { fluentd::import(text, name) } else { flume::import(text) }
 }

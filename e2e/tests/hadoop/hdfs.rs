@@ -57,6 +57,10 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
         let message =
             |line: String| serde_json::from_str(&line).map_or(line, |it: Value| it["message"].as_str().unwrap().into());
         Census::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
+        // Hive 3's Avro is older than zstd.
+        if compression == "zstd" {
+            continue;
+        }
         let query = format!("SELECT {column} FROM test_files WHERE {column} LIKE '% 29999'");
         assert_eq!(servers.ask_hive(&rig, &query), json!(["line 29999"]), "{format}");
         servers.hive.ask("DROP TABLE test_files");

@@ -1,7 +1,8 @@
 //! The tailer: follows the files of `file` and `stdout` sources, whatever is done to them.
 //!
 //! The unit is the *stream*, one life of one file. `scan` matches what is on disk with the known streams, `adopt`
-//! decides what an unknown file is, `read` cuts tickets, and `release` lets go of what is no longer needed.
+//! decides what an unknown file is, `read` cuts tickets, `recut` makes their parcels again, and `release` lets go
+//! of what is no longer needed.
 
 mod adopt;
 mod content;
@@ -10,14 +11,16 @@ mod followed;
 mod identity;
 mod intake;
 mod read;
+mod recut;
 mod release;
 mod rotation;
 mod scan;
 mod set;
+mod unfinished;
 mod watch;
 
 pub use identity::Identity;
-pub use read::Recut;
+pub use recut::Recut;
 
 use millrace_crds::{Source, report::SourceReport};
 use millrace_engine::alarm::Alarm;

@@ -1,4 +1,4 @@
-//! Cuts tickets from streams, and makes their parcels again.
+//! Cuts tickets from streams.
 
 use millrace_engine::{
     batch::{BatchBuilder, Parcel, StreamKey},
@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::{
-    Mode, Tailer,
+    Tailer,
     content::Content,
     discovery::{Found, Role},
     followed::{Followed, Place, Reading},
@@ -25,9 +25,6 @@ use crate::{
 
 /// Enough for the longest event in any encoding, with a container log's prefixes.
 const LARGEST_WINDOW: usize = 4 * limits::EVENT_BYTES;
-/// A writer that has moved on to a new file finishes with the old one within this.
-const ROTATED_LINE_TIMEOUT: Duration = Duration::from_secs(1);
-const LARGEST_REMAINS: usize = 64 << 10;
 /// Empty looks in one call, after which the caller gets a turn.
 const LOOKS: usize = 256;
 
@@ -35,24 +32,17 @@ const LOOKS: usize = 256;
 #[derive(Default)]
 pub(super) struct Buffers {
     /// The bytes before a mark that its anchor covers, then the window.
-    bytes: Vec<u8>,
-    framer: Framer,
-    batch: BatchBuilder,
-}
-
-pub enum Recut {
-    Parcel(Parcel),
-    /// The file cannot be read just now.
-    Later,
-    Gone,
+    pub bytes: Vec<u8>,
+    pub framer: Framer,
+    pub batch: BatchBuilder,
 }
 
 /// A window that has been read and checked.
-struct Loaded {
+pub(super) struct Loaded {
     /// Where the window starts in [`Buffers::bytes`], and where it ends.
-    start: usize,
-    end: usize,
-    is_at_end: bool,
+    pub start: usize,
+    pub end: usize,
+    pub is_at_end: bool,
 }
 
 impl Tailer {
@@ -249,7 +239,7 @@ impl Tailer {
     }
 
     /// Reads up to `size` bytes from a mark. `None` if the bytes before the mark are not the ones that were there.
-    fn load(
+    pub(super) fn load(
         &mut self,
         id: u64,
         from: &Mark,
@@ -271,7 +261,7 @@ impl Tailer {
         Ok(is_same.then_some(Loaded { start, end, is_at_end: end < start + size || is_padded }))
     }
 
-    fn frame(
+    pub(super) fn frame(
         &mut self,
         id: u64,
         lane: usize,
@@ -286,113 +276,6 @@ impl Tailer {
         buffers.framer.frame(&window, &mut set.joining, &mut buffers.batch)
     }
 
-    /// Decides what becomes of a file's unfinished end: it is held, sent as it is, or passed to the next file.
-    fn finish_window(
-        &mut self,
-        id: u64,
-        lane: usize,
-        (from, loaded, time): (&Mark, &Loaded, i64),
-        mut framed: Framed,
-        journal: &mut Journal,
-        buffers: &mut Buffers,
-    ) -> Framed {
-        let now = Instant::now();
-        let heir =
-            matches!(framed.pending, Pending::Group(_) | Pending::Line).then(|| self.heir(id, journal)).flatten();
-        for flush in [Flush::Group, Flush::Everything] {
-            let followed = self.streams.get_mut(&id).expect("the stream is followed");
-            let is_final = heir.is_some()
-                || followed.content.as_ref().is_some_and(|content| !content.is_plain())
-                    && !self.sets[followed.set].is_cri();
-            let rest = &buffers.bytes[loaded.start + framed.consumed..loaded.end];
-            let hold = match framed.pending {
-                Pending::Nothing | Pending::More => break,
-                Pending::Group(_) if is_final || self.mode != Mode::Following => Duration::ZERO,
-                Pending::Group(_) if followed.place != Place::Live && followed.has_writer != Some(true) => {
-                    Duration::ZERO
-                }
-                Pending::Group(hold) => hold,
-                Pending::Line if flush == Flush::Group => continue,
-                Pending::Line if is_final || self.mode == Mode::Finishing => Duration::ZERO,
-                Pending::Line
-                    if self.mode == Mode::Pausing && followed.has_writer != Some(true) && !is_open_json(rest) =>
-                {
-                    Duration::ZERO
-                }
-                Pending::Line
-                    if followed.place == Place::Live
-                        || followed.has_writer == Some(true)
-                        || self.sets[followed.set].is_cri() =>
-                {
-                    self.sets[followed.set].partial_line_timeout
-                }
-                Pending::Line => ROTATED_LINE_TIMEOUT.min(self.sets[followed.set].partial_line_timeout),
-            };
-            let end = from.offset + framed.pending_end as u64;
-            let since = followed.held[lane].filter(|(held_to, _)| *held_to == end).map_or(now, |(_, since)| since);
-            followed.held[lane] = Some((end, since));
-            if since + hold > now {
-                let kept = (loaded.start + framed.consumed).saturating_sub(super::identity::ANCHOR_BYTES);
-                let offset = from.offset - loaded.start as u64 + kept as u64;
-                followed.remains =
-                    (loaded.end - kept <= LARGEST_REMAINS).then(|| (offset, buffers.bytes[kept..loaded.end].to_vec()));
-                self.hold_until(id, lane, since + hold);
-                return framed;
-            }
-            match heir.filter(|_| framed.pending == Pending::Line) {
-                Some(_) if buffers.batch.events() > 0 => return Framed { pending: Pending::More, ..framed },
-                Some(heir) => return self.hand_over(id, heir, lane, (from, loaded, time), framed, journal, buffers),
-                None => framed = self.frame(id, lane, (from, loaded, flush, time), journal, buffers),
-            }
-        }
-        self.streams.entry(id).and_modify(|followed| followed.remains = None);
-        framed
-    }
-
-    /// The next file of a container's log, once the runtime has begun writing to it and we have not begun reading.
-    fn heir(&self, id: u64, journal: &Journal) -> Option<u64> {
-        let (streams, followed) = (&journal.state().streams, &self.streams[&id]);
-        if followed.place == Place::Live || !self.sets[followed.set].is_cri() {
-            return None;
-        }
-        let is_next = |(_, later): &(&u64, &crate::journal::Stream)| {
-            (&later.name, &later.source) == (&streams[&id].name, &streams[&id].source) && later.copy_of.is_none()
-        };
-        let (&heir, stream) = streams.range(id + 1..).find(is_next)?;
-        (stream.size > 0 && stream.key.is_none()).then_some(heir)
-    }
-
-    #[expect(clippy::too_many_arguments, reason = "one step of finish_window")]
-    fn hand_over(
-        &mut self,
-        id: u64,
-        heir: u64,
-        lane: usize,
-        (from, loaded, time): (&Mark, &Loaded, i64),
-        framed: Framed,
-        journal: &mut Journal,
-        buffers: &mut Buffers,
-    ) -> Framed {
-        let syntax = self.sets[self.streams[&id].set].syntax(&journal.state().streams[&id], lane);
-        let window =
-            Window { bytes: &buffers.bytes[loaded.start..loaded.end], from, syntax, flush: Flush::Everything, time };
-        let carry = buffers.framer.unfinished_text(window);
-        journal
-            .update(heir, |stream| (stream.marks[lane].carry, stream.marks[lane].continued) = (carry, from.continued));
-        let (consumed, length) = (
-            loaded.end - loaded.start,
-            journal.state().streams[&id].identity.anchor_length(from.offset + (loaded.end - loaded.start) as u64),
-        );
-        let end = Mark {
-            offset: from.offset + consumed as u64,
-            anchor: anchor(&buffers.bytes[loaded.end - length..loaded.end]),
-            ..Mark::default()
-        };
-        journal.update(id, |stream| stream.marks[lane] = end);
-        self.wake(heir);
-        Framed { consumed, continued: false, carry: Vec::new(), pending: Pending::Nothing, ..framed }
-    }
-
     fn pass_hole(&mut self, id: u64, lane: usize, journal: &mut Journal) -> io::Result<()> {
         let content = self.open(id, journal)?;
         let stream = journal.unrecorded(id);
@@ -403,7 +286,7 @@ impl Tailer {
         Ok(())
     }
 
-    fn hold_until(&mut self, id: u64, lane: usize, due: Instant) {
+    pub(super) fn hold_until(&mut self, id: u64, lane: usize, due: Instant) {
         self.set_reading(id, lane, Reading::Holding { due });
         self.timers.insert((due, id));
     }
@@ -419,7 +302,7 @@ impl Tailer {
     }
 
     /// A file that begins again with the same first line would give the same key, and its lines the same ids.
-    fn key(&mut self, id: u64, journal: &mut Journal) -> StreamKey {
+    pub(super) fn key(&mut self, id: u64, journal: &mut Journal) -> StreamKey {
         let (state, stream) = (journal.state(), &journal.state().streams[&id]);
         if let Some(key) = stream.key {
             return key;
@@ -431,60 +314,4 @@ impl Tailer {
         journal.update(id, |stream| (stream.key, stream.is_salted) = (Some(key), is_salted));
         key
     }
-
-    pub fn recut(&mut self, range: &Range, journal: &mut Journal) -> Recut {
-        let &Range::File { stream: id, lane, ref from, ref to, time } = range else { return Recut::Gone };
-        let mut buffers = self.buffers.take().unwrap_or_default();
-        let mut recut = Recut::Gone;
-        for is_second_try in [false, true] {
-            if is_second_try {
-                self.scan(journal);
-            }
-            let Some(followed) = self.streams.get(&id) else { break };
-            if followed.is_orphan() {
-                recut = Recut::Later;
-                continue;
-            }
-            let size = (to.offset - from.offset) as usize;
-            let loaded = self
-                .load(id, from, size, journal, &mut buffers)
-                .and_then(|loaded| Ok((loaded, self.inspect(id, journal)?)));
-            let length = journal.state().streams[&id].identity.anchor_length(to.offset);
-            let is_whole =
-                |it: &Loaded| it.end - it.start == size && anchor(&buffers.bytes[it.end - length..it.end]) == to.anchor;
-            recut = match loaded {
-                Err(_) | Ok((_, false)) => Recut::Later,
-                Ok((Some(loaded), true)) if is_whole(&loaded) => {
-                    return self.remake(id, lane, (from, &loaded, to, time), journal, buffers);
-                }
-                // A copy may lack the last lines. What it has is better than nothing.
-                Ok((Some(loaded), true)) if is_second_try && loaded.is_at_end && loaded.end > loaded.start => {
-                    return self.remake(id, lane, (from, &loaded, to, time), journal, buffers);
-                }
-                Ok(_) => Recut::Gone,
-            };
-        }
-        self.buffers = Some(buffers);
-        if self.streams.contains_key(&id) { recut } else { Recut::Gone }
-    }
-
-    fn remake(
-        &mut self,
-        id: u64,
-        lane: usize,
-        (from, loaded, to, time): (&Mark, &Loaded, &Mark, i64),
-        journal: &mut Journal,
-        mut buffers: Box<Buffers>,
-    ) -> Recut {
-        let flush = if to.continued { Flush::Piece } else { Flush::Everything };
-        self.frame(id, lane, (from, loaded, flush, time), journal, &mut buffers);
-        let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
-        let parcel = Parcel::of(&mut buffers.batch, &envelope, self.key(id, journal));
-        self.buffers = Some(buffers);
-        parcel.map_or(Recut::Gone, Recut::Parcel)
-    }
-}
-
-fn is_open_json(line: &[u8]) -> bool {
-    line.starts_with(b"{") && !line.trim_ascii_end().ends_with(b"}")
 }

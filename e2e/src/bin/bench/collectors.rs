@@ -19,6 +19,8 @@ pub enum Collector {
 pub struct Cost {
     pub cpu_seconds: [f64; 2],
     pub peak_mib: [f64; 2],
+    /// The most that the first had of its own, without the pages of the binary, which all pods of a node share.
+    pub anonymous_mib: f64,
     pub seconds: f64,
 }
 
@@ -101,13 +103,14 @@ impl Collector {
             Outlet::Console => lines.count(vec![rig.path("aggregator.out"), rig.path("peer.out")]),
             _ => endpoint.count(),
         };
-        let mut progress = (0, Instant::now());
+        let (mut progress, mut anonymous) = ((0, Instant::now()), 0);
         while progress.0 < expected {
             assert!(progress.1.elapsed().as_secs() < 15, "{}: {} of {expected} events came", row.name, progress.0);
             sleep(3);
+            anonymous = processes[0].memory("RssAnon").max(anonymous);
             progress = Some((delivered(), Instant::now())).filter(|now| now.0 > progress.0).unwrap_or(progress);
         }
-        let mut cost = Cost::of(&processes, began);
+        let mut cost = Cost { anonymous_mib: anonymous as f64 / 1024.0, ..Cost::of(&processes, began) };
         if matches!(row.intake, Intake::Sidecars(_)) {
             cost.cpu_seconds[0] = 0.0;
         }

@@ -25,7 +25,7 @@ pub fn machine(peer: Option<&str>) -> String {
 pub fn print_last(all: &[Measured]) {
     if all.len() == 1 {
         println!(
-            "| Row | Thousand events a CPU-second | Fluent Bit | Ratio | Ratio by the clock | Thousand a second | ns an event, sidecar + aggregator | Peak MiB, sidecar + aggregator | Fluent Bit |"
+            "| Row | Thousand events a CPU-second | Fluent Bit | Ratio | Ratio by the clock | Thousand a second | ns an event, sidecar + aggregator | Peak MiB, sidecar (anonymous) + aggregator | Fluent Bit |"
         );
         println!("|---|---|---|---|---|---|---|---|---|");
     }
@@ -40,7 +40,7 @@ pub fn print_last(all: &[Measured]) {
         of_peer(&|it| format!("{:.1}", it.seconds / ours.seconds)),
         format!("{:.0}", last.thousands_per(ours.seconds)),
         format!("{sidecar:.0} + {aggregator:.0}"),
-        format!("{:.0} + {:.0}", ours.peak_mib[0], ours.peak_mib[1]),
+        format!("{:.0} ({:.1}) + {:.0}", ours.peak_mib[0], ours.anonymous_mib, ours.peak_mib[1]),
         of_peer(&|it| format!("{:.0}", it.peak_mib[0])),
     ];
     println!("| {} |", cells.join(" | "));
