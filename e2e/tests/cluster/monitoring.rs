@@ -4,7 +4,7 @@ use millrace_e2e::{
     Passage, Process, Rig,
     cluster::{self, Namespace, STAY, SYSTEM, helm, output_of, workload},
     contains, equal, eventually, free_port,
-    http::{self, CLIENT},
+    http::CLIENT,
     repository,
 };
 use serde_json::{Value, json};
@@ -13,22 +13,22 @@ use std::process::Command;
 use crate::{OUTPUT, Tenant};
 
 /// Scrapes what the chart's PodMonitors would, with the same labels, but through the API server's proxy.
-fn prometheus(rig: &Rig, port: u16) -> [Process; 2] {
+fn prometheus(tenant: &Namespace, rig: &Rig, port: u16) -> [Process; 2] {
     let (proxy, mut kubectl, mut prometheus) = (free_port(), Command::new("kubectl"), Command::new("prometheus"));
     kubectl.args(["proxy", &format!("--port={proxy}")]);
-    let meta = |name: &str| format!("__meta_kubernetes_{name}");
-    let relabel = json!([
-        {"action": "keep", "source_labels": [meta("pod_container_port_name")], "regex": "millrace-admin"},
-        {"source_labels": [meta("namespace")], "target_label": "namespace"},
-        {"source_labels": [meta("pod_name")], "target_label": "pod"},
-        {"source_labels": ["namespace", "pod"], "regex": "(.*);(.*)", "target_label": "__metrics_path__", "replacement": "/api/v1/namespaces/$1/pods/$2:24680/proxy/metrics"},
-        {"target_label": "__address__", "replacement": format!("127.0.0.1:{proxy}")},
-    ]);
-    let pods = json!({"role": "pod", "api_server": format!("http://127.0.0.1:{proxy}")});
+    let target = |pod: &Value| {
+        let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:24680/proxy/metrics");
+        json!({"targets": [format!("127.0.0.1:{proxy}")], "labels": {"namespace": namespace, "pod": name, "__metrics_path__": path}})
+    };
+    let selectors = ["app.kubernetes.io/name=millrace", "millrace.dev/sidecar=true"];
+    let pods = [tenant, &Namespace::existing(SYSTEM)]
+        .map(|namespace| selectors.map(|it| namespace.pods(it)).concat())
+        .concat();
     let settings = json!({
         "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
         "rule_files": [repository().join("charts/millrace/files/alerts.yaml")],
-        "scrape_configs": [{"job_name": "millrace", "kubernetes_sd_configs": [pods], "relabel_configs": relabel}],
+        "scrape_configs": [{"job_name": "millrace", "static_configs": pods.iter().map(target).collect::<Value>()}],
     });
     rig.write("prometheus.json", settings.to_string());
     prometheus.args([
@@ -37,12 +37,7 @@ fn prometheus(rig: &Rig, port: u16) -> [Process; 2] {
         &format!("--web.listen-address=127.0.0.1:{port}"),
     ]);
     prometheus.current_dir(rig.path("."));
-    let proxy = (
-        Process::start(kubectl, &rig.path("proxy")),
-        eventually(30, || http::get(&format!("http://127.0.0.1:{proxy}/version"))),
-    )
-        .0;
-    [proxy, Process::start(prometheus, &rig.path("prometheus"))]
+    [Process::start(kubectl, &rig.path("proxy")), Process::start(prometheus, &rig.path("prometheus"))]
 }
 
 fn dashboard_queries() -> Vec<String> {
@@ -60,7 +55,6 @@ fn dashboard_queries() -> Vec<String> {
 #[test]
 fn prometheus_scrapes_every_role_and_every_dashboard_query_has_data() {
     let (tenant, rig, port) = (Tenant::new("metrics", "privileged"), Rig::released(), free_port());
-    let _prometheus = prometheus(&rig, port);
     tenant.start(&format!("{OUTPUT}, {{name: web, http: {{port: 8888}}}}"), "");
     tenant.apply(&workload(
         "Pod",
@@ -68,6 +62,7 @@ fn prometheus_scrapes_every_role_and_every_dashboard_query_has_data() {
         "shop",
         "while sleep 0.2; do date; wget -qO- --post-data=hello localhost:8888; done",
     ));
+    let _prometheus = prometheus(&tenant, &rig, port);
     let values = |query: &str| {
         let query =
             query.replace("$namespace", &tenant.name).replace("$pipeline", "logs").replace("$__rate_interval", "5m");

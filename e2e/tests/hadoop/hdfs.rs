@@ -1,14 +1,27 @@
-use millrace_e2e::{Census, Rig, connect, equal, eventually, example, free_port, http::CLIENT, numbered, sleep};
+use millrace_e2e::{
+    Census, Rig, connect, equal, eventually, example, free_port,
+    http::{self, CLIENT},
+    numbered, sleep,
+};
 use serde_json::{Value, json};
-use std::io::Write;
+use std::{io::Write, net::TcpListener};
 
 use crate::Servers;
 
 const REQUEST: &str = r#"Jun 15 05:31:06 lb1 haproxy[14]: 10.0.1.2:33317 [15/Jun/2015:05:31:06.408] www shop/s1 10/0/30/69/109 200 2750 - - ---- 1/1/1/1/0 0/0 "GET /cart HTTP/1.1""#;
 
-/// The first URL is of a namenode that is down.
+/// Before the real namenode come one that is down, and a stand-in for one on standby.
 fn writing(servers: &Servers, fields: &str) -> Rig {
-    let (rig, urls) = (Rig::released(), format!("['http://127.0.0.1:{}', '{}']", free_port(), servers.hdfs.url()));
+    let standby = TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = format!(
+        "['http://127.0.0.1:{}', 'http://{}', '{}']",
+        free_port(),
+        standby.local_addr().unwrap(),
+        servers.hdfs.url()
+    );
+    let refusal = json!({"RemoteException": {"exception": "StandbyException", "message": "not in state standby"}});
+    http::serve(standby, move |_| Some((403, refusal.to_string().into())));
+    let rig = Rig::released();
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{{name: files, hdfs: {{urls: {urls}, user: logs, {fields}}}}}]"));
     rig
 }
