@@ -34,7 +34,7 @@ fn five_hundred_pipelines() {
     let began = Instant::now();
     crowd.try_kubectl("create -f -", &all.join("---\n")).unwrap();
     let created = began.elapsed();
-    eventually(600, || equal(operators("millrace_operator_writes_total kind=\"status\"") >= count as u64, true));
+    eventually(600, || equal(operators("millrace_operator_writes_total kind=\"LogPipeline\"") >= count as u64, true));
     eventually(600, || {
         equal(
             crowd.kubectl("get lp -o jsonpath={.items[*].status.observedGeneration}").split_whitespace().count(),

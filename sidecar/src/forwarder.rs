@@ -363,6 +363,8 @@ impl Forwarder {
         raise_to(&metrics::READ.with_label_values(&[pipeline]), state.totals.read);
         raise_to(&metrics::SETTLED.with_label_values(&[pipeline]), state.totals.settled);
         raise_to(&metrics::LOST.with_label_values(&[pipeline]), state.totals.lost);
+        // A rate misses the first rise of a counter that did not start at zero.
+        metrics::RESENT.with_label_values(&[pipeline]).inc_by(0);
         metrics::PENDING.with_label_values(&[pipeline]).set(state.pending() as i64);
         metrics::AGGREGATORS.with_label_values(&[pipeline]).set(self.courier.links().len() as i64);
         let sources = self.tailer.backlog(&self.journal);
