@@ -12,11 +12,18 @@ use millrace_engine::{
     net::{Balancer, Dialer, Host, tls::Tls},
     queue::Queue,
 };
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 use tokio::{
     net::TcpListener,
     sync::watch,
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -35,6 +42,7 @@ const TICK: Duration = Duration::from_millis(20);
 const RELOAD_AGAIN: Duration = Duration::from_secs(5);
 /// A pod that is deleted by force has two seconds, so a backlog that stands still is handed over well within them.
 const STALL: Duration = Duration::from_millis(700);
+const HANDOVER_STALL: Duration = Duration::from_secs(3);
 /// With a lasting disk nothing is lost by leaving, so it is only a courtesy to deliver first.
 const LASTING_STALL: Duration = Duration::from_secs(2);
 /// Time for sidecars to ask about the last of their parcels.
@@ -203,14 +211,11 @@ impl Aggregator {
                 return Ok(());
             }
             self.deliveries.stop().await;
-            let (folder, is_lasting) = (&self.settings.folder, self.settings.is_lasting);
-            let around =
-                Surroundings { queue: &self.queue, folder, is_lasting, draining: &self.ending, broken: &self.broken };
-            match Deliveries::start(&new, &around) {
+            match self.start_deliveries(&new) {
                 Ok(deliveries) => self.deliveries = deliveries,
                 Err(error) => {
                     self.reloading.raise(format_args!("running as before, since the change cannot run: {error}"));
-                    self.deliveries = Deliveries::start(&self.pipeline, &around)?;
+                    self.deliveries = self.start_deliveries(&self.pipeline)?;
                     self.announce();
                     return Ok(());
                 }
@@ -228,6 +233,36 @@ impl Aggregator {
         self.announce();
         let _ = self.start_listeners();
         Ok(())
+    }
+
+    fn start_deliveries(&self, pipeline: &LogPipeline) -> Result<Deliveries, Error> {
+        let (queue, folder, is_lasting) = (&self.queue, &self.settings.folder, self.settings.is_lasting);
+        Deliveries::start(
+            pipeline,
+            &Surroundings { queue, folder, is_lasting, draining: &self.ending, broken: &self.broken },
+        )
+    }
+
+    /// Returns how many events the siblings have not taken. They may all be ending too, or be full, so the sinks
+    /// that can go on meanwhile do.
+    async fn pass_on_backlog(&mut self, courier: &mut Courier, deadline: Instant) -> Result<u64, Error> {
+        let consumers: Vec<_> = self.deliveries.outlets().iter().map(|outlet| outlet.consumer.clone()).collect();
+        let mut have_some_stopped = self.deliveries.stop_unrepeatable().await;
+        let (queue, left) = (self.queue.clone(), AtomicU64::new(u64::MAX));
+        let mut handover = std::pin::pin!(hand_over(&queue, &consumers, courier, &left));
+        let mut moved = (u64::MAX, Instant::now());
+        while queue.backlog() > 0 && Instant::now() < deadline && timeout(TICK, &mut handover).await.is_err() {
+            if left.load(Relaxed) < moved.0 {
+                moved = (left.load(Relaxed), Instant::now());
+            }
+            // Doubling the parcels that are on their way is better than losing all.
+            if moved.1.elapsed() > HANDOVER_STALL && std::mem::take(&mut have_some_stopped) {
+                self.deliveries.stop().await;
+                self.deliveries = self.start_deliveries(&self.pipeline)?;
+            }
+        }
+        tracing::info!("handed {} events to other aggregators", queue.backlog().saturating_sub(left.load(Relaxed)));
+        Ok(left.load(Relaxed))
     }
 
     async fn end(&mut self, drain: Drain) -> Result<(), Error> {
@@ -258,25 +293,10 @@ impl Aggregator {
             }
             sleep(TICK).await;
         }
-        let mut not_handed_over = u64::MAX;
-        if let Some(courier) = siblings.as_mut().filter(|_| self.queue.backlog() > 0) {
-            self.deliveries.stop_unrepeatable().await;
-            let consumers: Vec<_> = outlets.iter().map(|outlet| outlet.consumer.clone()).collect();
-            // The siblings may all be ending too, so the sinks that can go on meanwhile do.
-            let delivered = async {
-                while self.queue.backlog() > 0 {
-                    sleep(TICK).await
-                }
-            };
-            let either = async {
-                tokio::select! { () = hand_over(&self.queue, &consumers, courier, &mut not_handed_over) => {}, () = delivered => {} }
-            };
-            let _ = timeout_at(deadline, either).await;
-            tracing::info!(
-                "handed {} events to other aggregators",
-                self.queue.backlog().saturating_sub(not_handed_over)
-            );
-        }
+        let not_handed_over = match siblings.as_mut().filter(|_| self.queue.backlog() > 0) {
+            Some(courier) => self.pass_on_backlog(courier, deadline).await?,
+            None => u64::MAX,
+        };
         let has_closed = self.deliveries.stop().await;
         let left = self.queue.backlog().min(not_handed_over);
         if !is_lasting && !self.port.connections.is_empty() {
@@ -284,7 +304,7 @@ impl Aggregator {
         }
         self.port.close.cancel();
         self.port.connections.close();
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.port.connections.wait()).await;
+        let _ = timeout(Duration::from_secs(1), self.port.connections.wait()).await;
         match (left, drain) {
             (0, Drain::Fully) if !has_closed => Err(Error::Unfinished),
             (0, _) => Ok(()),

@@ -53,7 +53,8 @@ impl Deliveries {
             let outlet = Arc::new(Outlet::new(name, consumer.clone(), processor.clone(), when));
             let stop = CancellationToken::new();
             let feed = Feed::new(outlet.clone(), stop.clone(), around.draining.clone());
-            let task = sinks::start(name, sink, feed, around).map_err(|error| Error::Sink(sink.name.clone(), error))?;
+            let task =
+                sinks::start(pipeline, sink, feed, around).map_err(|error| Error::Sink(sink.name.clone(), error))?;
             running.push(Delivery {
                 outlet,
                 repeats_safely: sinks::repeats_safely(sink),
@@ -73,9 +74,11 @@ impl Deliveries {
         self.stop_those(|_| true).await
     }
 
-    /// Stops the sinks that would store an event twice if a sibling delivered it too.
-    pub async fn stop_unrepeatable(&mut self) {
+    /// Stops the sinks that would store an event twice if a sibling delivered it too. Returns whether there were any.
+    pub async fn stop_unrepeatable(&mut self) -> bool {
+        let before = self.running.len();
         self.stop_those(|delivery| !delivery.repeats_safely).await;
+        self.running.len() < before
     }
 
     async fn stop_those(&mut self, is_chosen: impl Fn(&mut Delivery) -> bool) -> bool {

@@ -1,17 +1,20 @@
 //! An aggregator whose disk ends with it gives its backlog to its siblings.
 //!
 //! Its cursors do not move, so sidecars are not told *delivered*: those that are still there send their parcels
-//! again, and the siblings know them. The handover is for the sidecars that have gone.
+//! again, and a sibling that has one knows it. The handover is for the sidecars that have gone.
 
 use millrace_engine::{
     hop::{Courier, News, Want},
     limits,
     queue::{Consumer, Queue, Stretch},
 };
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 /// Runs until the siblings have stored everything. `left` is kept at the events that they have not.
-pub async fn hand_over(queue: &Queue, consumers: &[Consumer], courier: &mut Courier, left: &mut u64) {
+pub async fn hand_over(queue: &Queue, consumers: &[Consumer], courier: &mut Courier, left: &AtomicU64) {
     let (mut next, end) = (queue.start(), queue.end());
     let mut sent = HashMap::new();
     courier.accepts_stored = true;
@@ -40,8 +43,8 @@ pub async fn hand_over(queue: &Queue, consumers: &[Consumer], courier: &mut Cour
                 courier.relay(record.start.byte, parcel, record.sending.map(|sending| sending.sender));
             }
         }
-        *left = end.event - next.event + sent.values().sum::<u64>();
-        if *left == 0 {
+        left.store(end.event - next.event + sent.values().sum::<u64>(), Relaxed);
+        if left.load(Relaxed) == 0 {
             return;
         }
         courier.wait().await;

@@ -54,6 +54,8 @@ pub struct Injection {
     pub stdout: Option<StdoutMode>,
     /// The pod's other containers, init containers included.
     pub containers: Vec<String>,
+    /// The ports that those declare.
+    pub ports: Vec<i32>,
     /// The pod's `terminationGracePeriodSeconds`.
     pub grace_seconds: u64,
 }

@@ -144,7 +144,8 @@ fn f24_dead_letters_outlive_an_ephemeral_aggregator_and_are_replayed() {
     let (search, port) = (Search::shared(), free_port());
     search.call("PUT /picky", Some(json!({"mappings": {"properties": {"message": {"type": "long"}}}})));
     let rig = writing_to(&search, "index: picky");
-    rig.append("a.log", "1\n2\nthree\n4\n");
+    let long = "three €".repeat(30_000);
+    rig.append("a.log", format!("1\n2\n{long}\n4\n"));
     let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
     assert!(rig.sidecar(&[port], "--once").wait(60).success());
     assert_eq!(aggregator.metric("millrace_sink_dead_lettered_events_total"), 1);
@@ -154,7 +155,7 @@ fn f24_dead_letters_outlive_an_ephemeral_aggregator_and_are_replayed() {
     assert_eq!(rig.call("replay -f pipeline.yaml", "").out, "sink search: 1 delivered, 0 still refused\n");
     assert_eq!(
         (search.messages("picky", json!({"match_all": {}})), search.total("picky-dead-letters")),
-        (vec!["three".to_owned()], 0)
+        (vec![long], 0)
     );
 }
 

@@ -148,9 +148,21 @@ fn workloads(spec: &LogPipelineSpec) -> Checked {
             )?;
             let is_too_small = *list == "limits" && name == "memory" && amount.value() < f64::from(16 << 20);
             require(!is_too_small, &field, "must be at least 16Mi")?;
+            if tier == "sidecar" {
+                fits_any_pod(name, amount.value()).at(&field)?;
+            }
         }
     }
     Ok(())
+}
+
+/// A sidecar's resources become the pod's, so a slip here would keep applications from being scheduled, or evict them.
+fn fits_any_pod(resource: &str, amount: f64) -> Checked {
+    match resource {
+        "cpu" => require(amount <= 2.0, "", "must be at most 2 cores, as a sidecar has one thread; a tenth is 100m"),
+        "memory" => require(amount <= f64::from(1 << 30), "", "must be at most 1Gi"),
+        _ => Err("would count the application's own logs and emptyDirs; set it on the application".into()),
+    }
 }
 
 fn credential(credential: &Credential, place: Place) -> Checked {

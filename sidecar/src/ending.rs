@@ -8,6 +8,8 @@ const QUIET: [Duration; 2] = [Duration::from_millis(1500), Duration::from_millis
 const DELIVERY_TIME: Duration = Duration::from_secs(5);
 /// A host keeps its files and its checkpoint, so it has little to gain by waiting.
 const HOST_PATIENCE: Duration = Duration::from_secs(5);
+/// The pipeline may have been deleted, and a pod with a long grace period must not be held up for all of it.
+const POD_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Phase {
@@ -25,6 +27,7 @@ pub enum Phase {
 pub struct Ending {
     began: Instant,
     phase_began: Instant,
+    connected_at: Instant,
     deadline: Duration,
     is_pod: bool,
     pub phase: Phase,
@@ -40,14 +43,19 @@ pub struct Observed {
 
 impl Ending {
     pub fn new(deadline: Duration, is_pod: bool) -> Self {
-        Self { began: Instant::now(), phase_began: Instant::now(), deadline, is_pod, phase: Phase::Following }
+        let now = Instant::now();
+        Self { began: now, phase_began: now, connected_at: now, deadline, is_pod, phase: Phase::Following }
     }
 
     /// Returns whether the phase has changed.
     pub fn advance(&mut self, now: &Observed) -> bool {
         let (elapsed, keeps_files) = (self.began.elapsed(), !self.is_pod && !now.holds_deleted_files);
         let quiet_for = now.last_growth.max(self.began).elapsed();
-        let is_stranded = keeps_files && !now.is_connected && elapsed >= HOST_PATIENCE;
+        if now.is_connected {
+            self.connected_at = Instant::now();
+        }
+        let is_stranded = keeps_files && !now.is_connected && elapsed >= HOST_PATIENCE
+            || self.is_pod && self.connected_at.elapsed() >= POD_PATIENCE;
         let next = match self.phase {
             _ if elapsed >= self.deadline || is_stranded => Phase::Done,
             Phase::Following if quiet_for >= QUIET[usize::from(self.is_pod)] || elapsed >= self.deadline / 2 => {

@@ -35,6 +35,9 @@ pub fn start(source: &Source, spool: Option<&Queue>, settings: &Settings) -> Res
         };
         return Ok(Running::spawn(|stop| api.run(containers, stop)));
     }
+    if let Some(listener) = source.listener().filter(|listener| home.ports.contains(&listener.port.into())) {
+        return Err(listen::StartError::ApplicationsPort(listener.port));
+    }
     let (spool, envelope) =
         (spool.expect("the spool is opened for the sources that need it").clone(), home.envelope(&source.name));
     let Some(spec) = &source.exec else {

@@ -266,6 +266,7 @@ impl Forwarder {
                     "{events} events may be lost: no aggregator has answered for them, and their file is gone"
                 );
                 self.journal.record(Change::Lost(id));
+                self.tailer.has_left_out = true;
             }
         }
         self.courier.forget(id, whereabouts);
@@ -354,7 +355,7 @@ impl Forwarder {
             self.tailer.take_out_all(&mut self.journal);
             self.journal.sync();
         }
-        let is_all_readable = self.tailer.alarms().all(|alarm| alarm.cause().is_none());
+        let is_all_readable = !self.tailer.has_left_out && self.tailer.alarms().all(|alarm| alarm.cause().is_none());
         if is_all_sent && is_all_readable && self.feeders.ended_well() { Outcome::AllSent } else { Outcome::Incomplete }
     }
 

@@ -19,6 +19,8 @@ pub struct Home {
     pod_logs: Option<PathBuf>,
     /// Where to get the containers' output if there is no such folder.
     pub(crate) log_api: Option<ApiServer>,
+    /// The application's. The sidecar starts first, and must not take them.
+    pub(crate) ports: Vec<i32>,
     /// How long the sidecar may take to end.
     pub deadline: Duration,
 }
@@ -55,6 +57,7 @@ impl Home {
                 port: variable("KUBERNETES_SERVICE_PORT").parse().unwrap_or(443),
                 containers: injection.containers.clone(),
             }),
+            ports: injection.ports.clone(),
             deadline: Duration::from_secs(injection.grace_seconds.saturating_sub(2).max(2)),
         }
     }

@@ -7,7 +7,7 @@ mod hbase;
 mod rolling;
 
 use futures::{FutureExt, future::BoxFuture};
-use millrace_crds::{Sink, SinkKind};
+use millrace_crds::{LogPipeline, Sink, SinkKind};
 
 use crate::{SinkError, deliveries::Surroundings, feed::Feed};
 
@@ -23,17 +23,19 @@ pub fn check(sink: &Sink) -> Result<(), SinkError> {
 
 /// Fails only for what would never work. A destination may be down.
 pub fn start(
-    pipeline: &str,
+    pipeline: &LogPipeline,
     sink: &Sink,
     feed: Feed,
     around: &Surroundings,
 ) -> Result<BoxFuture<'static, ()>, SinkError> {
     check(sink)?;
     let own_folder = around.folder.join("sinks").join(&sink.name);
-    let end = around.queue.end().event;
+    // In a cluster, a volume is removed once its queue is empty.
+    let is_folder_kept = around.is_lasting && pipeline.metadata.uid.is_none();
+    let (pipeline, end) = (pipeline.name(), around.queue.end().event);
     Ok(match sink.kind().expect(VALIDATED) {
         SinkKind::Elasticsearch(spec) => {
-            elasticsearch::Sink::new(pipeline, &sink.name, spec, around.is_lasting.then_some(own_folder))?
+            elasticsearch::Sink::new(pipeline, &sink.name, spec, is_folder_kept.then_some(own_folder))?
                 .run(feed)
                 .boxed()
         }

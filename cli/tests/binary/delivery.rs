@@ -120,6 +120,53 @@ fn an_ending_aggregator_hands_its_backlog_to_a_sibling() {
     assert_eq!(second.lines().len(), 0, "the console had them already");
 }
 
+/// An aggregator whose console has printed 100 lines, and whose `avro` sink waits for something at `next`.
+fn with_a_backlog_for_flume(rig: &Rig, [own, sibling, next]: [u16; 3]) -> (Process, Process) {
+    let sinks = format!(
+        "{{name: next, avro: {{hosts: [{{address: '127.0.0.1:{next}'}}], maxBackoff: 200ms}}}}, {{name: out, console: {{}}}}"
+    );
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sinks}]"));
+    rig.append("a.log", numbered(0..100));
+    let first = rig.aggregator("first", own, &format!("--ephemeral --siblings 127.0.0.1:{sibling}"));
+    let sidecar = rig.sidecar(&[own, sibling], "");
+    until_printed(&first, 100);
+    (first, sidecar)
+}
+
+fn flume_at(port: u16) -> (Process, Rig) {
+    let rig = rig();
+    rig.pipeline(&format!("sources: [{{name: in, avro: {{port: {port}}}}}], sinks: [{{name: out, console: {{}}}}]"));
+    (rig.run(), rig)
+}
+
+#[test]
+fn a_sibling_knows_what_it_was_handed_when_the_sidecar_sends_that_again() {
+    let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
+    let (mut first, sidecar) = with_a_backlog_for_flume(&rig, ports);
+    let second = rig.aggregator("second", ports[1], "--ephemeral");
+    assert!(first.terminate().success());
+    eventually(30, || equal(sidecar.metric("millrace_sidecar_resent_events_total"), 100));
+    let (next, _folder) = flume_at(ports[2]);
+    eventually(30, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 100));
+    until_printed(&next, 100);
+    assert!(second.lines().is_empty());
+}
+
+#[test]
+fn an_ending_aggregator_delivers_by_itself_what_no_sibling_takes() {
+    let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
+    let (mut first, mut sidecar) = with_a_backlog_for_flume(&rig, ports);
+    sidecar.kill();
+    // It cannot begin a segment where there is no folder.
+    let _second = rig.aggregator("second", ports[1], "--ephemeral");
+    rig.shell("rm -r second/aggregator/queue");
+    first.signal(Signal::TERM);
+    eventually(20, || contains(first.log(), "takes no events"));
+    let (next, _folder) = flume_at(ports[2]);
+    until_printed(&next, 100);
+    assert!(first.wait(30).success());
+}
+
 #[test]
 fn f09_lines_that_come_after_the_signal_are_still_read() {
     let (rig, port) = (printing("paths: ['logs/*.log']"), free_port());

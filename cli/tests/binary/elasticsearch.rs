@@ -166,6 +166,18 @@ fn a_request_that_is_too_large_is_split() {
 }
 
 #[test]
+fn an_event_that_is_too_large_holds_up_no_aggregator_without_a_disk() {
+    let (store, port) = (MockStore::start(), millrace_e2e::free_port());
+    on_bulk(&store, |body| if body.len() > 200_000 { Verdict::Answer(413, ().into()) } else { Verdict::Serve });
+    let rig = storing(&store, "");
+    rig.append("logs/a.log", "x".repeat(300_000) + "\n");
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    assert!(rig.sidecar(&[port], "--once").wait(30).success());
+    assert_eq!(aggregator.metric("millrace_sink_dead_lettered_events_total"), 1);
+    contains(store.messages().concat(), &"x".repeat(300_000)).unwrap();
+}
+
+#[test]
 fn credentials_are_read_again_when_they_change_and_are_never_logged() {
     for (fields, header) in [
         ("username: ann, password: {file: secret}", "Basic YW5uOmlkOnJpZ2h0"),

@@ -42,7 +42,7 @@ fn f01_a_rotated_file_is_read_for_as_long_as_it_is_written() {
 }
 
 /// Each is a script that rotates `a.log` once, with `$N` counting from 1.
-const STYLES: [(&str, &str); 7] = [
+const STYLES: [(&str, &str); 8] = [
     ("numbered", "for i in 3 2 1; do [ ! -e a.log.$i ] || mv a.log.$i a.log.$((i+1)); done; mv a.log a.log.1"),
     ("dated", "mv a.log a.log-2027010$N"),
     ("compressed", "mv a.log a.log.2027-01-0$N; gzip a.log.2027-01-0$N"),
@@ -50,6 +50,7 @@ const STYLES: [(&str, &str); 7] = [
     ("copytruncate", "cp a.log a.log.$N; : >a.log"),
     ("copytruncate and compress", "gzip -c a.log >a.log.$N.gz; : >a.log"),
     ("stamp inside", "mv a.log a.2027-01-0$N.log"),
+    ("stamp inside and compressed", "mv a.log a.2027-01-01.$N.log; gzip a.2027-01-01.$N.log"),
 ];
 
 fn rotate_three_times(rig: &Rig, script: &str) {
@@ -118,6 +119,16 @@ fn f02_a_file_that_vanished_unread_is_reported() {
     sidecar.start_again();
     eventually(20, || equal(sidecar.metric("millrace_source_lost_bytes_total reason=\"vanished\""), 70));
     contains(sidecar.log(), "70 bytes of").unwrap();
+}
+
+#[test]
+fn a_file_that_cannot_be_read_whole_fails_a_single_run_and_is_not_deleted() {
+    for script in ["seq 99999 | gzip | head -c 9000 >logs/a.gz", "printf 'PK\\003\\004 and so on' >logs/a.zip"] {
+        let rig = printing("paths: ['logs/*'], whenDone: delete");
+        rig.shell(&format!("mkdir logs; {script}"));
+        let ended = rig.call("run -f pipeline.yaml --once --data-dir run", "");
+        assert_eq!((ended.code, rig.files("logs").len()), (1, 1), "{script}");
+    }
 }
 
 #[test]

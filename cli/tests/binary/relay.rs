@@ -82,13 +82,17 @@ fn f41_a_relay_keeps_times_fields_and_origins_over_tls_and_deflate() {
     ));
     let times = ["100", "200", "200"].map(|end| format!("2027-01-01T00:00:00.000000{end}Z"));
     times.iter().for_each(|time| {
-        rig.append("a.log", format!("{}\n", json!({"@timestamp": time, "message": "é", "city": "Zürich"})))
+        rig.append(
+            "a.log",
+            format!("{}\n", json!({"@timestamp": time, "message": "é", "city": "Zürich", "timestamp": 12})),
+        )
     });
     rig.once("");
     eventually(20, || equal(next.lines().len(), 3));
     let documents = next.documents();
     for (document, time) in documents.iter().zip(times) {
         assert_eq!([&document["@timestamp"], &document["message"], &document["city"]], [&time, "é", "Zürich"]);
+        assert_eq!(document["app_timestamp"], "12");
         assert_eq!(document["millrace"]["file"], json!(rig.path("a.log")));
     }
     assert_eq!(documents.iter().map(|it| it["millrace"]["offset"].as_u64()).collect::<BTreeSet<_>>().len(), 3);

@@ -93,3 +93,16 @@ fn f58_late_events_go_to_their_own_hours_and_open_files_are_capped() {
             && files[199].file_name().unwrap().to_string_lossy().starts_with("e.x.._.._x.")
     );
 }
+
+#[test]
+fn a_change_of_compression_begins_a_new_file() {
+    let rig = writing("path: out, format: avro");
+    rig.append("a.log", numbered(0..10));
+    let mut run = rig.run();
+    eventually(20, || equal(run.metric("millrace_sink_delivered_events_total"), 10));
+    run.kill();
+    rig.shell("sed -i 's/format: avro/&, compression: zstd/' pipeline.yaml");
+    rig.append("a.log", numbered(10..20));
+    rig.once("");
+    assert_eq!(published(&rig).len(), 2);
+}

@@ -77,6 +77,11 @@ impl Parcel {
         batches
     }
 
+    /// Its bytes as they were before any [`Self::skipping`].
+    pub fn unmarked(&self) -> &[u8] {
+        &self.bytes[self.bytes.len() - self.parts().1.0.len() - 1..]
+    }
+
     /// The same events, marked as already delivered to `sinks` too.
     pub fn skipping(&self, sinks: &[&str]) -> Self {
         let (mut names, batches) = self.parts();

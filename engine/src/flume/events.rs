@@ -55,7 +55,9 @@ impl Events {
         self.header(header::NANOSECONDS, digits.format(event.time).as_bytes());
         self.header(header::ID, &event.id());
         event.for_each_metadata(|key, value| self.header(key, value));
-        for_each_header(event, |key, value| self.header(key, value));
+        for_each_header(event, |key, value| {
+            self.header(if key == header::TIMESTAMP { b"app_timestamp" } else { key }, value)
+        });
         let body = event.body();
         self.end_event(event.bytes(body));
     }

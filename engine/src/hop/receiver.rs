@@ -126,11 +126,14 @@ impl Service for Connection {
 impl Connection {
     fn append(&self, Call { parameters, lease, .. }: Call) -> Result<Answer, rpc::Error> {
         let mut reader = Reader(&parameters);
-        let sending = Sending { sender: reader.long()?.cast_unsigned(), digest: reader.long()?.cast_unsigned() };
-        if xxh3_64(reader.0) != sending.digest {
+        let (sender, digest) = (reader.long()?.cast_unsigned(), reader.long()?.cast_unsigned());
+        if xxh3_64(reader.0) != digest {
             return Err(Malformed::new("a parcel was damaged on its way").into());
         }
         let parcel = Parcel::decode(parameters.slice_ref(reader.0))?;
+        // What a sibling has handed over must be known when its sidecar sends it again.
+        let is_marked = parcel.unmarked().len() < parcel.bytes().len();
+        let sending = Sending { sender, digest: if is_marked { xxh3_64(parcel.unmarked()) } else { digest } };
         let (queue, counted) = (self.receiver.queue.clone(), self.receiver.appends.token());
         Ok(Box::pin(async move {
             let _held = (lease, counted);

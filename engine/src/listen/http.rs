@@ -9,7 +9,7 @@ use hyper::{
     http::request::Parts,
 };
 use serde_json::value::RawValue;
-use std::{net::SocketAddr, sync::Mutex};
+use std::{net::SocketAddr, sync::Mutex, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -20,9 +20,11 @@ use super::{
 use crate::{
     limits, lock,
     net::{self, Lease, Stream, within},
-    queue::AppendError,
     time,
 };
+
+/// A client that has given up cannot be told from one that has only closed its half, and each holds a descriptor.
+const WAIT_FOR_DELIVERY: Duration = Duration::from_secs(300);
 
 pub(super) async fn serve(
     stream: Stream,
@@ -55,10 +57,11 @@ async fn answer(
     inlet.note_rejection(peer, &rejection);
     let status = match rejection {
         Rejection::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
-        Rejection::Busy(_) | Rejection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Rejection::Busy(_) | Rejection::Unavailable(_) | Rejection::Undelivered => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::BAD_REQUEST,
     };
-    let mut response = net::http::text(status, format_args!("{rejection}; no event of this request was taken"));
+    let fate = if matches!(rejection, Rejection::Undelivered) { "" } else { "; no event of this request was taken" };
+    let mut response = net::http::text(status, format_args!("{rejection}{fate}"));
     if status == StatusCode::SERVICE_UNAVAILABLE {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
     }
@@ -113,7 +116,8 @@ async fn take(request: Request<Incoming>, inlet: &Inlet, session: &Mutex<Session
     };
     let receipt = inlet.store(parcels, Inlet::WAIT_FOR_ROOM).await?;
     drop((lease, fields, body));
-    if inlet.is_safe(receipt).await { Ok(()) } else { Err(AppendError::Full.into()) }
+    let is_safe = tokio::time::timeout(WAIT_FOR_DELIVERY, inlet.is_safe(receipt)).await;
+    if is_safe == Ok(true) { Ok(()) } else { Err(Rejection::Undelivered) }
 }
 
 fn text_header<'h>(head: &'h Parts, name: &str) -> Option<&'h str> {

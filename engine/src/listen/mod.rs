@@ -47,6 +47,8 @@ pub enum StartError {
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
     Credential(#[from] CredentialError),
+    #[error("a container of this pod declares port {0}, so the sidecar leaves it alone; choose another")]
+    ApplicationsPort(u16),
 }
 
 /// Why a client's message was not taken.
@@ -64,6 +66,10 @@ pub enum Rejection {
     Busy(#[from] OverBudget),
     #[error(transparent)]
     Unavailable(#[from] crate::queue::AppendError),
+    #[error(
+        "the events are stored but not yet delivered; send them again, with the same Idempotency-Key if they had one"
+    )]
+    Undelivered,
     #[error(transparent)]
     Connection(#[from] io::Error),
 }
@@ -83,6 +89,7 @@ impl Rejection {
             Self::Unauthorized(_) => "unauthorized",
             Self::Busy(_) => "busy",
             Self::Unavailable(_) => "queue_full",
+            Self::Undelivered => "undelivered",
             Self::Connection(error) if error.kind() == io::ErrorKind::TimedOut => "timeout",
             Self::Connection(_) => "connection",
         }

@@ -67,11 +67,12 @@ const SYSLOG: &str = r#"(?xs)^(?:
 const KLOG: &str = r"(?xs)^
     (?<level>[IWEF])(?<time>\d{4}\ \d\d:\d\d:\d\d\.\d+)\ +(?<thread>\d+)\ (?<file>[^\s:]+):(?<line>\d+)\]\ ?(?<message>.*)";
 
-/// Also with its `@` percent-encoded, as in a URL. The lookbehind keeps the search linear.
-const EMAIL: &str =
-    r"(?<![\p{L}\p{N}_.+'-])(?:[\p{L}\p{N}_.+'-]++|%(?!40))++(?:@|%40)[\p{L}\p{N}-]++(?:\.[\p{L}\p{N}-]++)+(?<=\p{L})";
+/// Also with its `@` percent-encoded, as in a URL. Beginning only where a word does, or where
+/// the last address ended, keeps the search linear.
+const EMAIL: &str = r"(?x)(?:(?<![\p{L}\p{N}_.+'%-])|(?<=%40)|\G)
+    (?:[\p{L}\p{N}_.+'-]++|%(?!40))++(?:@|%40)(?:[\p{L}\p{N}-]++\.)+\p{L}{2,}+";
 
-const CARD: &str = r"(?x)(?<![\d.])(?:[2-6]\d{12,18}
+const CARD: &str = r"(?x)(?<!\d|\d\.)(?:[2-6]\d{12,18}
     | [2-6]\d{3}([\ -])\d{4}\1\d{4}\1\d{1,4}
     | 3\d{3}([\ -])\d{6}\2\d{4,5})(?!\d)";
 

@@ -236,6 +236,11 @@ fn redaction_reaches_every_value_however_it_is_escaped() {
         "4111 1111 1111 1111 123, 378282246310005, 4111111111111112, 1798761600000",
         r##""message":"# 123, #, 4111111111111112, 1798761600000""##,
     );
+    check(
+        all,
+        "?to=a%40x.com+b%40y.com&s=ann@example.com-12 no.4111111111111111 0.4111111111111111",
+        r##""message":"?to=[redacted][redacted]&s=[redacted]-12 no.# 0.4111111111111111""##,
+    );
     check(all, "Authorization: bearer eyJh.b-c_d==;", r#""message":"Authorization: bearer [redacted];""#);
     let line =
         r#"{"to":"ann\u0040example.com","deep":[{"n":4111111111111111,"bob@example.com":1}],"cy@example.com":true}"#;

@@ -82,6 +82,13 @@ pub fn share(spec: &PodSpec, mut folders: Vec<PathBuf>) -> Shared {
             (false, false) => shared.create(spec, folder),
         }
     }
+    // The runtime makes an inner mount's folder in the outer volume, and cannot if that is read-only.
+    for mount in &mut shared.sidecar_mounts {
+        let outer = Path::new(&mount.mount_path);
+        if shared.folders.iter().any(|inner| inner.path != outer && inner.path.starts_with(outer)) {
+            mount.read_only = None;
+        }
+    }
     shared.warnings.dedup();
     shared
 }
@@ -166,8 +173,7 @@ impl Shared {
         }
         let container = if let [only] = &spec.containers[..] { Some(only.name.clone()) } else { None };
         self.folders.push(SharedFolder { path: folder.into(), container, claim: None });
-        // Writable, as the runtime must make the mount points of any volumes below it.
-        self.sidecar_mounts.push(mount);
+        self.sidecar_mounts.push(VolumeMount { read_only: Some(true), ..mount });
         self.new_volumes.push(name);
     }
 }

@@ -148,6 +148,7 @@ pub fn patch(
         folders: shared.folders.clone(),
         stdout,
         containers: containers(spec).map(|container| container.name.clone()).collect(),
+        ports: containers(spec).flat_map(|it| it.ports.iter().flatten()).map(|port| port.container_port).collect(),
         grace_seconds: spec.termination_grace_period_seconds.map_or(30, |seconds| seconds.max(0) as u64),
     };
     let secrets =
@@ -256,10 +257,7 @@ fn container(spec: &PodSpec, pipelines: &[&LogPipeline], injection: &Injection, 
         "resources": resources(spec, pipelines, settings),
         "securityContext": security,
     });
-    let is_port_taken = containers(spec)
-        .flat_map(|it| it.ports.iter().flatten())
-        .any(|port| port.container_port == i32::from(ADMIN_PORT));
-    if spec.host_network != Some(true) && !is_port_taken {
+    if spec.host_network != Some(true) && !injection.ports.contains(&ADMIN_PORT.into()) {
         container["args"] = json!(["sidecar", "--injected", format!("--admin=:{ADMIN_PORT}")]);
         container["ports"] = json!([{"name": "millrace-admin", "containerPort": ADMIN_PORT}]);
     }
@@ -268,7 +266,8 @@ fn container(spec: &PodSpec, pipelines: &[&LogPipeline], injection: &Injection, 
 
 /// Keeps a pod Guaranteed if it was, and sets a CPU limit where the application has one, as a quota may demand.
 fn resources(spec: &PodSpec, pipelines: &[&LogPipeline], settings: &Settings) -> Resources {
-    if let Some(chosen) = pipelines.iter().find_map(|pipeline| pipeline.spec.sidecar.resources.clone()) {
+    if let Some(chosen) = pipelines.iter().filter_map(|pipeline| pipeline.spec.sidecar.resources.clone()).reduce(larger)
+    {
         return chosen;
     }
     let mut ours = settings.sidecar_resources.clone();
@@ -288,6 +287,20 @@ fn resources(spec: &PodSpec, pipelines: &[&LogPipeline], settings: &Settings) ->
         ours.requests.extend(ours.limits.clone());
     }
     ours
+}
+
+/// What satisfies both.
+fn larger(mut one: Resources, other: Resources) -> Resources {
+    one.limits.retain(|name, _| other.limits.contains_key(name));
+    let limits = other.limits.into_iter().filter(|(name, _)| one.limits.contains_key(name)).collect();
+    for (ours, theirs) in [(&mut one.requests, other.requests), (&mut one.limits, limits)] {
+        for (name, amount) in theirs {
+            if ours.get(&name).is_none_or(|ours| ours.value() < amount.value()) {
+                ours.insert(name, amount);
+            }
+        }
+    }
+    one
 }
 
 #[cfg(test)]

@@ -85,3 +85,17 @@ fn a_pipelines_text_is_not_expanded_by_kubernetes() {
     let (spec, _) = inject("containers: [{name: app}]", "/logs/$(MILLRACE_POD_NAME).log");
     assert!(spec["initContainers"][0]["env"][4]["value"].as_str().unwrap().contains("/logs/$$(MILLRACE_POD_NAME).log"));
 }
+
+#[test]
+fn a_sidecar_that_pipelines_share_has_what_each_asks_for() {
+    let asking =
+        |resources| pipeline(&format!("sources: [{{name: a, stdout: {{}}}}], sidecar: {{resources: {{{resources}}}}}"));
+    let small = asking("requests: {cpu: 50m, memory: 16Mi}, limits: {cpu: 100m, memory: 16Mi}");
+    let large = asking("requests: {cpu: 200m}, limits: {memory: 512Mi}");
+    for both in [[&small, &large], [&large, &small]] {
+        assert_eq!(
+            json!(resources(&PodSpec::default(), &both, &settings())),
+            json!({"requests": {"cpu": "200m", "memory": "16Mi"}, "limits": {"memory": "512Mi"}})
+        );
+    }
+}

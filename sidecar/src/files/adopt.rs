@@ -58,7 +58,7 @@ impl Tailer {
                 .is_some_and(|plain| paths.contains(plain));
             let verdict = match passed_over.remove(&file.id) {
                 Some(stamp) if stamp == file.stamp => Ok(Verdict::Never),
-                _ if is_being_packed && is_younger(file, ARCHIVE_TIME) && self.mode == Mode::Following => {
+                _ if is_being_packed && is_younger(file, ARCHIVE_TIME) && self.mode != Mode::Finishing => {
                     Ok(Verdict::NotYet)
                 }
                 _ => self.adopt(set, file, is_first, journal),
@@ -68,6 +68,7 @@ impl Tailer {
                 _ if file.role == Role::Other => Verdict::Never,
                 io::ErrorKind::Unsupported => {
                     tracing::warn!("source {name}: not reading {}: {error}", file.path.display());
+                    self.has_left_out = true;
                     Verdict::Never
                 }
                 _ => {
@@ -157,11 +158,12 @@ impl Tailer {
         if !content.is_plain() && original.is_none() {
             size = if is_old { 0 } else { content.length()? };
         }
-        if matches!(&content, Content::Archive(archive) if archive.is_broken) {
-            if is_younger(file, ARCHIVE_TIME) && self.mode == Mode::Following {
+        if content.is_broken() {
+            if is_younger(file, ARCHIVE_TIME) && self.mode != Mode::Finishing {
                 return Ok(Verdict::NotYet);
             }
             tracing::warn!("{} is cut short or corrupt; reading what is intact", file.path.display());
+            self.has_left_out = true;
         }
         let mark = match (is_old, content.is_plain()) {
             (true, true) => last_line_start(&mut content, &identity, size, file.role == Role::Matched)?,
@@ -247,8 +249,10 @@ impl Tailer {
             let start = length.saturating_sub(ANCHOR_BYTES as u64);
             let end = content.bytes_at(start, (length - start) as usize)?;
             let theirs = self.open(id, journal).and_then(|original| original.bytes_at(start, end.len()));
-            // If the original has gone since it was listed, its marks are all there is to go by.
-            if let Ok(theirs) = theirs {
+            // If the original has gone or been truncated just now, its marks are all there is to go by.
+            if let Ok(theirs) = theirs
+                && (theirs == end || self.inspect(id, journal).unwrap_or(false))
+            {
                 return Ok((theirs == end).then_some(length));
             }
         }

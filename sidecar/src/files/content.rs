@@ -31,7 +31,7 @@ pub struct Archive {
     buffer: Vec<u8>,
     start: u64,
     /// The compressed data ends before its trailer, or is corrupt from there on.
-    pub is_broken: bool,
+    is_broken: bool,
 }
 
 fn refusal(reason: &str) -> io::Error {
@@ -81,6 +81,11 @@ impl Content {
     /// Only a plain file can still change.
     pub fn is_plain(&self) -> bool {
         matches!(self, Self::Plain(_))
+    }
+
+    /// Known only once it has been read that far.
+    pub fn is_broken(&self) -> bool {
+        matches!(self, Self::Archive(archive) if archive.is_broken)
     }
 
     /// Fills as much of `into` as there is, and returns how much that is.

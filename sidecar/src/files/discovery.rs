@@ -45,7 +45,8 @@ pub struct Listing {
     pub files: Vec<Found>,
     /// Where a change could alter the result.
     pub folders: Vec<PathBuf>,
-    /// If there is one, a file that was not found may still exist.
+    /// A file at or below one of these may exist although it was not found.
+    pub unreadable: Vec<PathBuf>,
     pub failure: Option<String>,
 }
 
@@ -100,6 +101,7 @@ impl Walk<'_> {
         };
         if let Some(error) = result.as_ref().err().filter(|error| !is_absent(error) && !path.ends_with("lost+found")) {
             self.listing.failure = Some(format!("cannot read {}: {error}", path.display()));
+            self.listing.unreadable.push(path.into());
         }
         result.ok()
     }

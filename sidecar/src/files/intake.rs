@@ -5,7 +5,9 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use std::{fs, io, path::Path};
 
 use super::{
-    Tailer, discovery,
+    Tailer,
+    content::Content,
+    discovery,
     followed::{Followed, Place},
 };
 use crate::journal::Journal;
@@ -29,6 +31,7 @@ impl Tailer {
         let is_unchanged = || fs::metadata(&followed.path).is_ok_and(|now| discovery::stamp(&now) == followed.stamp);
         let is_named = matches!(followed.place, Place::Live | Place::Rotated) && followed.is_matched;
         let taken = match set.when_done {
+            _ if followed.content.as_ref().is_some_and(Content::is_broken) => return,
             _ if set.when_done == WhenDone::Keep || !is_named || set.is_removed || !is_unchanged() => return,
             WhenDone::Delete => fs::remove_file(&followed.path),
             _ => mark_completed(&followed.path, id),

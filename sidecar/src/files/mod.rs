@@ -75,6 +75,8 @@ pub struct Tailer {
     last_growth: Instant,
     descriptors: usize,
     pub lost_bytes: u64,
+    /// Since the start, something was lost or could not be read, and will not be tried again.
+    pub has_left_out: bool,
 }
 
 impl Tailer {
@@ -100,6 +102,7 @@ impl Tailer {
             last_growth: now,
             descriptors,
             lost_bytes: 0,
+            has_left_out: false,
         }
     }
 

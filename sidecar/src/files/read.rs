@@ -190,6 +190,9 @@ impl Tailer {
         let end = loaded.start + framed.consumed;
         let (offset, anchor) = (from.offset + framed.consumed as u64, anchor(&buffers.bytes[end - length..end]));
         let to = Mark { offset, anchor, continued: framed.continued, carry: framed.carry };
+        if let Some(followed) = self.streams.get_mut(&id).filter(|followed| followed.is_caught_up()) {
+            followed.content.as_mut().map(Content::rest);
+        }
         if buffers.batch.events() == 0 {
             let is_stuck = to == from && !loaded.is_at_end;
             journal.unrecorded(id).marks[lane] = to;
@@ -293,10 +296,9 @@ impl Tailer {
 
     /// Saves the marks of a stream that has ended, which may have moved without a ticket.
     fn note_if_finished(&mut self, id: u64, journal: &mut Journal) {
-        let followed = self.streams.get_mut(&id).expect("the stream is followed");
+        let followed = &self.streams[&id];
         if followed.place != Place::Live && followed.is_caught_up() {
             let is_archive = matches!(followed.content, Some(Content::Archive(_)));
-            followed.content.as_mut().map(Content::rest);
             journal.update(id, |stream| stream.is_complete = is_archive);
         }
     }

@@ -95,7 +95,7 @@ impl Tailer {
 
     pub(super) fn note_lost(&mut self, id: u64, bytes: u64, reason: &str, journal: &Journal) {
         if bytes > 0 {
-            self.lost_bytes += bytes;
+            (self.lost_bytes, self.has_left_out) = (self.lost_bytes + bytes, true);
             let Stream { source, name, .. } = &journal.state().streams[&id];
             let how = match reason {
                 "truncated" => "it was truncated",

@@ -99,7 +99,9 @@ impl Tailer {
             }
         }
         for id in missing {
-            again |= self.miss(id, listing.failure.is_some());
+            let paths = [Path::new(&journal.state().streams[&id].name), &self.streams[&id].path];
+            let may_be_hidden = listing.unreadable.iter().any(|above| paths.iter().any(|path| path.starts_with(above)));
+            again |= self.miss(id, may_be_hidden);
         }
         again |= self.learn_rotation_style(set, journal);
         // What a truncated or vanished stream has moved to must be listed before anything is taken for new.
@@ -161,7 +163,7 @@ impl Tailer {
                 false
             }
             Some(None) => false,
-            None if followed.is_orphan() && !may_be_hidden => false,
+            None if followed.is_orphan() && (!may_be_hidden || followed.was_deleted || followed.was_truncated) => false,
             None => {
                 (followed.place, followed.lanes) = (Place::Orphan(Instant::now()), [Reading::CaughtUp; 2]);
                 !matches!(before, Place::Orphan(_))
@@ -178,6 +180,10 @@ impl Tailer {
         let mut is_new = false;
         for (live, _) in stamped {
             is_new |= self.sets[set].stamped_inside.insert(live.into());
+        }
+        if is_new {
+            // Some of them are rotations after all.
+            self.sets[set].passed_over.clear();
         }
         is_new
     }

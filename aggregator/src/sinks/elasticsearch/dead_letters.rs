@@ -1,5 +1,5 @@
 //! Events that the store refused in both shapes. They are kept where they outlive the aggregator: in files on a
-//! lasting disk, and otherwise in an index of their own, as text that no mapping refuses.
+//! host's disk, and otherwise in an index of their own, as text that no mapping refuses.
 
 use elasticsearch::http::Method;
 use millrace_crds::ElasticsearchSink;
@@ -9,7 +9,10 @@ use millrace_engine::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+};
 
 use super::{
     bulk::{Buffers, Bulk, Documents, Failure},
@@ -17,6 +20,9 @@ use super::{
     index::Indexer,
 };
 use crate::SinkError;
+
+/// A letter may have been refused for its size, so an index gets it in parts.
+const PART_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Letter {
@@ -69,9 +75,10 @@ impl DeadLetters {
             Documents::action(index.as_bytes(), &mut action);
             for letter in letters {
                 let at = time::timestamp(time::now()).to_string();
-                let text = serde_json::to_string(letter).expect("plain data");
-                let document = json!({"@timestamp": at, "message": text, "millrace": {"source": self.owner}});
-                documents.add(&action, letter.id.as_bytes(), |out| out.extend(document.to_string().bytes()));
+                for (id, text) in in_parts(letter) {
+                    let document = json!({"@timestamp": at, "message": text, "millrace": {"source": self.owner}});
+                    documents.add(&action, id.as_bytes(), |out| out.extend(document.to_string().bytes()));
+                }
             }
             match bulk.send(documents, |cause| Err(cause.to_owned())).await?.pop() {
                 None => return Ok(format!("the index {index}")),
@@ -118,14 +125,15 @@ impl DeadLetters {
             Some(&json!({"size": 100, "sort": ["_doc"]})),
         )
         .await?;
+        let mut parts = Parts::default();
         while let Some(hits) = page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()) {
-            let own =
-                hits.iter().map(|hit| &hit["_source"]).filter(|source| source["millrace"]["source"] == *self.owner);
-            let letters: Vec<Letter> =
-                own.filter_map(|source| serde_json::from_str(source["message"].as_str()?).ok()).collect();
-            let mut done: Vec<_> = letters.iter().map(|letter| letter.id.clone()).collect();
+            let own = hits.iter().filter(|hit| hit["_source"]["millrace"]["source"] == *self.owner);
+            let whole = own.filter_map(|hit| parts.add(hit["_id"].as_str()?, hit["_source"]["message"].as_str()?));
+            let (letters, ids): (Vec<_>, Vec<_>) = whole.unzip();
+            let mut done: Vec<_> = letters.iter().map(|letter| letter.id.clone()).zip(ids).collect();
             let left = resend(letters, bulk, replayed).await?;
-            done.retain(|id| left.iter().all(|letter| letter.id != *id));
+            done.retain(|(id, _)| left.iter().all(|letter| letter.id != *id));
+            let done: Vec<_> = done.into_iter().flat_map(|(_, parts)| parts).collect();
             call(
                 Method::Post,
                 &format!("{index}/_delete_by_query"),
@@ -142,6 +150,35 @@ impl DeadLetters {
             .await?;
         }
         Ok(())
+    }
+}
+
+/// Each part's id is `NAME:NUMBER`. The name differs with the text, so the parts of two tries never mix.
+fn in_parts(letter: &Letter) -> Vec<(String, String)> {
+    let (text, mut parts) = (serde_json::to_string(letter).expect("plain data"), Vec::new());
+    let (hash, mut rest) = (xxhash_rust::xxh3::xxh3_64(text.as_bytes()), text.as_str());
+    while !rest.is_empty() {
+        let part;
+        (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+        parts.push((format!("{}.{hash:x}:{}", letter.id, parts.len()), part.into()));
+    }
+    parts
+}
+
+/// The parts that have been found so far: by name and number, each one's id and text.
+#[derive(Default)]
+struct Parts(HashMap<String, BTreeMap<usize, (String, String)>>);
+
+impl Parts {
+    /// Returns the letter and the ids of its parts, once this one has made it whole.
+    fn add(&mut self, id: &str, text: &str) -> Option<(Letter, Vec<String>)> {
+        let (name, number) = id.rsplit_once(':')?;
+        let parts = self.0.entry(name.into()).or_default();
+        parts.insert(number.parse().ok()?, (id.into(), text.into()));
+        let has_no_gap = parts.last_key_value().is_some_and(|(&last, _)| last == parts.len() - 1);
+        let text: String = has_no_gap.then(|| parts.values().map(|(_, text)| text.as_str()).collect())?;
+        let letter = serde_json::from_str(&text).ok()?;
+        Some((letter, self.0.remove(name)?.into_values().map(|(id, _)| id).collect()))
     }
 }
 

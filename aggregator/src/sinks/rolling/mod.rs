@@ -13,7 +13,7 @@ mod webhdfs;
 pub use local::Local;
 pub use webhdfs::WebHdfs;
 
-use millrace_crds::RollingFiles;
+use millrace_crds::{FileCompression, RollingFiles};
 use millrace_engine::{
     backoff::Backoff,
     disk::{self, Doing},
@@ -64,6 +64,8 @@ struct OpenFile {
     /// The folder and the prefix of the events that go in it.
     stem: String,
     destination: String,
+    /// An Avro file's name does not tell.
+    compression: FileCompression,
     length: u64,
     events: u64,
     /// Before compression.
@@ -126,17 +128,19 @@ impl<S: Store> Writer<S> {
     pub async fn run(mut self, mut feed: Feed) {
         let (outlet, mut backoff) = (feed.outlet.clone(), Backoff::up_to(RETRY_CAP));
         let (mut work, mut is_closing, mut tend_at) = (None, false, Instant::now());
+        let mut adopt_from = Instant::now();
         loop {
             let step = async {
                 self.step(work.as_mut(), is_closing).await?;
                 if tend_at <= Instant::now() && !is_closing {
                     tend_at = Instant::now() + staging::HEARTBEAT;
-                    self.staging.tend().await?;
+                    self.staging.tend(adopt_from <= Instant::now()).await?;
                 }
                 Ok::<_, StoreError>(())
             };
             if let Err(error) = step.await {
-                self.is_restored = false;
+                // After an outage the other writers look dead, until they are back too.
+                (self.is_restored, adopt_from) = (false, Instant::now() + 3 * staging::HEARTBEAT);
                 outlet.fail(error);
                 backoff.wait().await;
                 continue;
@@ -187,7 +191,8 @@ impl<S: Store> Writer<S> {
     fn is_old(&self, file: &OpenFile) -> bool {
         let since = |time: i64| Duration::from_nanos((time::now() - time).max(0) as u64);
         let interval = self.spec.roll.interval.0;
-        let has_other_format = !file.destination.ends_with(self.encoder.extension());
+        let has_other_format =
+            !file.destination.ends_with(self.encoder.extension()) || file.compression != self.spec.compression;
         has_other_format
             || !interval.is_zero() && since(file.opened_at) >= interval
             || since(file.written_at) >= IDLE_LIMIT.max(interval)
@@ -258,7 +263,16 @@ impl<S: Store> Writer<S> {
         let destination = format!("{}/{name}", folder.trim_end_matches('/'));
         state.open.insert(
             number,
-            OpenFile { stem, destination, length: 0, events: 0, size: 0, opened_at: now, written_at: now },
+            OpenFile {
+                stem,
+                destination,
+                compression: self.spec.compression,
+                length: 0,
+                events: 0,
+                size: 0,
+                opened_at: now,
+                written_at: now,
+            },
         );
         state.next_number += 1;
         number

@@ -118,8 +118,11 @@ impl<S: Store> Staging<S> {
     }
 
     /// Shows that we are alive, and finishes the files of writers that are not. Times are all the store's.
-    pub async fn tend(&self) -> Done {
+    pub async fn tend(&self, may_adopt: bool) -> Done {
         self.store.create(&format!("{}/{ALIVE}", self.own), Bytes::new()).await?;
+        if !may_adopt {
+            return Ok(());
+        }
         let last_sign = |entries: &[Entry]| entries.iter().map(|entry| entry.modified).max();
         let now = last_sign(&self.store.list(&self.own).await?).unwrap_or(0);
         for writer in self.store.list(&self.root).await? {
