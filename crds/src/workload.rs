@@ -87,7 +87,7 @@ pub struct Storage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SidecarSpec {
-    /// Replaces the chart's requests and limits.
+    /// Replaces the chart's requests and limits, with up to 2 cores and 1Gi. A shared sidecar gets the largest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
 }

@@ -209,7 +209,7 @@ spec:
                 description: The container that is added to each selected pod.
                 properties:
                   resources:
-                    description: Replaces the chart's requests and limits.
+                    description: Replaces the chart's requests and limits, with up to 2 cores and 1Gi. A shared sidecar gets the largest.
                     nullable: true
                     properties:
                       limits:

@@ -55,6 +55,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, resourcequotas]
     verbs: [list, watch]
+  # An aggregator that never got a volume has nothing to drain.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

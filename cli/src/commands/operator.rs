@@ -6,6 +6,7 @@ use crate::process::{self, Admin};
 
 /// Run the operator: the admission webhooks and the reconciler. The Helm chart does this
 #[derive(Args)]
+#[command(after_help = "Example, with the settings in the environment:\n  millrace operator --admin :24680")]
 pub struct Operator {
     /// The chart's settings, as JSON
     #[arg(long, env = "MILLRACE_OPERATOR_SETTINGS", hide_env_values = true, value_name = "JSON", value_parser = |json: &str| serde_json::from_str::<Settings>(json).map(Box::new))]

@@ -27,6 +27,11 @@ fn an_invalid_pipeline_is_refused_with_its_field_and_what_is_allowed() {
             "transforms: [{regex: {pattern: '(?<a>'}}]",
             "spec.transforms[0].regex.pattern: is not a valid regular expression",
         ),
+        (
+            OUTPUT,
+            "sidecar: {resources: {requests: {cpu: 100}}}",
+            "spec.sidecar.resources.requests.cpu: must be at most 2",
+        ),
         (OUTPUT, "transforms: [{drop: {}, when: {not: {field: a, equal: b}}}]", "did you mean `equals`?"),
     ] {
         let refusal = tenant.try_kubectl("apply -f -", &tenant.pipeline(sources, more)).unwrap_err();
@@ -66,6 +71,8 @@ fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
     grant("store", "--verb=get --resource=secrets --resource-name=store");
     eventually(10, || tenant.try_kubectl("create --as=ann -f -", &text));
     tenant.until_ready("logs");
+    let reading_files = tenant.try_kubectl("create --as=ann --dry-run=server -f -", &tenant.pipeline(FILES, ""));
+    contains(reading_files.unwrap_err(), "spec.sources[0].file: ann may not mount volumes").unwrap();
 
     let script = format!("ln -s /run/millrace/identity/logs/tls.key /var/log/app/key.log; echo line 0; {STAY}");
     tenant.apply(
@@ -148,4 +155,21 @@ fn a_pod_that_would_be_refused_with_a_sidecar_runs_without_one_and_is_named() {
             (json!("0/1"), json!(["snug"])),
         )
     });
+}
+
+#[test]
+fn nested_volumes_and_a_listener_on_the_applications_port_hold_up_no_pod() {
+    let tenant = Tenant::new("awkward", "restricted");
+    let files = "{name: files, file: {paths: ['/var/log/app/**/*.log']}}";
+    tenant.start(&format!("{files}, {{name: web, http: {{port: 8080}}}}"), "aggregator: {replicas: 1}");
+    let script = format!("sleep 2; httpd -p 8080 && echo line 0 >/var/log/app/audit/a.log; {STAY}");
+    let mut pod = workload("Pod", "cart", "shop", &script);
+    pod["spec"]["volumes"] = json!([{"name": "outer", "emptyDir": {}}, {"name": "inner", "emptyDir": {}}]);
+    let container = &mut pod["spec"]["containers"][0];
+    container["ports"] = json!([{"containerPort": 8080}]);
+    container["volumeMounts"] =
+        json!([{"name": "outer", "mountPath": "/var/log/app"}, {"name": "inner", "mountPath": "/var/log/app/audit"}]);
+    tenant.apply(&pod);
+    tenant.until_each_once("cart", "files", 1);
+    contains(tenant.kubectl("logs cart -c millrace"), "declares port 8080").unwrap();
 }

@@ -110,6 +110,27 @@ fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
     assert!(tenant.search.count(&tenant.name, json!({"exists": {"field": "edited"}})) > 0);
     assert_eq!(tenant.get("pod cart")["status"]["initContainerStatuses"][0]["restartCount"], 0);
     tenant.kubectl("delete lp logs --timeout=120s");
+    eventually(60, || equal(tenant.kubectl("get pvc -o name"), ""));
+}
+
+#[test]
+fn a_volume_goes_only_once_it_is_drained() {
+    let tenant = Tenant::new("volumes", "privileged");
+    make_volumes(&tenant, 2);
+    let storage = format!(
+        "aggregator: {{replicas: 1, queueSize: 64Mi, storage: {{size: 1Gi, storageClassName: {}}}}}",
+        tenant.name
+    );
+    tenant.store.set(Passage::Closed);
+    tenant.start(OUTPUT, &storage);
+    tenant.apply(&workload("Job", "once", "shop", "echo line 0; sleep 2"));
+    tenant.until_complete("once");
+    tenant.kubectl("delete lp logs --cascade=foreground --timeout=120s");
+    tenant.store.set(Passage::Open);
+    tenant.start(OUTPUT, &storage);
+    tenant.until_each_once("once", "output", 1);
+    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
+    eventually(60, || equal(tenant.kubectl("get pvc,statefulsets -o name"), ""));
 }
 
 #[test]

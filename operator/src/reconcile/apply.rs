@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::{
     Context, Memory,
     build::{self, Plan},
-    observe::Aggregator,
+    observe::{self, Aggregator},
     plan::{Existing, plan},
 };
 use crate::{
@@ -40,26 +40,15 @@ impl Context {
         memory: &mut Memory,
     ) -> Result<Plan, Error> {
         let name = names::main(pipeline);
-        let lasting_replicas = match self.children.get("StatefulSet", &name, pipeline) {
-            Some(_) => self
-                .children
-                .api("StatefulSet", pipeline)
-                .get_opt(&name)
-                .await?
-                .and_then(|it| it.data["spec"]["replicas"].as_i64()),
-            None => None,
-        };
-        let has_deployment = self.children.get("Deployment", &name, pipeline).is_some();
-        let plan = plan(
-            pipeline,
-            Existing { has_deployment, lasting_replicas: lasting_replicas.map(|it| it as i32) },
-            aggregators,
-        );
-        let is_overdue = pipeline
-            .metadata
-            .deletion_timestamp
-            .as_ref()
-            .is_some_and(|since| since.0 + DRAIN_DEADLINE < Timestamp::now());
+        let existing = self.existing(pipeline).await?;
+        let plan = plan(pipeline, &existing, aggregators);
+        // A foreground deletion takes the aggregators away at once.
+        let is_overdue = pipeline.finalizers().iter().any(|finalizer| finalizer == "foregroundDeletion")
+            || pipeline
+                .metadata
+                .deletion_timestamp
+                .as_ref()
+                .is_some_and(|since| since.0 + DRAIN_DEADLINE < Timestamp::now());
         self.hold(pipeline, plan.lasting.is_some() && !is_overdue).await?;
         if pipeline.metadata.deletion_timestamp.is_some() && (plan.lasting.is_none() || is_overdue) {
             return Ok(plan);
@@ -73,15 +62,38 @@ impl Context {
         }
         for kind in OPTIONAL_KINDS {
             let is_wanted = objects.iter().any(|object| object["kind"] == kind && object["metadata"]["name"] == name);
-            // Once `storage` is removed there is no spec for the old aggregators, and they are left as they are.
             if !is_wanted && (kind != "StatefulSet" || plan.lasting.is_none()) {
                 self.children.delete(kind, &name, pipeline, &mut memory.applied).await?;
             }
+        }
+        // Once `storage` is removed there is no spec for the old aggregators, and only their number changes.
+        if pipeline.spec.aggregator.storage.is_none()
+            && plan.lasting.is_some()
+            && plan.lasting != existing.lasting_replicas
+        {
+            metrics::WRITES.with_label_values(&["StatefulSet"]).inc();
+            let change = Patch::Merge(json!({"spec": {"replicas": plan.lasting}}));
+            self.children.api("StatefulSet", pipeline).patch_metadata(&name, &PatchParams::default(), &change).await?;
         }
         if has_new_files {
             (memory.changed_at, memory.nudged_at) = (Some(Instant::now()), None);
         }
         self.nudge(pipeline, aggregators, plan, has_new_files, memory).await.map(|()| plan)
+    }
+
+    async fn existing(&self, pipeline: &LogPipeline) -> Result<Existing, Error> {
+        let (name, spec) = (names::main(pipeline), &pipeline.spec.aggregator);
+        let has = |kind| self.children.get(kind, &name, pipeline).is_some();
+        let mut existing = Existing { has_deployment: has("Deployment"), ..Existing::default() };
+        if has("StatefulSet") {
+            let set = self.children.api("StatefulSet", pipeline).get_opt(&name).await?;
+            existing.lasting_replicas = set.and_then(|it| it.data["spec"]["replicas"].as_i64()).map(|it| it as i32);
+            let all_stay = spec.storage.is_some() && pipeline.metadata.deletion_timestamp.is_none();
+            if !all_stay || existing.lasting_replicas > Some(spec.replicas) {
+                existing.volumes = observe::volumes(&self.client, pipeline).await?;
+            }
+        }
+        Ok(existing)
     }
 
     /// Adds or removes the finalizer.
@@ -172,7 +184,7 @@ impl Context {
         let is_time = memory.nudged_at.is_none_or(|at| at.elapsed() >= NUDGE_EVERY)
             && memory.changed_at.is_some_and(|at| at.elapsed() < NUDGE_FOR);
         let is_behind = |aggregator: &&Aggregator| {
-            let ordinal = aggregator.name.rsplit('-').next().and_then(|ordinal| ordinal.parse::<i32>().ok());
+            let ordinal = observe::ordinal(&aggregator.name);
             let should_retire =
                 aggregator.is_lasting && plan.retire_from.zip(ordinal).is_some_and(|(from, ordinal)| ordinal >= from);
             aggregator

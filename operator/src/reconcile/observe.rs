@@ -1,13 +1,15 @@
 //! Fetches what a pipeline's status and its plan depend on.
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::ListParams,
     core::{Expression, Selector},
 };
-use millrace_crds::{ADMIN_PORT, INJECTED, Injected, LabelOperator, LogPipeline, StdoutMode, report::AggregatorReport};
+use millrace_crds::{
+    ADMIN_PORT, INJECTED, Injected, LabelOperator, LogPipeline, PIPELINE_LABEL, StdoutMode, report::AggregatorReport,
+};
 use millrace_engine::net;
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
@@ -21,11 +23,22 @@ pub struct Aggregator {
     pub is_lasting: bool,
     pub is_ready: bool,
     pub is_ending: bool,
-    /// It has never had a volume, and so has nothing to lose.
-    pub has_no_volume: bool,
     /// Why it is not running.
     pub trouble: Option<String>,
     pub report: Option<AggregatorReport>,
+}
+
+/// Of a StatefulSet's pod or claim.
+pub fn ordinal(name: &str) -> Option<i32> {
+    name.rsplit('-').next()?.parse().ok()
+}
+
+/// The ordinals whose claims have been given a volume.
+pub async fn volumes(client: &Client, pipeline: &LogPipeline) -> kube::Result<Vec<i32>> {
+    let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &pipeline.namespace().unwrap_or_default());
+    let claims = api.list(&ListParams::default().labels(&format!("{PIPELINE_LABEL}={}", pipeline.name()))).await?;
+    let bound = claims.iter().filter(|claim| claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some()));
+    Ok(bound.filter_map(|claim| ordinal(&claim.name_any())).collect())
 }
 
 /// The running pods that match and have not opted out.
@@ -86,10 +99,6 @@ pub async fn aggregators(pods: Vec<Arc<Pod>>) -> Vec<Aggregator> {
             is_lasting: pod.labels().get(DISK_LABEL).is_some_and(|disk| disk == "lasting"),
             is_ready: status.phase.as_deref() == Some("Ready"),
             is_ending: pod.metadata.deletion_timestamp.is_some(),
-            has_no_volume: status
-                .message
-                .as_ref()
-                .is_some_and(|message| message.contains("unbound immediate PersistentVolumeClaims")),
             trouble: status.message,
             report,
         }

@@ -29,6 +29,18 @@ fn is_only_scaled(old: &LogPipeline, new: &LogPipeline) -> bool {
     scaled == new.spec
 }
 
+/// The first field that does what otherwise only a pod's spec can.
+fn field_of_a_pods_author(spec: &LogPipelineSpec) -> Option<String> {
+    let placement = [
+        ("nodeSelector", !spec.aggregator.node_selector.is_empty()),
+        ("tolerations", !spec.aggregator.tolerations.is_empty()),
+        ("priorityClassName", spec.aggregator.priority_class_name.is_some()),
+    ];
+    let file = spec.sources.iter().position(|source| source.file.is_some());
+    file.map(|at| format!("spec.sources[{at}].file"))
+        .or(placement.iter().find(|(_, is_set)| *is_set).map(|(name, _)| format!("spec.aggregator.{name}")))
+}
+
 impl Webhook {
     pub(super) async fn admit_pipeline(&self, review: &Review) -> (&'static str, AdmissionResponse) {
         let mut response = AdmissionResponse::from(review);
@@ -69,6 +81,10 @@ impl Webhook {
         };
         let logs = ResourceAttributes { subresource: Some("log".into()), ..of("pods") };
         self.require(review, logs, "spec", "read pod logs (get pods/log)").await?;
+        if let Some(field) = field_of_a_pods_author(&pipeline.spec) {
+            let create = ResourceAttributes { verb: Some("create".into()), ..of("pods") };
+            self.require(review, create, &field, "mount volumes or place pods (create pods)").await?;
+        }
         let mut checked = Vec::new();
         for (field, credential) in pipeline.spec.clone().credentials_mut() {
             if let Some(secret) = credential.secret_key_ref.take().filter(|secret| !checked.contains(&secret.name)) {

@@ -43,8 +43,8 @@ pub fn stateful_set(
         "selector": {"matchLabels": selector(pipeline, true)},
         "serviceName": names::hop(pipeline),
         "podManagementPolicy": "Parallel",
-        // The operator lowers the count, or lets the pipeline go, only once the queues are empty.
-        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Delete"},
+        // The operator lowers the count only once the queues are empty. Whoever else deletes the set must leave them.
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Delete"},
         "revisionHistoryLimit": 2,
         "template": pod(pipeline, true, secrets, settings),
         "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
