@@ -32,7 +32,11 @@ fn five_hundred_pipelines() {
     };
     let all: Vec<_> = (0..count).map(|number| pipeline(&format!("p{number}"), &spec(&format!("a{number}")))).collect();
     let began = Instant::now();
-    crowd.try_kubectl("create -f -", &all.join("---\n")).unwrap();
+    std::thread::scope(|scope| {
+        for some in all.chunks(count.div_ceil(4)) {
+            scope.spawn(|| crowd.try_kubectl("create -f -", &some.join("---\n")).unwrap());
+        }
+    });
     let created = began.elapsed();
     eventually(600, || equal(operators("millrace_operator_writes_total kind=\"LogPipeline\"") >= count as u64, true));
     eventually(600, || {

@@ -17,7 +17,7 @@ use crate::{
 /// Take events from sidecars and listeners, and deliver them to a pipeline's sinks
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  millrace aggregator -f pipeline.yaml --listen 127.0.0.1:24681\n  millrace aggregator -f pipeline.yaml --listen :24681 --tls-dir /etc/millrace/tls --admin 127.0.0.1:24680"
+    after_help = "Examples:\n  millrace aggregator -f pipeline.yaml --listen 127.0.0.1:24681\n  millrace aggregator -f pipeline.yaml --listen :24681 --tls-dir /etc/millrace/tls"
 )]
 pub struct Aggregator {
     #[command(flatten)]

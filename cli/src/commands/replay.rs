@@ -10,7 +10,7 @@ use crate::{
 /// Send a pipeline's dead letters to their sinks again, and delete those that are taken
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  millrace replay -f pipeline.yaml --data-dir /var/lib/millrace\n  kubectl exec deploy/shop-millrace -- millrace replay -f /run/millrace/config/pipeline.json --data-dir /run/millrace/data"
+    after_help = "Examples:\n  millrace replay -f pipeline.yaml --data-dir /var/lib/millrace\n  millrace replay -f /run/millrace/config/pipeline.json --data-dir /run/millrace/data    # in a pod"
 )]
 pub struct Replay {
     #[command(flatten)]

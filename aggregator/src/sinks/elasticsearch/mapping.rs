@@ -141,7 +141,7 @@ impl Mappings {
             "priority": 0,
             "_meta": {"managed_by": "millrace", "version": 1},
             "template": {
-                "settings": {"index.refresh_interval": "5s", "index.mapping.ignore_malformed": true},
+                "settings": {"index.refresh_interval": "5s", "index.codec": "best_compression", "index.mapping.ignore_malformed": true},
                 "mappings": {
                     "date_detection": false,
                     "dynamic_templates": [

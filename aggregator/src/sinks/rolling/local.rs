@@ -37,6 +37,7 @@ fn make_folder(folder: &Path) -> Result<(), DiskError> {
 
 impl Store for Local {
     const PACE: Duration = Duration::from_millis(50);
+    const CHUNK_WEIGHT: usize = 8 << 20;
 
     async fn create(&self, path: &str, bytes: Bytes) -> Done {
         at(path, move |path| make_folder(parent(path)).and_then(|()| write(File::create(path), &bytes, path))).await

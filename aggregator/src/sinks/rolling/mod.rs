@@ -38,7 +38,6 @@ use staging::Staging;
 use store::{Store, StoreError};
 
 const VERSION: u32 = 1;
-const CHUNK_WEIGHT: usize = 8 << 20;
 /// Past this many unfinished files, those that have been idle longest are published.
 const MOST_OPEN: usize = 128;
 /// Even with no limit on its age, a file that gets no more events is published.
@@ -154,7 +153,7 @@ impl<S: Store> Writer<S> {
                 return self.staging.leave().await;
             }
             let wait = if self.state.open.is_empty() { staging::HEARTBEAT } else { TICK };
-            if let Ok(next) = tokio::time::timeout(wait, feed.next(CHUNK_WEIGHT, S::PACE)).await {
+            if let Ok(next) = tokio::time::timeout(wait, feed.next(S::CHUNK_WEIGHT, S::PACE)).await {
                 (is_closing, work) = (next.is_none(), next);
             }
         }

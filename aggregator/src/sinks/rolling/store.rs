@@ -34,6 +34,8 @@ pub struct Entry {
 pub trait Store: Send + Sync + 'static {
     /// The least time between two small writes.
     const PACE: Duration;
+    /// The most for one write, which is held in memory.
+    const CHUNK_WEIGHT: usize;
 
     /// Makes or replaces a file, and the folders above it.
     fn create(&self, path: &str, bytes: Bytes) -> impl Future<Output = Done> + Send;

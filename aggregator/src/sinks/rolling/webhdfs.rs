@@ -177,6 +177,8 @@ impl WebHdfs {
 impl Store for WebHdfs {
     /// Each append is several calls to the namenode.
     const PACE: Duration = Duration::from_secs(2);
+    /// Even a small append takes half a second, so this trades memory for rate.
+    const CHUNK_WEIGHT: usize = 24 << 20;
 
     async fn create(&self, path: &str, bytes: Bytes) -> Done {
         Ok(self.transfer(Method::PUT, path, &[("op", "CREATE"), ("overwrite", "true")], Some(bytes)).await.map(drop)?)

@@ -35,8 +35,9 @@ pub fn opensearch() {
     let cpu = || search.process.as_ref().unwrap().cpu_seconds();
     let mut documents = Vec::new();
     println!("\n| In OpenSearch 2 | Bytes a document | Documents a CPU-second |\n|---|---|---|");
+    let mut results = [Vec::new(), Vec::new()];
     // The first round warms the JVM.
-    for (round, is_ours) in [(0, true), (0, false), (1, true), (1, false)] {
+    for (round, is_ours) in (0..=setting("RUNS", 3)).flat_map(|round| [(round, true), (round, false)]) {
         let (index, before) = (format!("{}-{round}", if is_ours { "ours" } else { "default" }), cpu());
         if is_ours {
             let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], index: {index}}}}}", search.url());
@@ -68,10 +69,16 @@ pub fn opensearch() {
                 format!("{{\"create\":{{}}}}\n{document}\n")
             });
         }
-        if round == 1 {
-            let name = if is_ours { "Millrace's template and ids" } else { "The default mapping, and the store's ids" };
-            println!("| {name} | {} | {:.0} |", bytes / row.events as u64, row.events as f64 / spent);
+        if round > 0 {
+            results[usize::from(!is_ours)].push(((row.events as f64 / spent) as u64, bytes / row.events as u64));
         }
+    }
+    for (name, mut runs) in
+        ["Millrace's template and ids", "The default mapping, and the store's ids"].into_iter().zip(results)
+    {
+        runs.sort();
+        let (rate, bytes) = runs[runs.len() / 2];
+        println!("| {name} | {bytes} | {rate} |");
     }
 }
 
@@ -103,19 +110,21 @@ fn compare(
     let [ours, theirs] = costs.map(|runs| Cost::median(runs).unwrap());
     let each = |seconds: f64| seconds * 1e9 / events as f64;
     println!(
-        "| {name} | {:.0} + {:.0} | {:.0} | {:.2} | {:.2} |",
+        "| {name} | {:.0} + {:.0} | {:.0} | {:.2} | {:.2} | {:.0} | {:.0} |",
         each(ours.cpu_seconds[0]),
         each(ours.cpu_seconds[1]),
         each(theirs.cpu()),
         ours.cpu() / theirs.cpu(),
-        theirs.seconds / ours.seconds
+        theirs.seconds / ours.seconds,
+        events as f64 / ours.seconds / 1000.0,
+        ours.peak_mib[1]
     );
 }
 
 pub fn hadoop() {
     let rig = Rig::released();
     println!(
-        "\n| Sink | Sidecar + aggregator, ns an event | The Java client | Our share of its CPU | Our speed by the clock |\n|---|---|---|---|---|"
+        "\n| Sink | Sidecar + aggregator, ns an event | The Java client | Our share of its CPU | Our speed by the clock | Thousand a second | Aggregator, peak MiB |\n|---|---|---|---|---|---|---|"
     );
     let mut hdfs = Hdfs::start(&rig);
     let url = hdfs.url();
