@@ -18,6 +18,9 @@ use crate::{
 
 /// A sidecar that sends full parcels has more coming, and a sync costs the same for several.
 const LINGER: Duration = Duration::from_millis(3);
+/// Sidecars do not wait for one answer to send more, so the small parcels of many can share a sync, and then a sink's
+/// request. The first after a pause does not wait.
+const SYNC_PACE: Duration = Duration::from_millis(10);
 const LINGER_BYTES: u64 = 512 << 10;
 
 pub(super) enum Command {
@@ -57,6 +60,7 @@ struct Group {
 
 impl Writer {
     pub fn run(mut self, commands: &mpsc::Receiver<Command>) {
+        let mut paced_until = Instant::now();
         while let Ok(first) = commands.recv() {
             let (mut group, mut next, deadline) = (Group::default(), Some(first), Instant::now() + LINGER);
             while let Some(command) = next {
@@ -68,12 +72,14 @@ impl Writer {
                 if group.bytes >= lock(&self.shared.state).segment_size() / 2 {
                     break;
                 }
-                let is_under_load =
-                    group.records.last().is_some_and(|record| record.sending.is_some() && record.parcel.is_full());
-                next = match is_under_load && group.bytes < LINGER_BYTES {
-                    true => commands.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok(),
-                    false => commands.try_recv().ok(),
+                let from_sidecar = group.records.last().filter(|it| it.sending.is_some() && group.bytes < LINGER_BYTES);
+                next = match from_sidecar.map(|record| if record.parcel.is_full() { deadline } else { paced_until }) {
+                    Some(until) => commands.recv_timeout(until.saturating_duration_since(Instant::now())).ok(),
+                    None => commands.try_recv().ok(),
                 };
+            }
+            if !group.records.is_empty() {
+                paced_until = Instant::now() + SYNC_PACE;
             }
             self.commit(group);
             self.trim(false);

@@ -39,6 +39,7 @@ fn main() {
     report::conclude(&results);
     if is_chosen("quiet") {
         quiet::measure([Collector::Millrace].into_iter().chain(peer));
+        quiet::measure_crowd();
     }
     if is_chosen("store") {
         servers::opensearch();

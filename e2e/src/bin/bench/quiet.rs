@@ -57,3 +57,22 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
         );
     }
 }
+
+/// Most of a cluster's load is many pods that each send single lines, whose syncs and requests an aggregator shares.
+pub fn measure_crowd() {
+    const SIDECARS: usize = 200;
+    const ROUNDS: usize = 100;
+    let (rig, endpoint) = (Rig::released(), Endpoint::closed());
+    let row = rows::Row { intake: rows::Intake::Sidecars(SIDECARS), ..rows::all()[0] };
+    endpoint.open(0, "");
+    let processes = Collector::Millrace.start(&row, &rig, &rig, endpoint.port, 0);
+    eventually(120, || equal(processes[1].metric("millrace_aggregator_connections"), SIDECARS as u64));
+    let before = processes[1].cpu_seconds();
+    for (number, line) in row.generate().take(SIDECARS * ROUNDS).enumerate() {
+        rig.append(&format!("pods/{}/a.log", number % SIDECARS), line + "\n");
+        sleep(number as u64 % 2);
+    }
+    eventually(60, || equal(endpoint.count(), SIDECARS * ROUNDS));
+    let each = (processes[1].cpu_seconds() - before) * 1e6 / (SIDECARS * ROUNDS) as f64;
+    println!("\nWith {SIDECARS} sidecars on a trickle, the aggregator spends {each:.0} µs a line.");
+}
