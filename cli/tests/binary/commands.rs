@@ -118,7 +118,6 @@ fn every_command_in_the_docs_and_the_help_has_flags_that_exist() {
     let commands =
         text.lines().filter_map(|line| line.trim_start().trim_start_matches("kubectl ").strip_prefix("millrace "));
     for command in commands.map(|line| line.split(['|', '>', '#', '<']).next().unwrap()) {
-        let ended = rig.call(&format!("{command} --help"), "");
-        assert_eq!(ended.code, 0, "{command}: {}", ended.err);
+        contains(rig.shell(&format!("{} {command} --help", env!("CARGO_BIN_EXE_millrace"))), "Usage:").unwrap();
     }
 }
