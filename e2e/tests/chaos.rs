@@ -42,7 +42,7 @@ fn f27_a_full_disk_refuses_and_recovers_without_a_restart() {
 fn f43_a_backlog_of_many_times_the_memory_limit_drains_with_few_descriptors() {
     let (store, port) = (MockStore::closed(), free_port());
     let rig = storing(&store);
-    rig.shell("head -c 450M /dev/urandom | base64 -w 6000 >a.log");
+    rig.shell("head -c 720M /dev/urandom | base64 -w 6000 >a.log");
     let (aggregator, lines) =
         (rig.aggregator("aggregator", port, ""), rig.shell("wc -l <a.log").trim().parse::<u64>().unwrap());
     assert!(rig.sidecar(&[port], "--once").wait(120).success());
@@ -50,7 +50,8 @@ fn f43_a_backlog_of_many_times_the_memory_limit_drains_with_few_descriptors() {
     // Only what is counted is kept, as the test would hold it all otherwise.
     rig.shell("sed -i 's/sinks:/transforms: [{remove: {fields: [message]}}], sinks:/' pipeline.yaml");
     let mut limited = std::process::Command::new("prlimit");
-    limited.args(["--nofile=256", "--data=64000000"]).arg(rig.command("").get_program()).current_dir(rig.path("."));
+    // This limit also counts what is only reserved, as most of each thread's stack is.
+    limited.args(["--nofile=256", "--data=100000000"]).arg(rig.command("").get_program()).current_dir(rig.path("."));
     limited.args(format!("aggregator -f pipeline.yaml --data-dir aggregator --listen 127.0.0.1:{port}").split(' '));
     let _aggregator = Process::start(limited, &rig.path("limited"));
     store.open();
