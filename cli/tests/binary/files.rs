@@ -185,9 +185,9 @@ fn f19_past_the_cap_the_oldest_are_given_up_and_counted() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let sidecar = rig.sidecar(&[free_port()], "").until_ready();
-    rig.shell("for i in 1 2 3; do echo start >logs/$i.log; truncate -s 400M logs/$i.log; done");
+    rig.shell("for i in 1 2 3; do echo start >logs/$i.log; done");
     eventually(20, || equal(sidecar.metric("millrace_source_files"), 3));
-    rig.shell("rm logs/*");
+    rig.shell("truncate -s 400M logs/*; rm logs/*");
     eventually(20, || equal(sidecar.metric("millrace_source_lost_bytes_total reason=\"held_limit\""), 400 << 20));
     assert_eq!(sidecar.metric("millrace_sidecar_held_bytes"), 800 << 20);
 }

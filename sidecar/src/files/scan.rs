@@ -157,7 +157,7 @@ impl Tailer {
                 followed.place = if followed.was_deleted { Place::Deleted } else { Place::Moved };
                 let stamp = discovery::stamp(&metadata);
                 if followed.place != before || followed.stamp != stamp {
-                    followed.changed_at = Instant::now();
+                    (followed.stamp, followed.changed_at) = (stamp, Instant::now());
                     self.wake(id);
                 }
                 false
