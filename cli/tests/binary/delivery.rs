@@ -5,7 +5,7 @@ use millrace_e2e::{
 };
 use rustix::process::Signal;
 
-use crate::{printing, rig, storing, until_printed, until_stored};
+use crate::{printing, relay::receiver, rig, storing, until_printed, until_stored};
 
 #[track_caller]
 fn until_pending(aggregator: &Process, count: u64) {
@@ -133,12 +133,6 @@ fn with_a_backlog_for_flume(rig: &Rig, [own, sibling, next]: [u16; 3]) -> (Proce
     (first, sidecar)
 }
 
-fn flume_at(port: u16) -> (Process, Rig) {
-    let rig = rig();
-    rig.pipeline(&format!("sources: [{{name: in, avro: {{port: {port}}}}}], sinks: [{{name: out, console: {{}}}}]"));
-    (rig.run(), rig)
-}
-
 #[test]
 fn a_sibling_knows_what_it_was_handed_when_the_sidecar_sends_that_again() {
     let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
@@ -146,7 +140,7 @@ fn a_sibling_knows_what_it_was_handed_when_the_sidecar_sends_that_again() {
     let second = rig.aggregator("second", ports[1], "--ephemeral");
     assert!(first.terminate().success());
     eventually(30, || equal(sidecar.metric("millrace_sidecar_resent_events_total"), 100));
-    let (next, _folder) = flume_at(ports[2]);
+    let (next, _folder) = receiver(ports[2], "", "json");
     eventually(30, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 100));
     until_printed(&next, 100);
     assert!(second.lines().is_empty());
@@ -162,7 +156,7 @@ fn an_ending_aggregator_delivers_by_itself_what_no_sibling_takes() {
     rig.shell("rm -r second/aggregator/queue");
     first.signal(Signal::TERM);
     eventually(20, || contains(first.log(), "takes no events"));
-    let (next, _folder) = flume_at(ports[2]);
+    let (next, _folder) = receiver(ports[2], "", "json");
     until_printed(&next, 100);
     assert!(first.wait(30).success());
 }

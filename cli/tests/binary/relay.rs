@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use crate::{rig, until_printed};
 
 /// A pipeline that prints what its `avro` source gets. `more` is further fields of the source.
-fn receiver(port: u16, more: &str, format: &str) -> (Process, Rig) {
+pub fn receiver(port: u16, more: &str, format: &str) -> (Process, Rig) {
     let rig = rig();
     rig.pipeline(&format!(
         "sources: [{{name: in, avro: {{port: {port}, {more}}}}}], sinks: [{{name: out, console: {{format: {format}}}}}]"
