@@ -52,7 +52,7 @@ fuzz: COVERAGE := $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8b
 fuzz: ## Fuzz each DECODER for FUZZ_SECONDS
 	for decoder in $(DECODER); do mkdir -p target/corpus/$$decoder && DECODER=$$decoder RUSTFLAGS="-Cpasses=sancov-module $(COVERAGE)" \
 	  cargo run --quiet --manifest-path fuzz/Cargo.toml --target host-tuple --target-dir target/fuzz -- \
-	    -max_total_time=$(FUZZ_SECONDS) -max_len=2000 -artifact_prefix=target/corpus/ target/corpus/$$decoder engine/testdata/wire \
+	    -max_total_time=$(FUZZ_SECONDS) -max_len=2000 -artifact_prefix=target/corpus/ target/corpus/$$decoder sources/testdata/wire \
 	    || exit 1; done
 
 dist: release ## The binary, the chart's package and the image's archive, in dist/

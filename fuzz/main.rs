@@ -1,7 +1,7 @@
 //! Fuzzes the decoder that `DECODER` names.
 #![no_main]
 
-use millrace_engine::testing::{DECODERS, Decoder};
+use millrace_sources::testing::{DECODERS, Decoder};
 use std::cell::RefCell;
 
 thread_local! {

@@ -1,16 +1,16 @@
 //! An aggregator's life: starting, following changes to its pipeline, and ending without losing its backlog.
 
 use futures::future::OptionFuture;
-use millrace_crds::{LogPipeline, RETIRE_FROM, Source};
-use millrace_engine::{
+use millrace_common::{alarm::Alarm, lock};
+use millrace_crds::{LogPipeline, RETIRE_FROM, Source, report::Component};
+use millrace_event::batch::Envelope;
+use millrace_queue::{AckMode, Queue};
+use millrace_sources::{QueueWriter, SourceTasks};
+use millrace_transport::{
     admin,
-    alarm::Alarm,
-    batch::Envelope,
-    hop::{self, Courier, Receiver},
-    listen::{self, Answers, Inlet, Sources},
-    lock,
-    net::{Balancer, Dialer, Host, tls::Tls},
-    queue::Queue,
+    balancer::{Balancer, Host},
+    hop::{self, HopClient, HopServer},
+    net::{Dialer, tls::Tls},
 };
 use std::{
     path::PathBuf,
@@ -30,11 +30,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Error,
     deliveries::{Deliveries, Surroundings},
-    desk::{Desk, State},
     handover::hand_over,
     metrics,
     port::Port,
     sinks,
+    status::{AggregatorStatus, State},
     tap::Taps,
 };
 
@@ -43,16 +43,16 @@ const RELOAD_AGAIN: Duration = Duration::from_secs(5);
 /// A pod that is deleted by force has two seconds, so a backlog that stands still is handed over well within them.
 const STALL: Duration = Duration::from_millis(700);
 const HANDOVER_STALL: Duration = Duration::from_secs(3);
-/// With a lasting disk nothing is lost by leaving, so it is only a courtesy to deliver first.
-const LASTING_STALL: Duration = Duration::from_secs(2);
-/// Time for sidecars to ask about the last of their parcels.
+/// With a persistent disk nothing is lost by leaving, so it is only a courtesy to deliver first.
+const PERSISTENT_STALL: Duration = Duration::from_secs(2);
+/// Time for sidecars to ask about the last of their batch groups.
 const LAST_ANSWERS: Duration = Duration::from_millis(150);
 
 pub struct Settings {
     pub pipeline: watch::Receiver<LogPipeline>,
     pub folder: PathBuf,
     /// The folder outlives the process.
-    pub is_lasting: bool,
+    pub is_persistent: bool,
     /// Which listening sources are this aggregator's.
     pub listens: fn(&Source) -> bool,
     /// The other aggregators, each `host:port`, and how to reach them.
@@ -66,7 +66,7 @@ pub struct Settings {
 /// What an aggregator that is told to stop does about its backlog.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Drain {
-    /// Leaves it on a lasting disk, or hands it over, unless it is going down quickly.
+    /// Leaves it on a persistent disk, or hands it over, unless it is going down quickly.
     WhileItMoves,
     /// Delivers all of it, however long that takes.
     Fully,
@@ -76,10 +76,10 @@ pub struct Aggregator {
     settings: Settings,
     pipeline: LogPipeline,
     queue: Queue,
-    listeners: Sources,
+    listeners: SourceTasks,
     deliveries: Deliveries,
     port: Port,
-    desk: Arc<Desk>,
+    status: Arc<AggregatorStatus>,
     reloading: Alarm,
     ending: CancellationToken,
     broken: CancellationToken,
@@ -92,32 +92,38 @@ impl Aggregator {
             &settings.folder.join("queue"),
             pipeline.spec.aggregator.queue_size.0,
             pipeline.name(),
-            "queue",
+            Component::Queue,
         )?;
-        let (ending, broken) = (CancellationToken::new(), CancellationToken::new());
-        let (folder, is_lasting) = (&settings.folder, settings.is_lasting);
+        let ending = CancellationToken::new();
+        let broken = CancellationToken::new();
+        let folder = &settings.folder;
+        let is_persistent = settings.is_persistent;
         let deliveries = Deliveries::start(
             &pipeline,
-            &Surroundings { queue: &queue, folder, is_lasting, draining: &ending, broken: &broken },
+            &Surroundings { queue: &queue, folder, is_persistent, draining: &ending, broken: &broken },
         )?;
         let state =
             State { pipeline: pipeline.clone(), outlets: deliveries.outlets(), takes_events: false, is_retired: false };
         let taps = settings.has_taps.then(Taps::new);
-        let desk = Arc::new(Desk { queue: queue.clone(), state: state.into(), taps, sidecars: Default::default() });
+        let flume = Arc::new(queue_writer(&queue, is_persistent, pipeline.name(), "flume"));
+        let status = Arc::new(AggregatorStatus {
+            flume: flume.clone(),
+            queue: queue.clone(),
+            state: state.into(),
+            taps,
+            sidecars: Default::default(),
+        });
         let port = Port {
             pipeline: pipeline.name().into(),
-            receiver: Receiver::new(
-                inlet(&queue, is_lasting, pipeline.name(), "flume"),
-                pipeline.qualified_name(),
-                desk.clone(),
-            ),
+            receiver: HopServer::new(queue.clone(), flume.ack_mode(), pipeline.qualified_name(), status.clone()),
             connections: TaskTracker::new(),
             close: CancellationToken::new(),
             last_warning: Default::default(),
         };
-        let (listeners, reloading) = (Sources::new(pipeline.name()), Alarm::new(pipeline.name(), "pipeline"));
+        let listeners = SourceTasks::new(pipeline.name());
+        let reloading = Alarm::new(pipeline.name(), Component::Pipeline);
         let mut aggregator =
-            Self { settings, pipeline, queue, listeners, deliveries, port, desk, reloading, ending, broken };
+            Self { settings, pipeline, queue, listeners, deliveries, port, status, reloading, ending, broken };
         aggregator.announce();
         aggregator.start_listeners()?;
         Ok(aggregator)
@@ -133,16 +139,16 @@ impl Aggregator {
     }
 
     /// Its part of the admin port.
-    pub fn desk(&self) -> Arc<dyn admin::Part> {
-        self.desk.clone()
+    pub fn status(&self) -> Arc<dyn admin::Handler> {
+        self.status.clone()
     }
 
     /// Before the operator removes an aggregator with its volume, it has it take no more events and deliver the rest.
     fn is_retiring(&self) -> bool {
         let from =
             self.pipeline.metadata.annotations.as_ref().and_then(|all| all.get(RETIRE_FROM)?.parse::<u32>().ok());
-        let ordinal = millrace_engine::host_name().rsplit('-').next().and_then(|ordinal| ordinal.parse::<u32>().ok());
-        self.settings.is_lasting && from.zip(ordinal).is_some_and(|(from, ordinal)| ordinal >= from)
+        let ordinal = millrace_common::host_name().rsplit('-').next().and_then(|ordinal| ordinal.parse::<u32>().ok());
+        self.settings.is_persistent && from.zip(ordinal).is_some_and(|(from, ordinal)| ordinal >= from)
     }
 
     /// Whether nothing is on its way into the queue.
@@ -155,7 +161,7 @@ impl Aggregator {
         let takes_events = !self.ending.is_cancelled() && !self.is_retiring();
         let sources = self.pipeline.spec.sources.iter().filter(|_| takes_events);
         self.listeners.want(sources.filter(|source| source.listener().is_some() && (self.settings.listens)(source)));
-        let mut state = lock(&self.desk.state);
+        let mut state = lock(&self.status.state);
         let is_retired = !takes_events && !state.takes_events && self.is_quiet();
         *state =
             State { pipeline: self.pipeline.clone(), outlets: self.deliveries.outlets(), takes_events, is_retired };
@@ -163,21 +169,25 @@ impl Aggregator {
 
     fn start_listeners(&mut self) -> Result<(), Error> {
         let start = |source: &Source| {
-            listen::start(source, inlet(&self.queue, self.settings.is_lasting, self.pipeline.name(), &source.name))
+            millrace_sources::start(
+                source,
+                queue_writer(&self.queue, self.settings.is_persistent, self.pipeline.name(), &source.name),
+            )
         };
         self.listeners.start(start).map_err(|(source, error)| Error::Source(source, error))
     }
 
     /// Runs until `stop` says how to end, and then ends. `interrupt` cuts a full drain short.
     pub async fn run(mut self, stop: impl Future<Output = Drain>, interrupt: CancellationToken) -> Result<(), Error> {
-        let (mut stop, mut can_change) = (std::pin::pin!(stop), true);
+        let mut stop = std::pin::pin!(stop);
+        let mut can_change = true;
         let drain = loop {
             let retry = self.listeners.retry_at().map(|at| tokio::time::sleep_until(at.into()));
             tokio::select! {
                 drain = &mut stop => break drain,
                 () = self.broken.cancelled() => break Drain::WhileItMoves,
                 Some(()) = OptionFuture::from(retry) => drop(self.start_listeners()),
-                () = sleep(10 * TICK), if self.is_retiring() && !lock(&self.desk.state).is_retired => self.announce(),
+                () = sleep(10 * TICK), if self.is_retiring() && !lock(&self.status.state).is_retired => self.announce(),
                 // A credential's file can come later than the pipeline that names it.
                 () = sleep(RELOAD_AGAIN), if self.reloading.cause().is_some() => self.reload().await?,
                 changed = self.settings.pipeline.changed(), if can_change => {
@@ -236,26 +246,29 @@ impl Aggregator {
     }
 
     fn start_deliveries(&self, pipeline: &LogPipeline) -> Result<Deliveries, Error> {
-        let (queue, folder, is_lasting) = (&self.queue, &self.settings.folder, self.settings.is_lasting);
+        let queue = &self.queue;
+        let folder = &self.settings.folder;
+        let is_persistent = self.settings.is_persistent;
         Deliveries::start(
             pipeline,
-            &Surroundings { queue, folder, is_lasting, draining: &self.ending, broken: &self.broken },
+            &Surroundings { queue, folder, is_persistent, draining: &self.ending, broken: &self.broken },
         )
     }
 
     /// Returns how many events the siblings have not taken. They may all be ending too, or be full, so the sinks
     /// that can go on meanwhile do.
-    async fn pass_on_backlog(&mut self, courier: &mut Courier, deadline: Instant) -> Result<u64, Error> {
+    async fn pass_on_backlog(&mut self, hop_client: &mut HopClient, deadline: Instant) -> Result<u64, Error> {
         let consumers: Vec<_> = self.deliveries.outlets().iter().map(|outlet| outlet.consumer.clone()).collect();
         let mut have_some_stopped = self.deliveries.stop_unrepeatable().await;
-        let (queue, left) = (self.queue.clone(), AtomicU64::new(u64::MAX));
-        let mut handover = std::pin::pin!(hand_over(&queue, &consumers, courier, &left));
+        let queue = self.queue.clone();
+        let left = AtomicU64::new(u64::MAX);
+        let mut handover = std::pin::pin!(hand_over(&queue, &consumers, hop_client, &left));
         let mut moved = (u64::MAX, Instant::now());
         while queue.backlog() > 0 && Instant::now() < deadline && timeout(TICK, &mut handover).await.is_err() {
             if left.load(Relaxed) < moved.0 {
                 moved = (left.load(Relaxed), Instant::now());
             }
-            // Doubling the parcels that are on their way is better than losing all.
+            // Doubling the batch groups that are on their way is better than losing all.
             if moved.1.elapsed() > HANDOVER_STALL && std::mem::take(&mut have_some_stopped) {
                 self.deliveries.stop().await;
                 self.deliveries = self.start_deliveries(&self.pipeline)?;
@@ -266,40 +279,47 @@ impl Aggregator {
     }
 
     async fn end(&mut self, drain: Drain) -> Result<(), Error> {
-        let (began, is_lasting) = (Instant::now(), self.settings.is_lasting);
+        let began = Instant::now();
+        let is_persistent = self.settings.is_persistent;
         let deadline = began + self.settings.deadline;
         let outlets = self.deliveries.outlets();
-        let mut siblings = self.settings.siblings.take().filter(|_| !is_lasting).map(|(addresses, dialer)| {
-            let (name, policy) = (self.pipeline.name(), hop::policy(dialer, self.pipeline.qualified_name()));
-            let balancer =
-                Balancer::start(addresses.into_iter().map(Host::new).collect(), policy, Alarm::new(name, "siblings"));
-            balancer.hurry();
-            Courier::new(balancer, millrace_engine::random_id().max(1), Alarm::new(name, "handover"))
+        let mut siblings = self.settings.siblings.take().filter(|_| !is_persistent).map(|(addresses, dialer)| {
+            let name = self.pipeline.name();
+            let connect_options = hop::connect_options(dialer, self.pipeline.qualified_name());
+            let balancer = Balancer::start(
+                addresses.into_iter().map(Host::new).collect(),
+                connect_options,
+                Alarm::new(name, Component::Siblings),
+            );
+            balancer.begin_shutdown();
+            HopClient::new(balancer, millrace_common::random_id().max(1), Alarm::new(name, Component::Handover))
         });
-        let (mut least, mut moved_at) = (u64::MAX, began);
-        // Parcels that were waiting for room when intake stopped may still come in.
+        let mut least = u64::MAX;
+        let mut moved_at = began;
+        // Batch groups that were waiting for room when intake stopped may still come in.
         while (self.queue.backlog() > 0 || !self.is_quiet()) && Instant::now() < deadline && !self.broken.is_cancelled()
         {
             if self.queue.backlog() < least {
-                (least, moved_at) = (self.queue.backlog(), Instant::now());
+                least = self.queue.backlog();
+                moved_at = Instant::now();
             }
             let is_failing = outlets.iter().any(|outlet| outlet.alarm.cause().is_some());
             let is_late = began.elapsed() > self.settings.deadline / 3;
-            let has_sibling = siblings.as_ref().is_some_and(|courier| !courier.links().is_empty());
+            let has_sibling = siblings.as_ref().is_some_and(|hop_client| !hop_client.links().is_empty());
             let may_hand_over =
                 has_sibling && self.port.receiver.is_idle() && (is_failing || is_late || moved_at.elapsed() > STALL);
-            if may_hand_over || is_lasting && (is_late || moved_at.elapsed() > LASTING_STALL) {
+            if may_hand_over || is_persistent && (is_late || moved_at.elapsed() > PERSISTENT_STALL) {
                 break;
             }
             sleep(TICK).await;
         }
         let not_handed_over = match siblings.as_mut().filter(|_| self.queue.backlog() > 0) {
-            Some(courier) => self.pass_on_backlog(courier, deadline).await?,
+            Some(hop_client) => self.pass_on_backlog(hop_client, deadline).await?,
             None => u64::MAX,
         };
         let has_closed = self.deliveries.stop().await;
         let left = self.queue.backlog().min(not_handed_over);
-        if !is_lasting && !self.port.connections.is_empty() {
+        if !is_persistent && !self.port.connections.is_empty() {
             sleep(LAST_ANSWERS).await;
         }
         self.port.close.cancel();
@@ -309,7 +329,7 @@ impl Aggregator {
             (0, Drain::Fully) if !has_closed => Err(Error::Unfinished),
             (0, _) => Ok(()),
             (_, Drain::WhileItMoves) => {
-                match is_lasting {
+                match is_persistent {
                     true => tracing::info!("{left} events stay in the queue for the next start"),
                     false => tracing::error!(
                         "{left} events go with this queue; sidecars that are still running will send theirs again"
@@ -322,7 +342,7 @@ impl Aggregator {
     }
 }
 
-fn inlet(queue: &Queue, is_lasting: bool, pipeline: &str, source: &str) -> Inlet {
-    let answers = if is_lasting { Answers::OnStored } else { Answers::OnDelivered };
-    Inlet::new(queue.clone(), answers, pipeline, Envelope { source: source.into(), ..Envelope::default() })
+fn queue_writer(queue: &Queue, is_persistent: bool, pipeline: &str, source: &str) -> QueueWriter {
+    let answers = if is_persistent { AckMode::Stored } else { AckMode::Delivered };
+    QueueWriter::new(queue.clone(), answers, pipeline, Envelope { source: source.into(), ..Envelope::default() })
 }

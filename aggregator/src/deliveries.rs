@@ -1,12 +1,9 @@
 //! The sinks of one version of a pipeline, running.
 
-use millrace_crds::LogPipeline;
-use millrace_engine::{
-    metrics::OnScrape,
-    problem::At,
-    queue::Queue,
-    transform::{Condition, Processor},
-};
+use millrace_common::metrics::OnScrape;
+use millrace_crds::{LogPipeline, validation::At};
+use millrace_queue::Queue;
+use millrace_transform::{Condition, Processor};
 use std::{path::Path, sync::Arc, time::Duration};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
@@ -35,7 +32,7 @@ pub struct Deliveries {
 pub struct Surroundings<'a> {
     pub queue: &'a Queue,
     pub folder: &'a Path,
-    pub is_lasting: bool,
+    pub is_persistent: bool,
     pub draining: &'a CancellationToken,
     /// A sink cancels this if going on makes no sense.
     pub broken: &'a CancellationToken,
@@ -43,7 +40,8 @@ pub struct Surroundings<'a> {
 
 impl Deliveries {
     pub fn start(pipeline: &LogPipeline, around: &Surroundings) -> Result<Self, Error> {
-        let (name, spec) = (pipeline.name(), &pipeline.spec);
+        let name = pipeline.name();
+        let spec = &pipeline.spec;
         let processor = Processor::new(&spec.transforms)?;
         let wanted: Vec<_> = spec.sinks.iter().map(|sink| (sink.name.as_str(), sink.when_full)).collect();
         let consumers = around.queue.consumers(&wanted)?;

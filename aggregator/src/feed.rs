@@ -1,17 +1,16 @@
 //! A sink's supply of work: chunks of the queue, whose events it sees transformed and filtered.
 
 use futures::FutureExt;
-use millrace_crds::report::Fates;
-use millrace_engine::{
+use millrace_common::{
     alarm::Alarm,
     backoff::Backoff,
-    event::Event,
     lock,
     metrics::prometheus::{Histogram, IntCounter},
-    queue::{Chunk, Consumer, Position, Stretch, Tally},
-    time,
-    transform::{Condition, Fate, Processor},
 };
+use millrace_crds::report::{Component, HostCounts};
+use millrace_event::{Event, time};
+use millrace_queue::{Chunk, Consumer, Counts, Position, ReadResult};
+use millrace_transform::{Condition, Disposition, Processor};
 use std::{
     collections::HashMap,
     fmt::Display,
@@ -48,7 +47,7 @@ pub struct Outlet {
     /// Users' patterns can take long, and must not hold up the threads that answer sidecars.
     may_be_slow: bool,
     /// By host, for `millrace why`.
-    fates: Mutex<HashMap<String, Fates>>,
+    fates: Mutex<HashMap<String, HostCounts>>,
     retries: IntCounter,
     flagged: IntCounter,
     delay: Histogram,
@@ -58,7 +57,7 @@ impl Outlet {
     pub fn new(pipeline: &str, consumer: Consumer, processor: Processor, when: Option<Condition>) -> Self {
         let labels = [pipeline, consumer.name()];
         Self {
-            alarm: Alarm::new(pipeline, &format!("sink {}", consumer.name())),
+            alarm: Alarm::new(pipeline, Component::Sink(consumer.name().into())),
             may_be_slow: when.is_some() || processor.has_steps(),
             pristine: Selector { processor, when },
             idle: Mutex::default(),
@@ -70,17 +69,18 @@ impl Outlet {
         }
     }
 
-    pub fn fates_of(&self, host: &str) -> Option<Fates> {
+    pub fn fates_of(&self, host: &str) -> Option<HostCounts> {
         lock(&self.fates).get(host).cloned()
     }
 
-    fn note_fates(&self, host: &str, new: Fates) {
+    fn note_fates(&self, host: &str, new: HostCounts) {
         let mut hosts = lock(&self.fates);
         if hosts.len() >= MOST_HOSTS && !hosts.contains_key(host) {
             hosts.clear();
         }
         let fates = hosts.entry(host.into()).or_default();
-        (fates.passed, fates.unwanted) = (fates.passed + new.passed, fates.unwanted + new.unwanted);
+        fates.passed = fates.passed + new.passed;
+        fates.unwanted = fates.unwanted + new.unwanted;
         new.dropped.into_iter().for_each(|(transform, count)| *fates.dropped.entry(transform).or_default() += count);
     }
 
@@ -122,7 +122,8 @@ impl Feed {
         let mut backoff = Backoff::up_to(RETRY_CAP);
         while !self.stop.is_cancelled() {
             self.end.mark_unchanged();
-            let (unread, due) = (self.outlet.consumer.unread(), self.last_given + pace);
+            let unread = self.outlet.consumer.unread();
+            let due = self.last_given + pace;
             let is_plenty = 2 * unread.byte + 256 * unread.event >= weight as u64;
             let is_pacing = unread.event > 0 && !is_plenty && due > Instant::now() && !self.draining.is_cancelled();
             if unread.event > 0 && !is_pacing {
@@ -130,7 +131,7 @@ impl Feed {
                     Ok(None) => {}
                     Ok(Some(chunk)) => {
                         self.last_given = Instant::now();
-                        return Some(Work { outlet: self.outlet.clone(), chunk, tally: None, arrived: None });
+                        return Some(Work { outlet: self.outlet.clone(), chunk, counts: None, arrived: None });
                     }
                     Err(error) => {
                         self.outlet.fail(error);
@@ -160,7 +161,8 @@ impl Feed {
         F: Future<Output = ()> + Send + 'static,
     {
         const PACE_WHILE_BUSY: Duration = Duration::from_millis(20);
-        let (free, mut tasks) = (Arc::new(Semaphore::new(slots)), JoinSet::new());
+        let free = Arc::new(Semaphore::new(slots));
+        let mut tasks = JoinSet::new();
         while let Some(Ok(slot)) = self.stop.run_until_cancelled(free.clone().acquire_owned()).await {
             // A store does less for a few large requests than for many small ones, but an idle one need not wait.
             let is_busy = free.available_permits() + 1 < slots;
@@ -182,7 +184,7 @@ pub struct Work {
     pub outlet: Arc<Outlet>,
     chunk: Chunk,
     /// From the first pass over the events, with all that the sink saw as delivered.
-    tally: Option<Tally>,
+    counts: Option<Counts>,
     arrived: Option<i64>,
 }
 
@@ -200,20 +202,25 @@ impl Work {
     fn select(&mut self, mut visit: impl FnMut(&mut Event, usize)) {
         let outlet = &*self.outlet;
         let mut selector = lock(&outlet.idle).pop().unwrap_or_else(|| outlet.pristine.clone());
-        let (Selector { processor, when }, mut tally, mut flagged) = (&mut selector, Tally::default(), 0);
+        let Selector { processor, when } = &mut selector;
+        let mut counts = Counts::default();
+        let mut flagged = 0;
         for record in &self.chunk.records {
-            if !record.parcel.is_for(outlet.consumer.name()) {
-                tally.elsewhere += record.parcel.events() as u64;
+            if !record.group.is_for(outlet.consumer.name()) {
+                counts.elsewhere += record.group.events() as u64;
                 continue;
             }
             let mut place = (record.start.event - self.chunk.from.event) as usize;
-            for batch in record.parcel.batches() {
-                let (end, mut fates) = (place + batch.events, Fates::default());
-                let processed = processor.process(&batch, |event, fate| {
-                    match fate {
-                        Fate::Dropped(transform) => *fates.dropped.entry(transform).or_default() += 1,
-                        Fate::Kept if !when.as_mut().is_none_or(|when| when.admits(event)) => fates.unwanted += 1,
-                        Fate::Kept => {
+            for batch in record.group.batches() {
+                let end = place + batch.events;
+                let mut fates = HostCounts::default();
+                let processed = processor.process(&batch, |event, disposition| {
+                    match disposition {
+                        Disposition::Dropped(transform) => *fates.dropped.entry(transform).or_default() += 1,
+                        Disposition::Kept if !when.as_mut().is_none_or(|when| when.admits(event)) => {
+                            fates.unwanted += 1
+                        }
+                        Disposition::Kept => {
                             self.arrived.get_or_insert(event.arrival_time());
                             flagged += u64::from(event.has_error());
                             fates.passed += 1;
@@ -222,22 +229,22 @@ impl Work {
                     }
                     place += 1;
                 });
-                tally.delivered += fates.passed;
-                tally.filtered += fates.unwanted + fates.dropped.values().sum::<u64>();
-                if outlet.may_be_slow && self.tally.is_none() {
+                counts.delivered += fates.passed;
+                counts.filtered += fates.unwanted + fates.dropped.values().sum::<u64>();
+                if outlet.may_be_slow && self.counts.is_none() {
                     outlet.note_fates(&processor.envelope().host, fates);
                 }
                 if let Err(error) = processed {
                     tracing::error!("{}: {} events are lost: {error}", outlet.alarm.part(), end - place);
-                    tally.lost_to_damage += (end - place) as u64;
+                    counts.lost_to_damage += (end - place) as u64;
                 }
                 place = end;
             }
         }
         lock(&outlet.idle).push(selector);
-        if self.tally.is_none() {
+        if self.counts.is_none() {
             outlet.flagged.inc_by(flagged);
-            self.tally = Some(tally);
+            self.counts = Some(counts);
         }
     }
 
@@ -247,8 +254,8 @@ impl Work {
     }
 
     /// Reads what is left of the records: a full queue may have dropped them.
-    pub fn reload(&mut self) -> Result<(), millrace_engine::disk::DiskError> {
-        if let Stretch::Records(records) =
+    pub fn reload(&mut self) -> Result<(), millrace_common::disk::DiskError> {
+        if let ReadResult::Records(records) =
             self.outlet.consumer.queue().read(self.chunk.from, self.chunk.to, usize::MAX)?
         {
             self.chunk.records = records;
@@ -258,11 +265,12 @@ impl Work {
 
     /// The sink has every event that it was shown, but for those that were set aside or lost meanwhile.
     pub fn finish_except(self, dead_lettered: u64, dropped: u64) {
-        let mut tally = self.tally.expect("a sink looks at its work before it finishes it");
-        tally.delivered -= dead_lettered + dropped;
-        (tally.dead_lettered, tally.lost_to_full_queue) = (dead_lettered, dropped);
+        let mut counts = self.counts.expect("a sink looks at its work before it finishes it");
+        counts.delivered -= dead_lettered + dropped;
+        counts.dead_lettered = dead_lettered;
+        counts.lost_to_full_queue = dropped;
         self.arrived.inspect(|arrived| self.outlet.delay.observe((time::now() - arrived).max(0) as f64 / 1e9));
-        self.outlet.consumer.finish(self.chunk.from, self.chunk.to, tally);
+        self.outlet.consumer.finish(self.chunk.from, self.chunk.to, counts);
     }
 
     pub fn finish(self) {

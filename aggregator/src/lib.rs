@@ -4,20 +4,21 @@
 
 mod aggregator;
 mod deliveries;
-mod desk;
 mod feed;
 mod handover;
 mod metrics;
 mod port;
 mod sinks;
+mod status;
 mod tap;
 
 pub use aggregator::{Aggregator, Drain, Settings};
 pub use sinks::elasticsearch::{Replayed, replay};
 
-use millrace_engine::{
-    credential::CredentialError, disk::DiskError, listen::StartError, problem::Problem, queue::OpenError,
-};
+use millrace_common::{credential::CredentialError, disk::DiskError};
+use millrace_crds::validation::Problem;
+use millrace_queue::OpenError;
+use millrace_sources::StartError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,10 +1,8 @@
-use millrace_engine::{
-    metrics::{OnScrape, on_scrape, raise_to},
-    queue::Consumer,
-    time,
-};
+use millrace_common::metrics::{OnScrape, on_scrape, raise_to};
+use millrace_event::time;
+use millrace_queue::Consumer;
 
-millrace_engine::metrics! {
+millrace_common::metrics! {
     RECEIVED: IntCounterVec = "millrace_sink_received_events_total", "Events queued for a sink. Equals delivered + pending + filtered + dead-lettered + lost.", ["pipeline", "sink"];
     DELIVERED: IntCounterVec = "millrace_sink_delivered_events_total", "Events that a sink has.", ["pipeline", "sink"];
     PENDING: IntGaugeVec = "millrace_sink_pending_events", "Events that wait for a sink.", ["pipeline", "sink"];
@@ -31,7 +29,8 @@ pub fn backlog_age(consumer: &Consumer) -> f64 {
 pub fn publish_ledgers(pipeline: String, consumers: Vec<Consumer>) -> OnScrape {
     on_scrape(move || {
         for consumer in &consumers {
-            let (ledger, labels) = (consumer.ledger(), [pipeline.as_str(), consumer.name()]);
+            let ledger = consumer.ledger();
+            let labels = [pipeline.as_str(), consumer.name()];
             raise_to(&RECEIVED.with_label_values(&labels), ledger.received);
             raise_to(&DELIVERED.with_label_values(&labels), ledger.done.delivered);
             raise_to(&FILTERED.with_label_values(&labels), ledger.done.filtered);

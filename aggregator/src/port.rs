@@ -1,8 +1,8 @@
 //! The port that sidecars connect to.
 
-use millrace_engine::{
-    explain,
-    hop::Receiver,
+use millrace_common::error_chain;
+use millrace_transport::{
+    hop::HopServer,
     net::{self, Dialer, Stream, tls::Tls},
     rpc,
 };
@@ -19,7 +19,7 @@ use crate::metrics;
 #[derive(Clone)]
 pub struct Port {
     pub pipeline: Arc<str>,
-    pub receiver: Receiver,
+    pub receiver: HopServer,
     pub connections: TaskTracker,
     /// Ends the connections.
     pub close: CancellationToken,
@@ -30,7 +30,8 @@ impl Port {
     pub async fn listen(self, listener: TcpListener, tls: Option<Tls>) {
         loop {
             let (socket, peer) = net::accept(&listener).await;
-            let (port, tls) = (self.clone(), tls.clone());
+            let port = self.clone();
+            let tls = tls.clone();
             self.connections.spawn(async move {
                 let Some(tls) = tls else { return port.serve(Box::new(socket), peer).await };
                 match tls.accept(socket).await {
@@ -47,7 +48,8 @@ impl Port {
     pub fn dialer(self) -> Dialer {
         let runtime = Handle::current();
         Dialer::InProcess(Arc::new(move || {
-            let ((theirs, ours), port) = (tokio::io::duplex(256 << 10), self.clone());
+            let (theirs, ours) = tokio::io::duplex(256 << 10);
+            let port = self.clone();
             let serve = async move { port.serve(Box::new(ours), ([127, 0, 0, 1], 0).into()).await };
             self.connections.spawn_on(serve, &runtime);
             Box::new(theirs)
@@ -59,7 +61,7 @@ impl Port {
         connected.inc();
         match self.receiver.serve(stream, peer, &self.close).await {
             Err(error @ (rpc::Error::Malformed(_) | rpc::Error::TooLarge)) => self.turn_away(peer, "malformed", &error),
-            Err(error) => tracing::debug!("lost the connection from {peer}: {}", explain(&error)),
+            Err(error) => tracing::debug!("lost the connection from {peer}: {}", error_chain(&error)),
             Ok(()) => {}
         }
         connected.dec();
@@ -67,9 +69,9 @@ impl Port {
 
     fn turn_away(&self, peer: SocketAddr, reason: &str, error: &dyn std::error::Error) {
         metrics::TURNED_AWAY.with_label_values(&[&self.pipeline, reason]).inc();
-        let mut last = millrace_engine::lock(&self.last_warning);
+        let mut last = millrace_common::lock(&self.last_warning);
         if last.is_none_or(|at| at.elapsed() > Duration::from_secs(5)) {
-            tracing::warn!("turned away {peer}: {}", explain(error));
+            tracing::warn!("turned away {peer}: {}", error_chain(error));
             *last = Some(Instant::now());
         }
     }

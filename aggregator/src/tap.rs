@@ -8,15 +8,11 @@
 use bytes::Bytes;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{StatusCode, body::Frame};
+use millrace_common::{lock, random_id};
 use millrace_crds::{LogPipeline, When};
-use millrace_engine::{
-    admin::{self, Query, Response},
-    event::Dialect,
-    lock,
-    queue::{Position, Queue, Stretch},
-    random_id,
-    transform::{Condition, Fate, Processor},
-};
+use millrace_queue::{Position, Queue, ReadResult};
+use millrace_transform::{Condition, Disposition, Processor};
+use millrace_transport::admin::{self, Query, Response};
 use std::{
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -58,7 +54,8 @@ impl Taps {
         if keys.len() >= MOST_KEYS {
             return admin::text(StatusCode::TOO_MANY_REQUESTS, "too many taps are being opened; try again shortly");
         }
-        let (name, key) = (format!("tap-{:016x}", random_id()), format!("{:016x}{:016x}", random_id(), random_id()));
+        let name = format!("tap-{:016x}", random_id());
+        let key = format!("{:016x}{:016x}", random_id(), random_id());
         tracing::warn!("a tap was asked for; its key, good once, is {name}={key}");
         keys.push((key, Instant::now()));
         admin::text(StatusCode::OK, name)
@@ -92,23 +89,24 @@ impl Taps {
 impl Tap {
     /// Documents, one a line. A line that is a bare number says how many events were skipped.
     async fn more(&mut self) -> Vec<u8> {
-        let (mut out, mut ends) = (Vec::new(), self.queue.watch_end());
+        let mut out = Vec::new();
+        let mut ends = self.queue.watch_end();
         while out.is_empty() {
             tokio::time::sleep(PAUSE).await;
             let Ok(end) = ends.wait_for(|end| *end > self.next).await.map(|end| *end) else { continue };
             let stretch =
                 (end.byte - self.next.byte <= MOST_BEHIND).then(|| self.queue.read(self.next, end, READ_WEIGHT).ok());
-            let Some(Stretch::Records(records)) = stretch.flatten() else {
+            let Some(ReadResult::Records(records)) = stretch.flatten() else {
                 return format!("{}\n", end.event - std::mem::replace(&mut self.next, end).event).into_bytes();
             };
             self.next = records.last().map_or(end, |record| record.end());
             tokio::task::block_in_place(|| {
-                for batch in records.iter().flat_map(|record| record.parcel.batches()) {
-                    let _ = self.processor.process(&batch, |event, fate| {
-                        if fate == Fate::Kept
+                for batch in records.iter().flat_map(|record| record.group.batches()) {
+                    let _ = self.processor.process(&batch, |event, disposition| {
+                        if disposition == Disposition::Kept
                             && self.filter.as_mut().is_none_or(|filter| filter.holds(event).unwrap_or(false))
                         {
-                            event.write_document(&mut out, Dialect::Plain);
+                            event.write_document(&mut out);
                             out.push(b'\n');
                         }
                     });

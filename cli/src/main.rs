@@ -82,7 +82,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", millrace_engine::explain(error.as_ref()));
+            eprintln!("error: {}", millrace_common::error_chain(error.as_ref()));
             ExitCode::FAILURE
         }
         Ok(()) => ExitCode::SUCCESS,

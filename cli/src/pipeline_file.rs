@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use millrace_crds::{LogPipeline, yaml};
-use millrace_engine::{
-    alarm::Alarm,
-    problem::Problem,
-    validate::{self, Place},
+use millrace_common::alarm::Alarm;
+use millrace_crds::{
+    LogPipeline,
+    report::Component,
+    validation::{Platform, Problem},
+    yaml,
 };
 use std::{
     io::Read,
@@ -39,7 +40,8 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 impl PipelineFile {
     pub fn text(&self) -> Result<String> {
-        let (bytes, name) = (read_bytes(&self.file)?, self.file.display());
+        let bytes = read_bytes(&self.file)?;
+        let name = self.file.display();
         match encoding_rs::UTF_8.decode(&bytes) {
             (text, _, false) => Ok(text.into()),
             (text, _, true) => {
@@ -56,7 +58,7 @@ impl PipelineFile {
     }
 
     /// Every pipeline in the file, each with the number of its document, or an error with every problem.
-    pub fn parse_all(&self, text: &str, place: Place) -> Result<Vec<(usize, LogPipeline)>> {
+    pub fn parse_all(&self, text: &str, place: Platform) -> Result<Vec<(usize, LogPipeline)>> {
         let pipelines = yaml::parse(text).map_err(|error| {
             anyhow::anyhow!(
                 "{}{}: {}",
@@ -67,7 +69,7 @@ impl PipelineFile {
         })?;
         let mut problems = Vec::new();
         for (at, (document, pipeline)) in pipelines.iter().enumerate() {
-            let mut found = validate::problems(pipeline, place);
+            let mut found = millrace_validation::problems(pipeline, place);
             if pipelines[..at].iter().any(|(_, other)| {
                 (other.name(), &other.metadata.namespace) == (pipeline.name(), &pipeline.metadata.namespace)
             }) {
@@ -81,7 +83,7 @@ impl PipelineFile {
         Ok(pipelines)
     }
 
-    fn parse_one(&self, text: &str, place: Place) -> Result<LogPipeline> {
+    fn parse_one(&self, text: &str, place: Platform) -> Result<LogPipeline> {
         match <[_; 1]>::try_from(self.parse_all(text, place)?) {
             Ok([(_, pipeline)]) => Ok(pipeline),
             Err(all) => {
@@ -95,16 +97,16 @@ impl PipelineFile {
         }
     }
 
-    pub fn load(&self, place: Place) -> Result<LogPipeline> {
+    pub fn load(&self, place: Platform) -> Result<LogPipeline> {
         self.parse_one(&self.text()?, place)
     }
 
     /// The pipeline now, and again after each edit that is valid. A bad edit leaves the last good one running.
     pub fn follow(self) -> Result<watch::Receiver<LogPipeline>> {
         let mut applied = self.text()?;
-        let (sender, receiver) = watch::channel(self.parse_one(&applied, Place::Host)?);
+        let (sender, receiver) = watch::channel(self.parse_one(&applied, Platform::Host)?);
         let name = receiver.borrow().name().to_owned();
-        let alarm = Alarm::new(&name, "pipeline file");
+        let alarm = Alarm::new(&name, Component::PipelineFile);
         if self.file.is_file() {
             tokio::spawn(async move {
                 loop {
@@ -115,7 +117,7 @@ impl PipelineFile {
                         };
                         // An editor may be halfway through saving, and half a pipeline can be valid.
                         tokio::time::sleep(LOOK_EVERY / 10).await;
-                        let pipeline = self.parse_one(&text, Place::Host)?;
+                        let pipeline = self.parse_one(&text, Platform::Host)?;
                         anyhow::ensure!(pipeline.name() == name, "a pipeline's name cannot change while it runs");
                         if self.text()? == text {
                             tracing::info!("applying the changes to {}", self.file.display());

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use millrace_engine::{
+use millrace_transport::{
     admin,
     net::{self, tls::Tls},
 };
@@ -35,7 +35,8 @@ pub fn on_all_cores<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Cancelled by SIGTERM or SIGINT. A further SIGINT, as from an impatient Ctrl-C, ends the process at once.
 pub fn stop_signal() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move {
@@ -87,7 +88,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn serve(&self, parts: Vec<Arc<dyn admin::Part>>) -> Result<()> {
+    pub fn serve(&self, parts: Vec<Arc<dyn admin::Handler>>) -> Result<()> {
         if let Some(address) = self.admin {
             tokio::spawn(admin::serve(net::bind(address)?, parts));
         }

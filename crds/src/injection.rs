@@ -31,6 +31,31 @@ pub mod mounts {
     /// With a folder for each pipeline: `ca.crt`, `tls.crt` and `tls.key`, and for the pod log API `token`
     /// and `cluster.crt`.
     pub const IDENTITY: &str = "/run/millrace/identity";
+
+    /// Folders of a pod that hold tokens, the system, or Millrace's own files, and those above them.
+    pub fn is_protected(folder: &std::path::Path) -> bool {
+        const PROTECTED: [&str; 15] = [
+            "/proc",
+            "/sys",
+            "/dev",
+            "/etc",
+            "/bin",
+            "/sbin",
+            "/lib",
+            "/lib64",
+            "/run/secrets",
+            "/var/run/secrets",
+            ROOT,
+            "/usr/bin",
+            "/usr/lib",
+            "/usr/local/bin",
+            "/millrace",
+        ];
+        PROTECTED
+            .iter()
+            .map(std::path::Path::new)
+            .any(|protected| folder.starts_with(protected) || protected.starts_with(folder))
+    }
 }
 
 /// On a pod, as a label or an annotation, `"false"` keeps the sidecar out.
@@ -41,8 +66,13 @@ pub const INJECTED: &str = "millrace.dev/injected";
 pub const NOT_INJECTED: &str = "millrace.dev/not-injected";
 /// The label of the objects that belong to a pipeline. Its value is the pipeline's name.
 pub const PIPELINE_LABEL: &str = "millrace.dev/pipeline";
-/// On the pipeline that aggregators are given: those with lasting disks from this ordinal on take no more events.
+/// On the pipeline that aggregators are given: those with persistent disks from this ordinal on take no more events.
 pub const RETIRE_FROM: &str = "millrace.dev/retire-from";
+
+/// The number at the end of the name of a StatefulSet's pod, or of its PersistentVolumeClaim.
+pub fn ordinal(name: &str) -> Option<i32> {
+    name.rsplit('-').next()?.parse().ok()
+}
 
 /// What the webhook tells a sidecar. It travels in the pod's own spec, so the sidecar waits for no other object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 //!
 //! Doc comments on the types become the descriptions that `kubectl explain` prints.
 
+mod component;
 mod condition;
 mod credential;
 mod hbase;
@@ -15,6 +16,7 @@ mod source;
 mod status;
 mod transform;
 mod units;
+pub mod validation;
 mod workload;
 pub mod yaml;
 

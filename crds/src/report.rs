@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use crate::Source;
+pub use crate::component::Component;
 
 /// A process's whole answer at `/status`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,8 +19,7 @@ pub struct Report {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Fault {
-    /// Such as `sink search` or `source app`.
-    pub part: String,
+    pub part: Component,
     pub cause: String,
 }
 
@@ -109,12 +109,12 @@ pub struct SinkReport {
     pub lag_seconds: f64,
     pub error: Option<String>,
     /// Only for `/status?host=NAME`: what became of that host's events since the pipeline last changed.
-    pub of_host: Option<Fates>,
+    pub of_host: Option<HostCounts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Fates {
+pub struct HostCounts {
     pub passed: u64,
     /// They did not pass the sink's `when`.
     pub unwanted: u64,

@@ -69,7 +69,8 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let (mut rest, mut total) = (text, 0u64);
+            let mut rest = text;
+            let mut total = 0u64;
             loop {
                 let (number, after) = split_while(rest, |c| c.is_ascii_digit());
                 let (unit, after) = split_while(after, |c| !c.is_ascii_digit());

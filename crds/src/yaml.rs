@@ -19,7 +19,8 @@ pub struct Error {
 
 impl Error {
     fn new(error: &serde_yaml::Error, text: &str) -> Self {
-        let (line, message) = (error.location().map(|at| at.line()), error.to_string());
+        let line = error.location().map(|at| at.line());
+        let message = error.to_string();
         let place =
             error.location().map(|at| format!(" at line {} column {}", at.line(), at.column())).unwrap_or_default();
         let mut message = with_suggestion(&message.replacen(&place, "", 1));
@@ -71,7 +72,8 @@ struct Heading {
 
 /// The pipelines in a YAML or JSON file, each with the number of its document. Other resources are passed over.
 pub fn parse(text: &str) -> Result<Vec<(usize, LogPipeline)>, Error> {
-    let (version, kind) = (LogPipeline::api_version(&()), LogPipeline::kind(&()));
+    let version = LogPipeline::api_version(&());
+    let kind = LogPipeline::kind(&());
     let documents = serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
     let mut pipelines = Vec::new();
     for (number, (for_heading, whole)) in documents.enumerate() {

@@ -97,7 +97,8 @@ impl Chaos {
     pub fn run(&self, rig: &Rig, store: &str, messages: impl Fn() -> Vec<String>) {
         let seed = setting("MILLRACE_SEED", 1);
         let _disks = self.fills_disks.then(|| FOLDERS.map(|folder| SmallDisk::mount(rig, folder)));
-        let (mut world, mut tally) = (World::start(rig, store, seed), BTreeMap::<Fault, usize>::new());
+        let mut world = World::start(rig, store, seed);
+        let mut tally = BTreeMap::<Fault, usize>::new();
         for round in 1..=self.faults {
             let fault = FAULTS[world.random.usize(..FAULTS.len() - usize::from(!self.fills_disks))];
             *tally.entry(fault).or_default() += 1;
@@ -129,7 +130,9 @@ impl Chaos {
 
 impl<'a> World<'a> {
     fn start(rig: &'a Rig, url: &str, seed: usize) -> Self {
-        let (refusal, port, url) = (Arc::new(AtomicU16::new(0)), free_port(), url.to_owned());
+        let refusal = Arc::new(AtomicU16::new(0));
+        let port = free_port();
+        let url = url.to_owned();
         let answer = refusal.clone();
         http::serve(TcpListener::bind(("127.0.0.1", port)).unwrap(), move |request| match answer.load(Relaxed) {
             0 => http::pass_on(request, &url),
@@ -158,9 +161,10 @@ impl<'a> World<'a> {
 
     /// Writes the events up to `count`: a third before the fault, a third while it lasts, and the rest after it.
     fn suffer(&mut self, fault: Fault, count: usize) {
-        let (which, third) = (self.random.usize(..2), (count - self.written) / 3);
-        let (folder, lasts) =
-            (FOLDERS[if fault == FillDisk { self.random.usize(..3) } else { which }], self.random.u64(30..400));
+        let which = self.random.usize(..2);
+        let third = (count - self.written) / 3;
+        let folder = FOLDERS[if fault == FillDisk { self.random.usize(..3) } else { which }];
+        let lasts = self.random.u64(30..400);
         self.write(self.written + third);
         sleep(self.random.u64(..40));
         let (aggregator, hop) = &mut self.aggregators[which];
@@ -206,8 +210,8 @@ impl<'a> World<'a> {
     fn write(&mut self, count: usize) {
         let mut bytes = std::mem::take(&mut self.unwritten);
         bytes.extend((self.written..count).flat_map(|number| (event(number) + "\n").into_bytes()));
-        let (is_halved, rotation) =
-            (count > self.written && !(count - 1).is_multiple_of(50) && self.random.bool(), self.random.u8(..16));
+        let is_halved = count > self.written && !(count - 1).is_multiple_of(50) && self.random.bool();
+        let rotation = self.random.u8(..16);
         if is_halved {
             self.unwritten = bytes.split_off(bytes.len() - self.random.usize(1..8));
         }

@@ -57,13 +57,15 @@ pub fn serve(listener: TcpListener, answer: impl Fn(&Request) -> Answer + Send +
 }
 
 pub fn converse(stream: impl Read + Write, answer: &impl Fn(&Request) -> Answer) -> io::Result<()> {
-    let (mut from, mut request) = (BufReader::new(stream), Request::default());
+    let mut from = BufReader::new(stream);
+    let mut request = Request::default();
     loop {
         let head: Vec<_> = (&mut from).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let [method, path, _] = head.first().map_or(Vec::new(), |line| line.split(' ').collect())[..] else {
             return Ok(());
         };
-        (request.method, request.path) = (method.into(), path.into());
+        request.method = method.into();
+        request.path = path.into();
         request.headers = head
             .iter()
             .filter_map(|line| line.split_once(": "))

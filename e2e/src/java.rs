@@ -23,7 +23,8 @@ const OPENED: [&str; 9] = [
 
 /// `java` with one set of jars, and the rig's folder `settings` before them. `main` is split at spaces.
 pub fn java(rig: &Rig, jars: &str, settings: &str, main: &str) -> Command {
-    let (installed, mut command) = (tools().join(jars), Command::new("java"));
+    let installed = tools().join(jars);
+    let mut command = Command::new("java");
     let class_path =
         [rig.path(settings), installed.join("classes"), installed.join("lib/*")].map(|path| path.display().to_string());
     command.args([
@@ -111,7 +112,8 @@ pub struct Hbase {
 impl Hbase {
     /// ZooKeeper, a master and region servers, each a process. `root` is where the data goes.
     pub fn start(rig: &Rig, host: IpAddr, root: &str, region_servers: usize) -> Self {
-        let (zookeeper_port, text) = (free_port(), |text: &str| text.to_owned());
+        let zookeeper_port = free_port();
+        let text = |text: &str| text.to_owned();
         let mut settings = vec![
             ("hbase.cluster.distributed", text("true")),
             ("hbase.rootdir", text(root)),
@@ -184,8 +186,9 @@ pub struct Hdfs {
 
 impl Hdfs {
     pub fn start(rig: &Rig) -> Self {
-        let (port, address, local) =
-            (free_port(), format!("hdfs://127.0.0.1:{}", free_port()), || format!("127.0.0.1:{}", free_port()));
+        let port = free_port();
+        let address = format!("hdfs://127.0.0.1:{}", free_port());
+        let local = || format!("127.0.0.1:{}", free_port());
         site(
             rig,
             "site/core-site.xml",
@@ -209,7 +212,8 @@ impl Hdfs {
             Process::start(java(rig, "hdfs", "site", &format!("org.apache.hadoop.hdfs.server.{main}")), &rig.path(name))
         };
         start("format", "namenode.NameNode -format").until_success();
-        let (namenode, datanode) = (start("namenode", "namenode.NameNode"), start("datanode", "datanode.DataNode"));
+        let namenode = start("namenode", "namenode.NameNode");
+        let datanode = start("datanode", "datanode.DataNode");
         let mut hdfs = Self { client: Client::start(rig, "hdfs"), namenode, port, address, _datanode: datanode };
         eventually(120, || {
             crate::contains(

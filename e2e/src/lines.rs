@@ -22,7 +22,8 @@ impl Census {
         lines: impl IntoIterator<Item = S>,
         number: impl Fn(&str) -> Option<usize>,
     ) -> Self {
-        let (mut census, mut times) = (Self::default(), vec![0; count]);
+        let mut census = Self::default();
+        let mut times = vec![0; count];
         for line in lines {
             match number(line.as_ref()).and_then(|number| times.get_mut(number)) {
                 Some(times) => *times += 1,
@@ -32,8 +33,8 @@ impl Census {
                 }
             }
         }
-        (census.lost, census.doubled) =
-            (times.iter().filter(|&&it| it == 0).count(), times.iter().filter(|&&it| it > 1).count());
+        census.lost = times.iter().filter(|&&it| it == 0).count();
+        census.doubled = times.iter().filter(|&&it| it > 1).count();
         let wrong =
             times.iter().enumerate().filter(|(number, it)| **it != 1 && (*number == 0 || times[number - 1] != **it));
         census.examples.extend(wrong.take(6).map(|(number, times)| format!("from line {number}: {times} times")));

@@ -121,7 +121,8 @@ impl MockStore {
         assert!(body.ends_with(b"\n"));
         let lines: Vec<Value> =
             str::from_utf8(body).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        let (mut contents, rule) = (self.contents.lock().unwrap(), self.on_item.read().unwrap());
+        let mut contents = self.contents.lock().unwrap();
+        let rule = self.on_item.read().unwrap();
         let items = lines.chunks(2).map(|pair| {
             assert_eq!(pair[0]["create"].as_object().unwrap().keys().collect::<Vec<_>>(), ["_index", "_id"]);
             let [index, id] = ["_index", "_id"].map(|key| pair[0]["create"][key].as_str().unwrap().to_owned());

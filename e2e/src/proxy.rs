@@ -74,7 +74,8 @@ impl Proxy {
     }
 
     fn pump(&self, mut from: TcpStream, mut to: TcpStream, is_reply: bool) {
-        let (mut buffer, _) = (vec![0; 64 << 10], to.set_nodelay(true));
+        let mut buffer = vec![0; 64 << 10];
+        let _ = to.set_nodelay(true);
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             while self.passage() == Passage::Stalled {
                 crate::sleep(10);

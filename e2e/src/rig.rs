@@ -111,7 +111,8 @@ impl Rig {
 
     /// Starts a role on the pipeline, with an admin port and with `name` as its data folder.
     pub fn start(&self, name: &str, arguments: &str) -> Process {
-        let (admin, file) = (free_port(), if arguments.contains(" -f ") { "" } else { "-f pipeline.yaml" });
+        let admin = free_port();
+        let file = if arguments.contains(" -f ") { "" } else { "-f pipeline.yaml" };
         let mut process = Process::start(
             self.command(&format!("{arguments} {file} --data-dir {name} --admin 127.0.0.1:{admin}")),
             &self.path(name),

@@ -30,7 +30,8 @@ impl Search {
 
     /// One of the stores of `e2e/servers/search`, for this test alone.
     pub fn start(store: &str, rig: &crate::Rig) -> Self {
-        let (script, port) = (repository().join("e2e/servers/search"), free_port());
+        let script = repository().join("e2e/servers/search");
+        let port = free_port();
         assert!(Command::new(&script).args(["install", store]).status().unwrap().success());
         let mut command = Command::new(script);
         command.args(["run", store, &port.to_string()]);
@@ -75,8 +76,8 @@ impl Search {
         const FILTER: &str = "filter_path=_scroll_id,hits.hits._source";
         self.call(&format!("POST /{index}/_refresh"), None);
         let search = json!({"size": 10_000, "sort": ["_doc"], "query": query, "_source": source});
-        let (mut page, mut found) =
-            (self.call(&format!("POST /{index}/_search?scroll=1m&{FILTER}"), Some(search)), Vec::new());
+        let mut page = self.call(&format!("POST /{index}/_search?scroll=1m&{FILTER}"), Some(search));
+        let mut found = Vec::new();
         while let Some(hits) = page["hits"]["hits"].as_array() {
             found.extend(hits.iter().map(|hit| pick(&hit["_source"])));
             page = self.call(

@@ -9,24 +9,28 @@ use serde_json::json;
 
 #[test]
 fn every_line_is_stored_once_through_random_faults() {
-    let (rig, search) = (Rig::released(), Search::shared());
+    let rig = Rig::released();
+    let search = Search::shared();
     let chaos =
         Chaos { events: setting("CHAOS_LINES", 100_000), faults: setting("CHAOS_FAULTS", 40), fills_disks: true };
     chaos.run(&rig, &search.url(), || search.messages("chaos", json!({"match_all": {}})));
 }
 
 fn storing(store: &MockStore) -> Rig {
-    let (rig, sink) = (Rig::released(), format!("{{name: search, elasticsearch: {{hosts: ['{}']}}}}", store.url()));
+    let rig = Rig::released();
+    let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}']}}}}", store.url());
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
     rig
 }
 
 #[test]
 fn f27_a_full_disk_refuses_and_recovers_without_a_restart() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store);
     let _disk = SmallDisk::mount(&rig, "aggregator");
-    let (aggregator, sidecar) = (rig.aggregator("aggregator", port, ""), rig.sidecar(&[port], ""));
+    let aggregator = rig.aggregator("aggregator", port, "");
+    let sidecar = rig.sidecar(&[port], "");
     rig.shell("cat /dev/zero >aggregator/filler 2>/dev/null || truncate -s -300K aggregator/filler");
     rig.append("a.log", numbered(0..200_000));
     eventually(30, || contains(aggregator.log(), "No space left on device"));
@@ -40,11 +44,12 @@ fn f27_a_full_disk_refuses_and_recovers_without_a_restart() {
 
 #[test]
 fn f43_a_backlog_of_many_times_the_memory_limit_drains_with_few_descriptors() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store);
     rig.shell("head -c 720M /dev/urandom | base64 -w 6000 >a.log");
-    let (aggregator, lines) =
-        (rig.aggregator("aggregator", port, ""), rig.shell("wc -l <a.log").trim().parse::<u64>().unwrap());
+    let aggregator = rig.aggregator("aggregator", port, "");
+    let lines = rig.shell("wc -l <a.log").trim().parse::<u64>().unwrap();
     assert!(rig.sidecar(&[port], "--once").wait(120).success());
     drop(aggregator);
     // Only what is counted is kept, as the test would hold it all otherwise.

@@ -83,7 +83,8 @@ fn log4j_2_with_its_gzipped_bodies() {
 
 #[test]
 fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
-    let (rig, [ours, flume]) = (Rig::released(), [free_port(), free_port()]);
+    let rig = Rig::released();
+    let [ours, flume] = [free_port(), free_port()];
     rig.shell(
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=localhost -days 2 \
            -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false 2>/dev/null
@@ -118,7 +119,8 @@ fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
 
 #[test]
 fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
-    let (rig, port) = (Rig::released(), free_port());
+    let rig = Rig::released();
+    let port = free_port();
     rig.shell("mkdir out");
     let _agent = agent(&rig, port, &format!("{TO_FILES} channels.c.transactionCapacity=20 sinks.k.sink.batchSize=20"));
     let sink = format!("{{name: flume, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}], maxBackoff: 200ms}}}}");
@@ -130,7 +132,8 @@ fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
 
 #[test]
 fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
-    let (rig, port) = (Rig::released(), free_port());
+    let rig = Rig::released();
+    let port = free_port();
     rig.shell("mkdir out");
     let _agent = agent(&rig, port, TO_FILES);
     rig.pipeline("sources: [{name: app, file: {paths: [a.log]}}], sinks: [{name: out, console: {}}]");

@@ -20,8 +20,9 @@ fn memory(system: &Namespace) -> u64 {
 
 #[test]
 fn five_hundred_pipelines() {
-    let (crowd, system, count) =
-        (Namespace::create("crowd", "restricted"), Namespace::existing(SYSTEM), setting("PIPELINES", 500));
+    let crowd = Namespace::create("crowd", "restricted");
+    let system = Namespace::existing(SYSTEM);
+    let count = setting("PIPELINES", 500);
     let operators =
         |selector: &str| system.pod_names(OPERATORS).iter().map(|pod| system.metric(pod, selector)).sum::<u64>();
     crowd.kubectl("create quota none --hard=count/replicasets.apps=0");

@@ -9,8 +9,8 @@ fn writing_to(search: &Search, fields: &str) -> Rig {
         .authority
         .iter()
         .fold(fields.to_owned(), |fields, file| format!("tls: {{ca: {{file: {file:?}}}}}, {fields}"));
-    let (rig, sink) =
-        (Rig::released(), format!("{{name: search, elasticsearch: {{hosts: ['{}'], {fields}}}}}", search.url()));
+    let rig = Rig::released();
+    let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], {fields}}}}}", search.url());
     let transforms = "{json: {}, when: {field: message, matches: '^[{]'}}";
     rig.pipeline(&format!(
         "sources: [{{name: app, file: {{paths: [a.log]}}}}], transforms: [{transforms}], sinks: [{sink}]"
@@ -141,7 +141,8 @@ fn f21_a_users_template_is_left_alone_and_a_blocked_index_is_waited_for() {
 
 #[test]
 fn f24_dead_letters_outlive_an_ephemeral_aggregator_and_are_replayed() {
-    let (search, port) = (Search::shared(), free_port());
+    let search = Search::shared();
+    let port = free_port();
     search.call("PUT /picky", Some(json!({"mappings": {"properties": {"message": {"type": "long"}}}})));
     let rig = writing_to(&search, "index: picky");
     let long = "three €".repeat(30_000);
@@ -161,7 +162,9 @@ fn f24_dead_letters_outlive_an_ephemeral_aggregator_and_are_replayed() {
 
 #[test]
 fn the_imported_search_agent_indexes_by_a_header() {
-    let (search, rig, port) = (Search::shared(), Rig::released(), free_port());
+    let search = Search::shared();
+    let rig = Rig::released();
+    let port = free_port();
     let old = example(
         "legacy/collectors.flume.conf",
         &[("41414", &port.to_string()), ("localhost:9200", &search.url()[7..])],

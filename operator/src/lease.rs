@@ -35,7 +35,7 @@ pub async fn lead<F: Future<Output = ()>>(
     let mut candidate = Candidate {
         api,
         name: settings.name.clone(),
-        identity: millrace_engine::host_name(),
+        identity: millrace_common::host_name(),
         seen: (None, Instant::now()),
     };
     let is_leader = metrics::LEADER.with_label_values::<&str>(&[]);

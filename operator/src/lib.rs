@@ -20,7 +20,7 @@ pub use inject::{has_opted_out, needs, unmet};
 pub use settings::Settings;
 
 use kube::Client;
-use millrace_engine::{admin, net::BindError};
+use millrace_transport::{admin, net::BindError};
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
@@ -34,7 +34,7 @@ pub enum Error {
     #[error("cannot issue a certificate: {0}")]
     Certificate(#[from] rcgen::Error),
     #[error(transparent)]
-    Tls(#[from] millrace_engine::net::tls::TlsError),
+    Tls(#[from] millrace_transport::net::tls::TlsError),
     #[error(transparent)]
     Bind(#[from] BindError),
     #[error("the {kind} {name} exists and is not this pipeline's; delete it, or give the pipeline another name")]
@@ -42,7 +42,7 @@ pub enum Error {
 }
 
 fn describe(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error { status.message.clone() } else { millrace_engine::explain(error) }
+    if let kube::Error::Api(status) = error { status.message.clone() } else { millrace_common::error_chain(error) }
 }
 
 fn has_code(error: &kube::Error, code: u16) -> bool {
@@ -58,7 +58,7 @@ pub struct Operator {
 #[derive(Default)]
 struct Health(AtomicBool);
 
-impl admin::Part for Health {
+impl admin::Handler for Health {
     fn is_ready(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
@@ -70,7 +70,7 @@ impl Operator {
     }
 
     /// Ready once the webhooks can answer for every pipeline.
-    pub fn health(&self) -> Arc<dyn admin::Part> {
+    pub fn health(&self) -> Arc<dyn admin::Handler> {
         self.health.clone()
     }
 

@@ -34,14 +34,15 @@ where
         + std::fmt::Debug
         + serde::de::DeserializeOwned,
 {
-    let (api, name) =
-        (Api::<K>::namespaced(client.clone(), &pipeline.namespace().unwrap_or_default()), names::log_access(pipeline));
+    let api = Api::<K>::namespaced(client.clone(), &pipeline.namespace().unwrap_or_default());
+    let name = names::log_access(pipeline);
     if api.get_metadata_opt(&name).await?.is_some_and(|existing| !is_ours(existing.meta(), pipeline)) {
         return Err(Error::NameTaken { kind: K::kind(&()).into(), name });
     }
     let annotations = object["annotations"].take();
     object.as_object_mut().map(|members| members.remove("annotations"));
-    (object["apiVersion"], object["kind"]) = (K::api_version(&()).into(), K::kind(&()).into());
+    object["apiVersion"] = K::api_version(&()).into();
+    object["kind"] = K::kind(&()).into();
     object["metadata"] = names::metadata(pipeline, name.clone());
     object["metadata"]["annotations"] = annotations;
     metrics::WRITES.with_label_values(&[&K::kind(&())]).inc();
@@ -50,7 +51,8 @@ where
 
 /// Makes the account, its binding and a new token.
 pub async fn grant(client: &Client, settings: &Settings, pipeline: &LogPipeline) -> Result<(), Error> {
-    let (namespace, name) = (pipeline.namespace().unwrap_or_default(), names::log_access(pipeline));
+    let namespace = pipeline.namespace().unwrap_or_default();
+    let name = names::log_access(pipeline);
     apply::<ServiceAccount>(client, pipeline, json!({"automountServiceAccountToken": false})).await?;
     let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("{}-log-reader", settings.name)});
     let binding =

@@ -1,4 +1,4 @@
-millrace_engine::metrics! {
+millrace_common::metrics! {
     pub RECONCILES: IntCounterVec = "millrace_operator_reconciles_total", "Times that a pipeline was reconciled.", ["result"];
     pub RECONCILE_TIME: HistogramVec = "millrace_operator_reconcile_seconds", "How long a reconcile takes.", [], [0.005, 0.025, 0.1, 0.5, 2.5, 10.0];
     pub WRITES: IntCounterVec = "millrace_operator_writes_total", "Requests that change a pipeline's objects or its status.", ["kind"];

@@ -97,15 +97,16 @@ impl Bundle {
             .and_then(|old| Some((old.pems.get(AUTHORITY)?, old.pems.get(AUTHORITY_KEY)?, old.authority_ends)));
         let authority_ends = old.map_or(now + AUTHORITY_LIFETIME, |(.., ends)| ends);
         let mut authority = parameters("authority", now, authority_ends, Vec::new())?;
-        (authority.is_ca, authority.key_usages) =
-            (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
+        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = old.map_or_else(KeyPair::generate, |(_, key, _)| KeyPair::from_pem(key))?;
         let certificate =
             old.map_or_else(|| authority.self_signed(&key).map(|it| it.pem()), |(pem, ..)| Ok(pem.clone()))?;
         let mut pems = BTreeMap::from([(AUTHORITY.into(), certificate), (AUTHORITY_KEY.into(), key.serialize_pem())]);
         let issuer = Issuer::new(authority, key);
         for Holder { name, host } in holders {
-            let (mut leaf, key) = (parameters(name, now, ends, host.iter().cloned().collect())?, KeyPair::generate()?);
+            let mut leaf = parameters(name, now, ends, host.iter().cloned().collect())?;
+            let key = KeyPair::generate()?;
             leaf.extended_key_usages = [ExtendedKeyUsagePurpose::ClientAuth]
                 .into_iter()
                 .chain(host.as_ref().map(|_| ExtendedKeyUsagePurpose::ServerAuth))

@@ -1,5 +1,4 @@
-use millrace_crds::{LogPipeline, yaml};
-use millrace_engine::validate::{self, Place};
+use millrace_crds::{LogPipeline, validation::Platform, yaml};
 
 use crate::Settings;
 
@@ -18,6 +17,6 @@ pub fn pipeline(spec: &str) -> LogPipeline {
     let heading =
         "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {name: logs, namespace: shop, uid: u}";
     let (_, pipeline) = yaml::parse(&format!("{heading}\nspec: {{selector: {{}}, {sinks} {spec}}}")).unwrap().remove(0);
-    assert_eq!(validate::problems(&pipeline, Place::Cluster), []);
+    assert_eq!(millrace_validation::problems(&pipeline, Platform::Cluster), []);
     pipeline
 }

@@ -27,7 +27,8 @@ where
         + Sync
         + 'static,
 {
-    let (name, writer) = (K::plural(&kind).into_owned(), Writer::new(kind));
+    let name = K::plural(&kind).into_owned();
+    let writer = Writer::new(kind);
     let store = writer.as_reader();
     let events = watcher(api, watcher::Config::default().labels(labels).page_size(100)).default_backoff().modify(
         move |object| {
@@ -39,7 +40,9 @@ where
     );
     let changes = events.reflect(writer).touched_objects().filter_map(move |event| {
         std::future::ready(
-            event.inspect_err(|error| tracing::warn!("cannot watch {name}: {}", millrace_engine::explain(error))).ok(),
+            event
+                .inspect_err(|error| tracing::warn!("cannot watch {name}: {}", millrace_common::error_chain(error)))
+                .ok(),
         )
     });
     (store, changes)

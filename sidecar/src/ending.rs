@@ -49,7 +49,8 @@ impl Ending {
 
     /// Returns whether the phase has changed.
     pub fn advance(&mut self, now: &Observed) -> bool {
-        let (elapsed, keeps_files) = (self.began.elapsed(), !self.is_pod && !now.holds_deleted_files);
+        let elapsed = self.began.elapsed();
+        let keeps_files = !self.is_pod && !now.holds_deleted_files;
         let quiet_for = now.last_growth.max(self.began).elapsed();
         if now.is_connected {
             self.connected_at = Instant::now();

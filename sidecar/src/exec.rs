@@ -1,7 +1,9 @@
 //! Runs a command and puts its standard output in the spool.
 
+use millrace_common::{alarm::Alarm, backoff::Backoff};
 use millrace_crds::ExecSource;
-use millrace_engine::{alarm::Alarm, backoff::Backoff, limits, queue::Queue};
+use millrace_event::limits;
+use millrace_queue::Queue;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::{
     io,
@@ -32,7 +34,8 @@ impl Exec {
     pub async fn run(self, stop: CancellationToken) -> bool {
         let mut backoff = Backoff::up_to(Duration::from_secs(10));
         loop {
-            let (began, program) = (Instant::now(), &self.spec.command[0]);
+            let began = Instant::now();
+            let program = &self.spec.command[0];
             let ended = self.run_once(&stop).await;
             match &ended {
                 _ if stop.is_cancelled() => return true,
@@ -96,8 +99,8 @@ impl Exec {
                 Pending::Group(hold) => tokio::time::timeout(hold, read).await.unwrap_or(Ok(Flush::Group))?,
                 Pending::Nothing | Pending::Line => read.await?,
             };
-            if let Some(parcel) = flow.cut(flush) {
-                while self.spool.append(vec![parcel.clone()], None, Duration::from_secs(60)).await.is_err() {}
+            if let Some(group) = flow.cut(flush) {
+                while self.spool.append(vec![group.clone()], None, Duration::from_secs(60)).await.is_err() {}
                 self.alarm.clear();
             }
             if flush == Flush::Everything {

@@ -1,14 +1,14 @@
 //! One pipeline's loop. It runs on one thread, and each turn writes the journal before anything is sent.
 
 use futures::future::OptionFuture;
-use millrace_crds::report::{SidecarReport, SidecarSources};
-use millrace_engine::{
+use millrace_common::{alarm::Alarm, metrics::raise_to};
+use millrace_crds::report::{Component, SidecarReport, SidecarSources};
+use millrace_sources::SourceTasks;
+use millrace_transport::{
     admin,
-    alarm::Alarm,
-    hop::{self, Courier, News, Want, Whereabouts},
-    listen::Sources,
-    metrics::raise_to,
-    net::{Balancer, Dialer, Host},
+    balancer::{Balancer, Host},
+    hop::{self, AckEvent, DeliveryState, Demand, HopClient},
+    net::Dialer,
 };
 use std::{
     path::PathBuf,
@@ -21,21 +21,21 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     Error, Home,
     ending::{Ending, Observed, Phase},
-    feeders,
     files::{Mode, Recut, Tailer},
     journal::{Change, Journal, Range, Ticket},
     metrics,
-    reporter::{self, Standing},
+    reporter::{self, SidecarStatus},
+    source_tasks,
     spool::Spool,
 };
 
-/// Parcels cut in one turn, after which the connections get theirs.
+/// Batch groups cut in one turn, after which the connections get theirs.
 const CUTS_PER_TURN: usize = 16;
 const RECUT_AFTER: Duration = Duration::from_millis(500);
 const METRICS_EVERY: Duration = Duration::from_millis(250);
 /// While ending, or running once, things are looked at this often.
 const TICK: Duration = Duration::from_millis(25);
-/// With `once`, how long an aggregator with a lasting disk gets to deliver what it has stored.
+/// With `once`, how long an aggregator with a persistent disk gets to deliver what it has stored.
 const CONFIRMATION_TIME: Duration = Duration::from_secs(3);
 
 pub struct Settings {
@@ -65,12 +65,12 @@ pub enum Outcome {
 pub struct Forwarder {
     settings: Settings,
     sources: watch::Receiver<SidecarSources>,
-    standing: Arc<Standing>,
+    status: Arc<SidecarStatus>,
     journal: Journal,
     tailer: Tailer,
     spool: Option<Spool>,
-    feeders: Sources,
-    courier: Courier,
+    feeders: SourceTasks,
+    hop_client: HopClient,
     /// Tickets whose files could not be read just now.
     postponed: Vec<(Instant, u64)>,
     is_spools_turn: bool,
@@ -86,21 +86,24 @@ impl Forwarder {
         let pipeline = &settings.pipeline;
         let journal = Journal::open(&settings.folder, pipeline)?;
         let hosts = settings.aggregators.iter().map(Host::new).collect();
-        let alarm = Alarm::new(pipeline, "aggregators");
-        let balancer =
-            Balancer::start(hosts, hop::policy(settings.dialer.clone(), settings.qualified_name.clone()), alarm);
-        let mut courier = Courier::new(balancer, journal.state().sender, Alarm::new(pipeline, "sending"));
-        courier.confirms = settings.once;
+        let alarm = Alarm::new(pipeline, Component::Aggregators);
+        let balancer = Balancer::start(
+            hosts,
+            hop::connect_options(settings.dialer.clone(), settings.qualified_name.clone()),
+            alarm,
+        );
+        let mut hop_client = HopClient::new(balancer, journal.state().sender, Alarm::new(pipeline, Component::Sending));
+        hop_client.confirms = settings.once;
         settings.folder = std::path::absolute(&settings.folder).unwrap_or(settings.folder);
         let mut forwarder = Self {
             tailer: Tailer::new(pipeline, settings.home.clone(), settings.folder.clone(), settings.descriptors),
-            feeders: Sources::new(pipeline),
+            feeders: SourceTasks::new(pipeline),
             sources: settings.sources.subscribe(),
-            standing: Arc::default(),
+            status: Arc::default(),
             settings,
             journal,
             spool: None,
-            courier,
+            hop_client,
             postponed: Vec::new(),
             is_spools_turn: false,
             ending: None,
@@ -115,7 +118,7 @@ impl Forwarder {
             _ => {}
         }
         for (&id, ticket) in &forwarder.journal.state().tickets {
-            forwarder.courier.restore(id, ticket.whereabouts);
+            forwarder.hop_client.restore(id, ticket.whereabouts);
         }
         Ok(forwarder)
     }
@@ -132,53 +135,55 @@ impl Forwarder {
             self.tailer.set_mode(Mode::Finishing, &mut self.journal);
         }
         self.tailer.configure(&sources, &mut self.journal);
-        let needs_spool = sources.iter().any(|source| feeders::needs_spool(source, &self.settings));
+        let needs_spool = sources.iter().any(|source| source_tasks::needs_spool(source, &self.settings));
         if self.spool.is_none() && (needs_spool || folder.join("spool").exists()) {
             self.spool = Some(Spool::open(&folder.join("spool"), pipeline, &mut self.journal)?);
         }
-        self.feeders.want(sources.iter().filter(|source| feeders::is_feeder(source, &self.settings)));
+        self.feeders.want(sources.iter().filter(|source| source_tasks::is_feeder(source, &self.settings)));
         Ok(())
     }
 
     fn start_feeders(&mut self) -> Result<(), Error> {
-        let started =
-            self.feeders.start(|source| feeders::start(source, self.spool.as_ref().map(Spool::queue), &self.settings));
+        let started = self
+            .feeders
+            .start(|source| source_tasks::start(source, self.spool.as_ref().map(Spool::queue), &self.settings));
         started.map_err(|(source, error)| Error::Source(source, error))
     }
 
     /// Its part of the admin port.
-    pub fn standing(&self) -> Arc<dyn admin::Part> {
-        self.standing.clone()
+    pub fn status(&self) -> Arc<dyn admin::Handler> {
+        self.status.clone()
     }
 
     /// Runs until it has ended after `stop`, or with `once` until all is delivered.
     pub async fn run(mut self, stop: CancellationToken) -> Outcome {
         let edits = self.settings.home.is_pod().then(|| (self.settings.sources.clone(), self.settings.folder.clone()));
         let reports =
-            reporter::run(self.standing.clone(), self.courier.balancer().clone(), self.journal.state().sender, edits);
+            reporter::run(self.status.clone(), self.hop_client.balancer().clone(), self.journal.state().sender, edits);
         let _reporter = AbortOnDropHandle::new(tokio::spawn(reports));
         loop {
             self.turn();
             if self.is_finished() {
                 return self.finish();
             }
-            let has_room = self.courier.want().is_some();
-            if has_room && (self.tailer.is_ready() || self.courier.want() != Some(Want::New)) {
+            let has_room = self.hop_client.want().is_some();
+            if has_room && (self.tailer.is_ready() || self.hop_client.want() != Some(Demand::New)) {
                 tokio::task::yield_now().await;
                 if !stop.is_cancelled() || self.ending.is_some() {
                     continue;
                 }
             }
-            let (deadline, next) = (self.next_deadline(), self.journal.state().spool.1);
+            let deadline = self.next_deadline();
+            let next = self.journal.state().spool.1;
             let spool = self.spool.as_mut().filter(|_| has_room);
             let is_timer = tokio::select! {
                 biased;
                 () = stop.cancelled(), if self.ending.is_none() => {
-                    self.courier.hurry();
+                    self.hop_client.begin_shutdown();
                     self.ending = Some(Ending::new(self.settings.home.deadline, self.settings.home.is_pod()));
                     false
                 }
-                () = self.courier.wait() => false,
+                () = self.hop_client.wait() => false,
                 () = self.tailer.wait() => false,
                 Some(()) = OptionFuture::from(spool.map(|spool| spool.wait(next))) => false,
                 _ = self.sources.changed(), if self.ending.is_none() => {
@@ -203,21 +208,21 @@ impl Forwarder {
 
     fn turn(&mut self) {
         let before = self.journal.state().totals;
-        self.courier.review();
-        self.record_news();
+        self.hop_client.review();
+        self.record_ack_events();
         self.tailer.refresh(&mut self.journal);
         let _ = self.start_feeders();
         for (_, id) in self.postponed.extract_if(.., |(due, _)| *due <= Instant::now()) {
-            self.courier.restore(id, self.journal.state().tickets[&id].whereabouts);
+            self.hop_client.restore(id, self.journal.state().tickets[&id].whereabouts);
         }
         for _ in 0..CUTS_PER_TURN {
-            match self.courier.want() {
-                Some(Want::Again(id)) => self.send_again(id),
-                Some(Want::New) if self.send_new() => {}
+            match self.hop_client.want() {
+                Some(Demand::Again(id)) => self.send_again(id),
+                Some(Demand::New) if self.send_new() => {}
                 _ => break,
             }
         }
-        self.record_news();
+        self.record_ack_events();
         self.balance_shelves();
         self.journal.write();
         let has_changed = self.journal.state().totals != before;
@@ -239,13 +244,13 @@ impl Forwarder {
             true => self.spool.as_mut()?.cut(&mut self.journal),
             false => self.tailer.cut(&mut self.journal),
         });
-        let Some((range, parcel)) = cut else { return false };
+        let Some((range, group)) = cut else { return false };
         let id = self.journal.new_id();
         self.journal.record(Change::Cut(
             id,
-            Ticket { range, events: parcel.events() as u64, whereabouts: Whereabouts::Unsent },
+            Ticket { range, events: group.events() as u64, whereabouts: DeliveryState::Unsent },
         ));
-        self.courier.send(id, parcel);
+        self.hop_client.send(id, group);
         true
     }
 
@@ -256,9 +261,9 @@ impl Forwarder {
             _ => self.tailer.recut(&range, &mut self.journal),
         };
         match recut {
-            Recut::Parcel(parcel) => {
+            Recut::BatchGroup(group) => {
                 metrics::RESENT.with_label_values(&[&self.settings.pipeline]).inc_by(events);
-                return self.courier.send(id, parcel);
+                return self.hop_client.send(id, group);
             }
             Recut::Later => self.postponed.push((Instant::now() + RECUT_AFTER, id)),
             Recut::Gone => {
@@ -269,24 +274,26 @@ impl Forwarder {
                 self.tailer.has_left_out = true;
             }
         }
-        self.courier.forget(id, whereabouts);
+        self.hop_client.forget(id, whereabouts);
     }
 
-    fn record_news(&mut self) {
-        for (id, news) in self.courier.take_news() {
+    fn record_ack_events(&mut self) {
+        for (id, news) in self.hop_client.take_ack_events() {
             self.journal.record(match news {
-                News::Moved(whereabouts) => Change::Moved(id, whereabouts),
-                News::Settled => Change::Settled(id),
+                AckEvent::Moved(whereabouts) => Change::Moved(id, whereabouts),
+                AckEvent::Settled => Change::Settled(id),
             });
         }
     }
 
     fn balance_shelves(&mut self) {
         for (id, ticket) in self.journal.shelve() {
-            self.courier.forget(id, ticket.whereabouts);
+            self.hop_client.forget(id, ticket.whereabouts);
         }
         match self.journal.unshelve() {
-            Some(tickets) => tickets.into_iter().for_each(|(id, ticket)| self.courier.restore(id, ticket.whereabouts)),
+            Some(tickets) => {
+                tickets.into_iter().for_each(|(id, ticket)| self.hop_client.restore(id, ticket.whereabouts))
+            }
             None => self.tailer.wake_all(),
         }
     }
@@ -301,13 +308,14 @@ impl Forwarder {
         if self.ending.is_none() && !self.settings.once {
             return false;
         }
-        let (state, is_pod) = (self.journal.state(), self.settings.home.is_pod());
-        let is_stored = |ticket: &Ticket| matches!(ticket.whereabouts, Whereabouts::Stored { .. });
+        let state = self.journal.state();
+        let is_pod = self.settings.home.is_pod();
+        let is_stored = |ticket: &Ticket| matches!(ticket.whereabouts, DeliveryState::Stored { .. });
         let is_all_read = self.is_all_read();
         let Some(ending) = &mut self.ending else {
             let finished_at =
                 (is_all_read && state.is_settled()).then(|| *self.finished_at.get_or_insert_with(Instant::now));
-            return finished_at.is_some_and(|at| self.courier.is_confirmed() || at.elapsed() > CONFIRMATION_TIME);
+            return finished_at.is_some_and(|at| self.hop_client.is_confirmed() || at.elapsed() > CONFIRMATION_TIME);
         };
         // A host's tickets stay in its journal, and the next start follows them to *delivered*.
         let can_leave_stored = !is_pod && ending.phase == Phase::Settling && state.tickets.values().all(is_stored);
@@ -315,7 +323,7 @@ impl Forwarder {
             last_growth: self.spool.iter().map(|spool| spool.last_growth).fold(self.tailer.last_growth(), Instant::max),
             is_all_settled: is_all_read && (state.is_settled() || can_leave_stored),
             have_feeders_ended: self.feeders.is_finished(),
-            is_connected: !self.courier.links().is_empty(),
+            is_connected: !self.hop_client.links().is_empty(),
             holds_deleted_files: self.tailer.holds_deleted_files(),
         };
         if ending.advance(&observed) {
@@ -325,7 +333,7 @@ impl Forwarder {
                     if is_pod || self.settings.once { Mode::Finishing } else { Mode::Pausing },
                     &mut self.journal,
                 ),
-                Phase::Settling => self.courier.accepts_stored = is_pod || observed.holds_deleted_files,
+                Phase::Settling => self.hop_client.accepts_stored = is_pod || observed.holds_deleted_files,
                 Phase::Following | Phase::Done => {}
             }
         }
@@ -360,20 +368,21 @@ impl Forwarder {
     }
 
     fn publish_metrics(&self) {
-        let (state, pipeline) = (self.journal.state(), self.settings.pipeline.as_str());
+        let state = self.journal.state();
+        let pipeline = self.settings.pipeline.as_str();
         raise_to(&metrics::READ.with_label_values(&[pipeline]), state.totals.read);
         raise_to(&metrics::SETTLED.with_label_values(&[pipeline]), state.totals.settled);
         raise_to(&metrics::LOST.with_label_values(&[pipeline]), state.totals.lost);
         // A rate misses the first rise of a counter that did not start at zero.
         metrics::RESENT.with_label_values(&[pipeline]).inc_by(0);
         metrics::PENDING.with_label_values(&[pipeline]).set(state.pending() as i64);
-        metrics::AGGREGATORS.with_label_values(&[pipeline]).set(self.courier.links().len() as i64);
+        metrics::AGGREGATORS.with_label_values(&[pipeline]).set(self.hop_client.links().len() as i64);
         let sources = self.tailer.backlog(&self.journal);
         for source in &sources {
             metrics::FILES.with_label_values(&[pipeline, &source.name]).set(source.files as i64);
             metrics::UNREAD.with_label_values(&[pipeline, &source.name]).set(source.unread_bytes as i64);
         }
-        *millrace_engine::lock(&self.standing.0) = SidecarReport {
+        *millrace_common::lock(&self.status.0) = SidecarReport {
             pipeline: pipeline.into(),
             host: self.settings.home.host.clone(),
             version: self.sources.borrow().version.clone(),
@@ -381,7 +390,7 @@ impl Forwarder {
             pending: state.pending(),
             lost_events: state.totals.lost,
             lost_bytes: self.tailer.lost_bytes,
-            aggregators: self.courier.links().len(),
+            aggregators: self.hop_client.links().len(),
             sources,
             faults: Vec::new(),
         };

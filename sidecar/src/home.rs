@@ -1,5 +1,5 @@
 use millrace_crds::{Injection, SharedFolder, StdoutMode, mounts};
-use millrace_engine::batch::{Envelope, Pod};
+use millrace_event::batch::{Envelope, Pod};
 use std::{
     path::{Path, PathBuf},
     time::Duration,
@@ -28,7 +28,7 @@ pub struct Home {
 impl Home {
     /// A plain host. `pod_logs` is a folder of the kubelet's, named `NAMESPACE_POD_UID`.
     pub fn host(pod_logs: Option<PathBuf>) -> Self {
-        let host = millrace_engine::host_name();
+        let host = millrace_common::host_name();
         let folder = pod_logs.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy());
         let pod = folder.and_then(|name| {
             let [namespace, pod, _uid] = name.split('_').collect::<Vec<_>>()[..] else { return None };

@@ -1,11 +1,10 @@
 //! The sidecar: reads, frames and forwards. It parses nothing.
 //!
-//! `files` and the `spool` cut their events into parcels, each with a ticket in the `journal`. The `forwarder`
-//! hands those to the hop, and has a parcel made again from its ticket if an aggregator loses it.
+//! `files` and the `spool` cut their events into batch groups, each with a ticket in the `journal`. The `forwarder`
+//! hands those to the hop, and has a batch group made again from its ticket if an aggregator loses it.
 
 mod ending;
 mod exec;
-mod feeders;
 mod files;
 mod forwarder;
 mod frame;
@@ -15,6 +14,7 @@ mod log_api;
 mod metrics;
 mod reporter;
 mod sample;
+mod source_tasks;
 mod spool;
 
 pub use forwarder::{Forwarder, Outcome, Settings};
@@ -22,7 +22,9 @@ pub use home::Home;
 pub use reporter::latest_sources;
 pub use sample::read_sample;
 
-use millrace_engine::{disk::DiskError, listen::StartError, queue::OpenError};
+use millrace_common::disk::DiskError;
+use millrace_queue::OpenError;
+use millrace_sources::StartError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

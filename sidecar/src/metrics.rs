@@ -1,4 +1,4 @@
-millrace_engine::metrics! {
+millrace_common::metrics! {
     pub READ: IntCounterVec = "millrace_sidecar_read_events_total", "Events read. Equals settled + pending + lost.", ["pipeline"];
     pub SETTLED: IntCounterVec = "millrace_sidecar_settled_events_total", "Events that aggregators have answered for.", ["pipeline"];
     pub PENDING: IntGaugeVec = "millrace_sidecar_pending_events", "Events that are read and not yet settled.", ["pipeline"];

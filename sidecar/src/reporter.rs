@@ -1,10 +1,11 @@
 //! Tells an aggregator how this sidecar is doing. In a pod, that is also how it learns of an edited pipeline.
 
+use millrace_common::{alarm, backoff::jittered, disk, lock};
 use millrace_crds::{
     Source, mounts,
     report::{Report, SidecarReport, SidecarSources},
 };
-use millrace_engine::{admin, alarm, backoff::jittered, disk, hop, lock, net::Balancer};
+use millrace_transport::{admin, balancer::Balancer, hop};
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -17,16 +18,16 @@ const SAVED_SOURCES: &str = "sources.json";
 
 /// The forwarder's latest figures.
 #[derive(Default)]
-pub struct Standing(pub(crate) Mutex<SidecarReport>);
+pub struct SidecarStatus(pub(crate) Mutex<SidecarReport>);
 
-impl Standing {
+impl SidecarStatus {
     fn now(&self) -> SidecarReport {
         let report = lock(&self.0).clone();
         SidecarReport { faults: alarm::faults(&report.pipeline), ..report }
     }
 }
 
-impl admin::Part for Standing {
+impl admin::Handler for SidecarStatus {
     fn report(&self, _: &admin::Query, into: &mut Report) {
         into.sidecars.push(self.now());
     }
@@ -45,12 +46,11 @@ fn is_harmless(source: &Source) -> bool {
     let is_mounted = |path: &String| Path::new(path).starts_with(mounts::SECRETS) && !path.contains("/../");
     let uses_own_secrets =
         source.clone().credentials_mut().iter().all(|(_, credential)| credential.file.as_ref().is_some_and(is_mounted));
-    uses_own_secrets
-        && millrace_engine::validate::source(source, &[], millrace_engine::validate::Place::Cluster).is_ok()
+    uses_own_secrets && millrace_validation::source(source, &[], millrace_crds::validation::Platform::Cluster).is_ok()
 }
 
 pub async fn run(
-    standing: Arc<Standing>,
+    status: Arc<SidecarStatus>,
     balancer: Balancer,
     sender: u64,
     edits: Option<(watch::Sender<SidecarSources>, PathBuf)>,
@@ -58,11 +58,11 @@ pub async fn run(
     loop {
         tokio::time::sleep(jittered(REPORT_EVERY)).await;
         // Always the same aggregator while it lasts, so that no sidecar is counted twice.
-        let rank = |link: &millrace_engine::net::Link| {
+        let rank = |link: &millrace_transport::balancer::Link| {
             xxhash_rust::xxh3::xxh3_64_with_seed(link.address.to_string().as_bytes(), sender)
         };
         let Some(link) = balancer.links().into_iter().max_by_key(rank) else { continue };
-        let (Some(new), Some((sources, folder))) = (hop::report(&link, &standing.now()).await, &edits) else {
+        let (Some(new), Some((sources, folder))) = (hop::report(&link, &status.now()).await, &edits) else {
             continue;
         };
         if new.version.replaces(&sources.borrow().version) && new.sources.iter().all(is_harmless) {

@@ -1,7 +1,7 @@
 use millrace_crds::{Multiline, MultilineMode, Source};
-use millrace_engine::{
-    batch::{Envelope, Parcel},
-    limits, validate,
+use millrace_event::{
+    batch::{BatchGroup, Envelope},
+    limits,
 };
 use std::io::{self, Read};
 
@@ -12,7 +12,7 @@ pub fn read_sample(
     source: &Source,
     envelope: &Envelope,
     input: impl Read,
-    mut take: impl FnMut(Parcel) -> io::Result<()>,
+    mut take: impl FnMut(BatchGroup) -> io::Result<()>,
 ) -> io::Result<()> {
     let of_lines = [
         source.file.as_ref().map(|it| &it.multiline),
@@ -25,7 +25,7 @@ pub fn read_sample(
     let encoding = source
         .file
         .as_ref()
-        .and_then(|file| validate::encoding(&file.encoding).ok())
+        .and_then(|file| millrace_sources::file::encoding(&file.encoding).ok())
         .filter(|&it| it != encoding_rs::UTF_8);
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let mut input = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true).build(input);

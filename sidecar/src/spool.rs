@@ -1,11 +1,11 @@
 //! Events that have no file to be read from again wait here: those of listeners and commands.
 
-use millrace_crds::WhenFull;
-use millrace_engine::{
-    batch::{Parcel, ParcelBuilder},
+use millrace_crds::{WhenFull, report::Component};
+use millrace_event::{
+    batch::{BatchGroup, BatchGroupBuilder},
     limits,
-    queue::{Consumer, Position, Queue, Stretch, Tally},
 };
+use millrace_queue::{Consumer, Counts, Position, Queue, ReadResult};
 use std::{
     path::Path,
     time::{Duration, Instant},
@@ -33,7 +33,7 @@ pub struct Spool {
 
 impl Spool {
     pub fn open(folder: &Path, pipeline: &str, journal: &mut Journal) -> Result<Self, Error> {
-        let queue = Queue::open(folder, CAPACITY, pipeline, "spool")?;
+        let queue = Queue::open(folder, CAPACITY, pipeline, Component::Spool)?;
         let consumer = queue.consumers(&[("hop", WhenFull::Block)])?.remove(0);
         let (id, next) = journal.state().spool;
         if id != queue.id() || next < consumer.position() || next > queue.end() {
@@ -62,17 +62,21 @@ impl Spool {
         tokio::time::sleep_until(self.cut_at.into()).await;
     }
 
-    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, Parcel)> {
-        let (from, end, now) = (journal.state().spool.1, *self.end.borrow(), Instant::now());
+    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, BatchGroup)> {
+        let from = journal.state().spool.1;
+        let end = *self.end.borrow();
+        let now = Instant::now();
         if from >= end || now < self.cut_at {
             return None;
         }
-        (self.cut_at, self.last_growth) = (now + PACE, now);
+        self.cut_at = now + PACE;
+        self.last_growth = now;
         let records = match self.queue().alarm().watch(self.queue().read(from, end, 4 * limits::BATCH_BYTES))? {
-            Stretch::Records(records) => records,
-            Stretch::Gap(to) => {
+            ReadResult::Records(records) => records,
+            ReadResult::Gap(to) => {
                 tracing::error!("{} events in the spool are damaged, and lost", to.event - from.event);
-                let (id, events) = (journal.new_id(), to.event - from.event);
+                let id = journal.new_id();
+                let events = to.event - from.event;
                 journal.record(Change::Cut(
                     id,
                     Ticket { range: Range::Spool { from, to }, events, whereabouts: Default::default() },
@@ -81,33 +85,34 @@ impl Spool {
                 return None;
             }
         };
-        let (mut parcel, mut to) = (ParcelBuilder::default(), from);
+        let mut group = BatchGroupBuilder::default();
+        let mut to = from;
         for record in records {
-            if parcel.is_full() || to > from && record.parcel.raw_length() > limits::EVENT_BYTES {
+            if group.is_full() || to > from && record.group.raw_length() > limits::EVENT_BYTES {
                 break;
             }
-            parcel.join(&record.parcel);
+            group.join(&record.group);
             to = record.end();
         }
         if to < end {
             self.cut_at = now;
         }
-        Some((Range::Spool { from, to }, parcel.finish()?))
+        Some((Range::Spool { from, to }, group.finish()?))
     }
 
     pub fn recut(&self, mut from: Position, to: Position) -> Recut {
-        let mut parcel = ParcelBuilder::default();
+        let mut group = BatchGroupBuilder::default();
         while from < to {
             from = match self.queue().alarm().watch(self.queue().read(from, to, usize::MAX)) {
                 None => return Recut::Later,
-                Some(Stretch::Gap(next)) => next,
-                Some(Stretch::Records(records)) => {
-                    records.iter().for_each(|record| parcel.join(&record.parcel));
+                Some(ReadResult::Gap(next)) => next,
+                Some(ReadResult::Records(records)) => {
+                    records.iter().for_each(|record| group.join(&record.group));
                     records.last().map_or(to, |record| record.end())
                 }
             };
         }
-        parcel.finish().map_or(Recut::Gone, Recut::Parcel)
+        group.finish().map_or(Recut::Gone, Recut::BatchGroup)
     }
 
     /// Frees everything before the oldest ticket.
@@ -118,9 +123,10 @@ impl Spool {
             .values()
             .filter_map(Ticket::spool_from)
             .chain(state.shelves.values().filter_map(|shelf| shelf.spool_from));
-        let (from, to) = (self.consumer.position(), unsettled.fold(state.spool.1, Position::min));
+        let from = self.consumer.position();
+        let to = unsettled.fold(state.spool.1, Position::min);
         if to > from {
-            self.consumer.finish(from, to, Tally { delivered: to.event - from.event, ..Tally::default() });
+            self.consumer.finish(from, to, Counts { delivered: to.event - from.event, ..Counts::default() });
         }
         metrics::SPOOL_BYTES.with_label_values(&[&self.pipeline]).set(self.queue().fill().0 as i64);
     }

@@ -1,7 +1,8 @@
 use millrace_crds::{AvroCompression, AvroSink, Select};
-use millrace_engine::{
+use millrace_transport::{
+    balancer::{Balancer, Host},
     flume,
-    net::{Balancer, Dialer, Host, tls::Tls},
+    net::{Dialer, tls::Tls},
 };
 use std::time::Duration;
 
@@ -20,9 +21,9 @@ pub async fn run(spec: AvroSink, mut feed: Feed) {
     });
     let tls = spec.tls.map(|tls| Tls::new(Some(tls.ca), None));
     let dialer = Dialer::Tcp { tls, deflate: spec.compression == AvroCompression::Deflate };
-    let policy = flume::policy(dialer, spec.max_backoff.0, spec.select == Select::Random);
+    let connect_options = flume::connect_options(dialer, spec.max_backoff.0, spec.select == Select::Random);
     let mut sender =
-        flume::Sender::new(Balancer::start(hosts.collect(), policy, outlet.alarm.clone()), spec.max_backoff.0);
+        flume::Sender::new(Balancer::start(hosts.collect(), connect_options, outlet.alarm.clone()), spec.max_backoff.0);
     while let Some(mut work) = feed.next(CHUNK_WEIGHT, Duration::ZERO).await {
         let mut events = flume::Events::default();
         work.for_each(|event, _| events.push(event));

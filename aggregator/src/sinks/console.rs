@@ -1,8 +1,6 @@
 use millrace_crds::ConsoleFormat;
-use millrace_engine::{
-    event::{Dialect, Event},
-    flume,
-};
+use millrace_event::Event;
+use millrace_transport::flume;
 use std::{
     io::{self, Write},
     time::Duration,
@@ -22,7 +20,7 @@ pub async fn run(format: ConsoleFormat, mut feed: Feed, broken: CancellationToke
         out.clear();
         work.for_each(|event, _| {
             match format {
-                ConsoleFormat::Json => event.write_document(&mut out, Dialect::Plain),
+                ConsoleFormat::Json => event.write_document(&mut out),
                 ConsoleFormat::Text => event.write_body(&mut out),
                 ConsoleFormat::Flume => write_like_flume(event, &mut out),
             }

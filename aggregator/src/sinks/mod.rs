@@ -16,7 +16,7 @@ const VALIDATED: &str = "the pipeline was validated";
 /// Fails if a credential is not there.
 pub fn check(sink: &Sink) -> Result<(), SinkError> {
     for (_, credential) in sink.clone().credentials_mut() {
-        millrace_engine::credential::read(credential)?;
+        millrace_common::credential::read(credential)?;
     }
     Ok(())
 }
@@ -31,8 +31,9 @@ pub fn start(
     check(sink)?;
     let own_folder = around.folder.join("sinks").join(&sink.name);
     // In a cluster, a volume is removed once its queue is empty.
-    let is_folder_kept = around.is_lasting && pipeline.metadata.uid.is_none();
-    let (pipeline, end) = (pipeline.name(), around.queue.end().event);
+    let is_folder_kept = around.is_persistent && pipeline.metadata.uid.is_none();
+    let pipeline = pipeline.name();
+    let end = around.queue.end().event;
     Ok(match sink.kind().expect(VALIDATED) {
         SinkKind::Elasticsearch(spec) => {
             elasticsearch::Sink::new(pipeline, &sink.name, spec, is_folder_kept.then_some(own_folder))?

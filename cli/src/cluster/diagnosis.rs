@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use millrace_crds::{
     INJECT, INJECTED, Injected, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER, SourceKind, StdoutMode,
-    report::{AggregatorReport, Fates, SidecarReport},
+    report::{AggregatorReport, HostCounts, SidecarReport},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -95,11 +95,12 @@ pub fn with_sidecar(
     sidecar: Result<SidecarReport, String>,
     aggregators: Result<Vec<AggregatorReport>, String>,
 ) -> Vec<Finding> {
-    let (injected, status) = (injected(pod), pipeline.status.clone().unwrap_or_default());
+    let injected = injected(pod);
+    let status = pipeline.status.clone().unwrap_or_default();
     let mut found: Vec<_> =
         injected.warnings.iter().map(|warning| finding(Cause::FolderNotShared, warning, "")).collect();
-    let (needs, given) =
-        (millrace_operator::needs(pipeline), injected.pipelines.get(pipeline.name()).cloned().unwrap_or_default());
+    let needs = millrace_operator::needs(pipeline);
+    let given = injected.pipelines.get(pipeline.name()).cloned().unwrap_or_default();
     found.extend(millrace_operator::unmet(&needs, &given).map(|need| {
         finding(Cause::NeedsNewPod, format!("the pod was made before the pipeline needed {need}"), RESTART)
     }));
@@ -206,7 +207,11 @@ fn of_sidecar(report: &SidecarReport, pipeline: &LogPipeline, injected: &Injecte
     };
     let mut found: Vec<_> = report.faults.iter().map(fault).collect();
     let is_explained = |name: &str| {
-        !injected.warnings.is_empty() || report.faults.iter().any(|fault| fault.part == format!("source {name}"))
+        !injected.warnings.is_empty()
+            || report
+                .faults
+                .iter()
+                .any(|fault| fault.part == millrace_crds::report::Component::Source(name.to_string()))
     };
     for empty in report.sources.iter().filter(|source| source.files == 0 && !is_explained(&source.name)) {
         let message = match pipeline
@@ -245,10 +250,10 @@ fn of_fates(reports: &[AggregatorReport], pipeline: &LogPipeline) -> Vec<Finding
             .flat_map(|it| &it.sinks)
             .filter(|sink| sink.name == name)
             .filter_map(|sink| sink.of_host.as_ref())
-            .collect::<Vec<&Fates>>()
+            .collect::<Vec<&HostCounts>>()
     };
     let sinks: Vec<_> = pipeline.spec.sinks.iter().map(|sink| of(&sink.name)).collect();
-    let seen = |fates: &Vec<&Fates>| {
+    let seen = |fates: &Vec<&HostCounts>| {
         fates.iter().map(|it| it.passed + it.unwanted + it.dropped.values().sum::<u64>()).sum::<u64>()
     };
     let Some(furthest) = sinks.iter().max_by_key(|fates| seen(fates)) else { return Vec::new() };

@@ -81,7 +81,9 @@ impl Readings {
 
 impl Summary {
     pub fn new(pipeline: &LogPipeline, readings: &Readings) -> Self {
-        let (spec, status, reports) = (&pipeline.spec, pipeline.status.clone().unwrap_or_default(), &readings.after);
+        let spec = &pipeline.spec;
+        let status = pipeline.status.clone().unwrap_or_default();
+        let reports = &readings.after;
         let sources = spec.sources.iter().map(|source| {
             let seen = || reports.iter().flat_map(|report| &report.fleet.sources).filter(|it| it.name == source.name);
             SourceSummary {
@@ -93,7 +95,8 @@ impl Summary {
             }
         });
         let sinks = spec.sinks.iter().map(|sink| {
-            let (name, live) = (&sink.name, of_sink(reports, &sink.name));
+            let name = &sink.name;
+            let live = of_sink(reports, &sink.name);
             let stored = status.sinks.iter().find(|it| it.name == *name).cloned().unwrap_or_default();
             SinkSummary {
                 name: name.clone(),
@@ -110,7 +113,7 @@ impl Summary {
         });
         let of_sidecars = reports.iter().flat_map(|report| &report.fleet.faults);
         let of_sidecars = of_sidecars
-            .map(|(host, fault)| Fault { part: format!("{host}: {}", fault.part), cause: fault.cause.clone() });
+            .map(|(host, fault)| Fault { part: format!("{host}: {}", fault.part).into(), cause: fault.cause.clone() });
         let live_rate = spec.sinks.first().and_then(|sink| readings.rate(&sink.name, |it| it.received));
         Self {
             name: pipeline.qualified_name().unwrap_or(pipeline.name().into()),

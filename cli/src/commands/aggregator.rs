@@ -2,11 +2,9 @@ use anyhow::Result;
 use clap::Args;
 use futures::FutureExt;
 use millrace_aggregator::{Drain, Settings};
+use millrace_common::disk;
 use millrace_crds::Span;
-use millrace_engine::{
-    disk,
-    net::{self, Dialer},
-};
+use millrace_transport::net::{self, Dialer};
 use std::net::SocketAddr;
 
 use crate::{
@@ -49,14 +47,15 @@ impl Aggregator {
     pub fn run(self) -> Result<()> {
         disk::raise_descriptor_limit();
         process::on_all_cores(async move {
-            let (stop, pipeline, own) =
-                (process::stop_signal()?, self.pipeline.follow()?, self.listen.ip().to_string());
+            let stop = process::stop_signal()?;
+            let pipeline = self.pipeline.follow()?;
+            let own = self.listen.ip().to_string();
             let tls = self.security.tls(process::hosts(&self.siblings).chain([own.as_str()]))?;
             let folder = self.data.of(pipeline.borrow().name(), "aggregator")?;
             let aggregator = millrace_aggregator::Aggregator::open(Settings {
                 pipeline,
                 folder,
-                is_lasting: !self.ephemeral,
+                is_persistent: !self.ephemeral,
                 listens: |source| !source.runs_on_sidecar(),
                 siblings: (!self.siblings.is_empty())
                     .then(|| (self.siblings, Dialer::Tcp { tls: tls.clone(), deflate: false })),
@@ -66,7 +65,7 @@ impl Aggregator {
             let listener = net::bind(self.listen)?;
             tracing::info!("listening for sidecars on {}", listener.local_addr()?);
             aggregator.listen(listener, tls);
-            self.admin.serve(vec![aggregator.desk()])?;
+            self.admin.serve(vec![aggregator.status()])?;
             Ok(aggregator.run(stop.cancelled().map(|()| Drain::WhileItMoves), stop.clone()).await?)
         })
     }

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::Args;
-use millrace_engine::validate::{self, Place};
+use millrace_crds::validation::Platform;
 use std::io::Write;
 
 use crate::pipeline_file::PipelineFile;
@@ -24,19 +24,19 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result<()> {
         let place = if self.cluster {
-            Place::Cluster
+            Platform::Cluster
         } else if self.host {
-            Place::Host
+            Platform::Host
         } else {
-            Place::Either
+            Platform::Either
         };
         let text = self.pipeline.text()?;
         for (document, pipeline) in self.pipeline.parse_all(&text, place)? {
-            for warning in validate::warnings(&pipeline, place) {
+            for warning in millrace_validation::warnings(&pipeline, place) {
                 eprintln!("warning: {}", self.pipeline.describe(&text, document, &warning));
             }
-            let first_problem = |place| validate::problems(&pipeline, place).into_iter().next();
-            let verdict = match (first_problem(Place::Cluster), first_problem(Place::Host)) {
+            let first_problem = |place| millrace_validation::problems(&pipeline, place).into_iter().next();
+            let verdict = match (first_problem(Platform::Cluster), first_problem(Platform::Host)) {
                 (None, None) => "is valid".into(),
                 (Some(problem), None) => format!("is valid on a plain host, but not in a cluster ({problem})"),
                 (None, Some(problem)) => format!("is valid in a cluster, but not on a plain host ({problem})"),

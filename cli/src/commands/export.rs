@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use millrace_engine::validate::Place;
+use millrace_crds::validation::Platform;
 use std::io::Write;
 
 use crate::{
@@ -35,8 +35,8 @@ enum What {
 impl Export {
     pub fn run(self) -> Result<()> {
         let text = match self.what {
-            What::Hive(file) => hive::tables(&file.load(Place::Either)?)?,
-            What::Kibana(file) => kibana::saved_objects(&file.load(Place::Either)?)?,
+            What::Hive(file) => hive::tables(&file.load(Platform::Either)?)?,
+            What::Kibana(file) => kibana::saved_objects(&file.load(Platform::Either)?)?,
             What::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
             What::Crd => millrace_crds::yaml::crd(),
             What::Reference => schema::reference(),

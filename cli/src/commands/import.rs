@@ -23,7 +23,8 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let (mut names, mut failures) = (Vec::new(), 0);
+        let mut names = Vec::new();
+        let mut failures = 0;
         let wanted = self.agent.as_ref().map(|name| import::Draft::new(name, 0).name);
         for path in &self.files {
             let file = path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,6 +1,6 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use millrace_engine::validate::Place;
+use millrace_crds::validation::Platform;
 
 use crate::{
     pipeline_file::PipelineFile,
@@ -24,7 +24,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<()> {
-        let pipeline = self.pipeline.load(Place::Host)?;
+        let pipeline = self.pipeline.load(Platform::Host)?;
         let folder = self.data.of(pipeline.name(), "aggregator")?;
         let sinks: Vec<_> = pipeline
             .spec

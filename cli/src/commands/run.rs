@@ -1,8 +1,8 @@
 use anyhow::{Context, Result};
 use clap::Args;
 use millrace_aggregator::{Aggregator, Drain};
+use millrace_common::disk;
 use millrace_crds::{LogPipeline, report::SidecarSources};
-use millrace_engine::disk;
 use millrace_sidecar::{Forwarder, Home};
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -40,12 +40,14 @@ impl Run {
     pub fn run(self) -> Result<()> {
         let descriptors = disk::raise_descriptor_limit();
         process::on_all_cores(async move {
-            let (stop, pipeline, once) = (process::stop_signal()?, self.pipeline.follow()?, self.host.once);
+            let stop = process::stop_signal()?;
+            let pipeline = self.pipeline.follow()?;
+            let once = self.host.once;
             let name = pipeline.borrow().name().to_owned();
             let aggregator = Aggregator::open(millrace_aggregator::Settings {
                 pipeline: pipeline.clone(),
                 folder: self.data.of(&name, "aggregator")?,
-                is_lasting: true,
+                is_persistent: true,
                 listens: if once { |_| false } else { |_| true },
                 siblings: None,
                 deadline: Duration::from_secs(20),
@@ -63,17 +65,18 @@ impl Run {
                 pipeline: name,
             };
             // The sidecar reads files without yielding, so it gets a thread of its own.
-            let ((opened, standing), (ended, sidecar_ended), sidecar_stop) =
-                (oneshot::channel(), oneshot::channel::<()>(), stop.clone());
+            let (opened, status) = oneshot::channel();
+            let (ended, sidecar_ended) = oneshot::channel::<()>();
+            let sidecar_stop = stop.clone();
             let sidecar = std::thread::Builder::new().name("sidecar".into()).spawn(move || {
                 let _ended = ended;
                 process::on_one_thread(async {
                     let forwarder = Forwarder::open(settings)?;
-                    let _ = opened.send(forwarder.standing());
+                    let _ = opened.send(forwarder.status());
                     Ok(forwarder.run(sidecar_stop).await)
                 })
             })?;
-            self.admin.serve(standing.await.into_iter().chain([aggregator.desk()]).collect())?;
+            self.admin.serve(status.await.into_iter().chain([aggregator.status()]).collect())?;
             let drain = async {
                 let _ = sidecar_ended.await;
                 if once { Drain::Fully } else { Drain::WhileItMoves }

@@ -1,10 +1,13 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
-use millrace_engine::{
-    alarm::Alarm,
-    flume, limits,
-    net::{self, Balancer, Dialer, Host},
+use millrace_common::alarm::Alarm;
+use millrace_crds::report::Component;
+use millrace_event::limits;
+use millrace_transport::{
+    balancer::{Balancer, Host},
+    flume,
+    net::Dialer,
 };
 use std::{
     io::{self, BufRead, BufReader, Read},
@@ -68,10 +71,13 @@ impl Send {
         let progress = size.map_or_else(ProgressBar::hidden, ProgressBar::new);
         progress.set_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?);
         process::on_one_thread(async {
-            let (hosts, policy) = self.receivers()?;
-            let alarm = Alarm::new("", "send");
+            let (hosts, connect_options) = self.receivers()?;
+            let alarm = Alarm::new("", Component::Send);
             let mut link = Link {
-                sender: flume::Sender::new(Balancer::start(hosts, policy, alarm.clone()), Duration::from_secs(1)),
+                sender: flume::Sender::new(
+                    Balancer::start(hosts, connect_options, alarm.clone()),
+                    Duration::from_secs(1),
+                ),
                 alarm,
                 sent: 0,
             };
@@ -101,7 +107,7 @@ impl Send {
 
     fn files(&self) -> Result<Vec<PathBuf>> {
         let Some(folder) = &self.dirname else { return Ok(self.filename.iter().cloned().collect()) };
-        let names = millrace_engine::disk::names(folder)?
+        let names = millrace_common::disk::names(folder)?
             .into_iter()
             .filter(|name| !name.starts_with('.') && !name.ends_with(DONE_SUFFIX));
         let mut files: Vec<_> = names.map(|name| folder.join(name)).filter(|path| path.is_file()).collect();
@@ -109,7 +115,7 @@ impl Send {
         Ok(files)
     }
 
-    fn receivers(&self) -> Result<(Vec<Host>, net::Policy)> {
+    fn receivers(&self) -> Result<(Vec<Host>, millrace_transport::balancer::ConnectOptions)> {
         let settings = self.rpc_props.as_deref().map(read_properties).transpose()?.unwrap_or_default();
         let setting =
             |name: &str| settings.iter().rev().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim());
@@ -133,7 +139,7 @@ impl Send {
         }
         anyhow::ensure!(!hosts.is_empty(), "the RPC properties have no hosts");
         let dialer = Dialer::Tcp { tls: None, deflate: is("compression-type", "deflate") };
-        Ok((hosts, flume::policy(dialer, Duration::from_secs(1), is("host-selector", "random"))))
+        Ok((hosts, flume::connect_options(dialer, Duration::from_secs(1), is("host-selector", "random"))))
     }
 }
 
@@ -145,7 +151,8 @@ struct Link {
 
 impl Link {
     async fn send(&mut self, input: impl Read + std::marker::Send + 'static, headers: &Headers) -> Result<()> {
-        let ((batches, mut received), headers) = (mpsc::channel(1), headers.clone());
+        let (batches, mut received) = mpsc::channel(1);
+        let headers = headers.clone();
         let reader = tokio::task::spawn_blocking(move || read_events(input, &headers, &batches));
         while let Some(events) = received.recv().await {
             let progress = Notify::new();
@@ -168,8 +175,9 @@ impl Link {
 /// One event a line. A batch ends where the input pauses, so that a pipe's lines go at once.
 fn read_events(input: impl Read, headers: &Headers, batches: &mpsc::Sender<flume::Events>) -> Result<()> {
     let input = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    let (mut input, mut events, mut line) =
-        (BufReader::with_capacity(limits::BATCH_BYTES, input), flume::Events::default(), Vec::new());
+    let mut input = BufReader::with_capacity(limits::BATCH_BYTES, input);
+    let mut events = flume::Events::default();
+    let mut line = Vec::new();
     for number in 1.. {
         line.clear();
         let length = (&mut input).take(limits::MESSAGE_BYTES as u64 / 2).read_until(b'\n', &mut line)?;

@@ -1,13 +1,13 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::future::join_all;
-use millrace_crds::{INJECTION_VARIABLE, Injection, LogPipeline, mounts, report::SidecarSources};
-use millrace_engine::{
-    alarm::Alarm,
-    disk,
-    net::{Dialer, tls::Tls},
+use millrace_common::{alarm::Alarm, disk};
+use millrace_crds::{
+    INJECTION_VARIABLE, Injection, LogPipeline, mounts,
+    report::{Component, SidecarSources},
 };
 use millrace_sidecar::{Forwarder, Home, Outcome, Settings};
+use millrace_transport::net::{Dialer, tls::Tls};
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -89,7 +89,7 @@ impl Sidecar {
                 true => stop.run_until_cancelled(open_in_pod(limit)).await.unwrap_or_default(),
                 false => vec![Forwarder::open(self.on_host(limit)?)?],
             };
-            match self.admin.serve(forwarders.iter().map(Forwarder::standing).collect()) {
+            match self.admin.serve(forwarders.iter().map(Forwarder::status).collect()) {
                 // The port may be the application's, or the node's. The logs matter more than the metrics.
                 Err(error) if self.injected => tracing::warn!("no metrics: {error}"),
                 served => served?,
@@ -101,7 +101,8 @@ impl Sidecar {
 
     fn on_host(&self, limit: u64) -> Result<Settings> {
         let pipeline = PipelineFile { file: self.file.clone().unwrap_or_default() }.follow()?;
-        let (name, qualified_name) = (pipeline.borrow().name().to_owned(), pipeline.borrow().qualified_name());
+        let name = pipeline.borrow().name().to_owned();
+        let qualified_name = pipeline.borrow().qualified_name();
         Ok(Settings {
             sources: follow_sources(pipeline, LogPipeline::sidecar_sources),
             qualified_name,
@@ -118,7 +119,7 @@ impl Sidecar {
 
 /// A sidecar that exits makes its application's pod unready, so this tries until it works.
 async fn open_in_pod(limit: u64) -> Vec<Forwarder> {
-    let alarm = Alarm::new("", "starting");
+    let alarm = Alarm::new("", Component::Starting);
     loop {
         let opened =
             injected(limit).and_then(|all| Ok(all.into_iter().map(Forwarder::open).collect::<Result<_, _>>()?));
@@ -133,7 +134,8 @@ fn injected(limit: u64) -> Result<Vec<Settings>> {
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
     let injection: Injection = serde_json::from_str(&variable(INJECTION_VARIABLE))
         .with_context(|| format!("cannot read {INJECTION_VARIABLE}"))?;
-    let (home, count) = (Arc::new(Home::pod(&injection, variable)), injection.pipelines.len());
+    let home = Arc::new(Home::pod(&injection, variable));
+    let count = injection.pipelines.len();
     let settings = injection.pipelines.into_iter().map(|pipeline| {
         let folder = Path::new(mounts::DATA).join(&pipeline.name);
         Settings {

@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use futures::future::join_all;
 use millrace_crds::{LogPipeline, Sink, Source, report::AggregatorReport};
-use millrace_engine::net;
+use millrace_transport::net;
 use std::{
     io::Write,
     time::{Duration, Instant},
@@ -32,7 +32,8 @@ pub struct Status {
 }
 
 async fn read_twice(read: impl AsyncFn() -> Result<Vec<AggregatorReport>>) -> Result<Readings> {
-    let (before, began) = (read().await?, Instant::now());
+    let before = read().await?;
+    let began = Instant::now();
     tokio::time::sleep(Duration::from_secs(1)).await;
     Ok(Readings { before, after: read().await?, seconds: began.elapsed().as_secs_f64() })
 }
@@ -86,8 +87,8 @@ async fn of_host(address: &str) -> Result<Summary> {
         })?])
     };
     let readings = read_twice(read).await?;
-    let (report, mut pipeline) =
-        (&readings.after[0], LogPipeline::new(&readings.after[0].pipeline, Default::default()));
+    let report = &readings.after[0];
+    let mut pipeline = LogPipeline::new(&readings.after[0].pipeline, Default::default());
     pipeline.spec.sources =
         report.fleet.sources.iter().map(|it| Source { name: it.name.clone(), ..Source::default() }).collect();
     pipeline.spec.sinks = report.sinks.iter().map(|it| Sink { name: it.name.clone(), ..Sink::default() }).collect();

@@ -3,7 +3,7 @@ use clap::Args;
 use futures::{AsyncBufReadExt, Stream, TryStreamExt, future::try_join_all};
 use kube::api::LogParams;
 use millrace_crds::{When, yaml};
-use millrace_engine::transform::Condition;
+use millrace_transform::Condition;
 use serde_json::{Map, Value};
 use std::{io::Write, time::Duration};
 
@@ -39,7 +39,8 @@ pub struct Tap {
 fn test(text: &str) -> Result<When, String> {
     let (field, rest) = text.split_at(text.find(['=', '~']).ok_or("write FIELD=VALUE, FIELD!=VALUE or FIELD~REGEX")?);
     let mut when = When { field: Some(field.trim_end_matches('!').into()), ..When::default() };
-    (when.matches, when.equals) = (rest.strip_prefix('~').map(Into::into), rest.strip_prefix('=').map(Into::into));
+    when.matches = rest.strip_prefix('~').map(Into::into);
+    when.equals = rest.strip_prefix('=').map(Into::into);
     Ok(if field.ends_with('!') { When { not: Some(when.into()), ..When::default() } } else { when })
 }
 
@@ -124,7 +125,10 @@ async fn open(
 fn as_text(document: &str) -> Result<String> {
     let mut fields: Map<String, Value> = serde_json::from_str(document)?;
     let mut take = |key: &str| fields.shift_remove(key).unwrap_or_default();
-    let (time, mut own, message, _) = (take("@timestamp"), take("millrace"), take("message"), take("kubernetes"));
+    let time = take("@timestamp");
+    let mut own = take("millrace");
+    let message = take("message");
+    let _ = take("kubernetes");
     fields.extend(own.get_mut("error").map(|error| ("millrace.error".into(), error.take())));
     let leading = [&time, &own["host"], &message]
         .into_iter()

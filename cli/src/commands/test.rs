@@ -1,14 +1,12 @@
 use anyhow::{Context, Result};
 use clap::Args;
-use millrace_crds::{LogPipeline, Source};
-use millrace_engine::{
-    batch::{Envelope, Parcel},
-    event::{Dialect, Event},
-    naming,
-    template::Template,
-    transform::{Condition, Fate, Processor},
-    validate::Place,
+use millrace_crds::{LogPipeline, Source, validation::Platform};
+use millrace_event::{
+    Event,
+    batch::{BatchGroup, Envelope},
 };
+use millrace_sinks::naming;
+use millrace_transform::{Condition, Disposition, Processor, template::Template};
 use std::{
     collections::BTreeMap,
     io::{self, Read, Write},
@@ -56,7 +54,7 @@ struct SinkSummary {
 
 impl Test {
     pub fn run(self) -> Result<()> {
-        let pipeline = self.pipeline.load(Place::Either)?;
+        let pipeline = self.pipeline.load(Platform::Either)?;
         let source = self.source(&pipeline)?;
         let (name, input): (_, Box<dyn Read>) = match self.sample.as_ref().filter(|path| path.as_os_str() != "-") {
             Some(path) => (
@@ -67,16 +65,17 @@ impl Test {
         };
         let envelope = Envelope {
             source: source.name.clone(),
-            host: millrace_engine::host_name(),
+            host: millrace_common::host_name(),
             file: name.clone(),
             ..Envelope::default()
         };
-        let (mut processor, mut summary) = (Processor::new(&pipeline.spec.transforms)?, Summary::new(&pipeline)?);
+        let mut processor = Processor::new(&pipeline.spec.transforms)?;
+        let mut summary = Summary::new(&pipeline)?;
         let mut out = Vec::new();
-        let print = |parcel: Parcel| {
-            for batch in parcel.batches() {
+        let print = |group: BatchGroup| {
+            for batch in group.batches() {
                 processor
-                    .process(&batch, |event, fate| summary.add(event, fate, &mut out))
+                    .process(&batch, |event, disposition| summary.add(event, disposition, &mut out))
                     .map_err(io::Error::other)?;
             }
             io::stdout().write_all(&std::mem::take(&mut out))
@@ -120,12 +119,12 @@ impl Summary {
         Ok(Self { sinks: sinks.collect::<Result<_>>()?, ..Self::default() })
     }
 
-    fn add(&mut self, event: &mut Event, fate: Fate, out: &mut Vec<u8>) {
+    fn add(&mut self, event: &mut Event, disposition: Disposition, out: &mut Vec<u8>) {
         self.events += 1;
-        if let Fate::Dropped(transform) = fate {
+        if let Disposition::Dropped(transform) = disposition {
             return *self.dropped.entry(transform).or_default() += 1;
         }
-        event.write_document(out, Dialect::Plain);
+        event.write_document(out);
         out.push(b'\n');
         if event.has_error() {
             self.flagged += 1;
@@ -147,7 +146,7 @@ impl Summary {
             match &mut sink.place {
                 Some((template, true)) => {
                     template.render(event, &mut place);
-                    naming::legalise_index(&mut place);
+                    naming::sanitize_index(&mut place);
                 }
                 Some((template, false)) => template.render_with(event, &mut place, naming::write_path_part),
                 None => continue,

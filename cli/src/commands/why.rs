@@ -25,7 +25,8 @@ pub struct Why {
 
 impl Why {
     pub fn run(self) -> Result<()> {
-        let (findings, mut out) = (process::on_one_thread(self.find())?, std::io::stdout().lock());
+        let findings = process::on_one_thread(self.find())?;
+        let mut out = std::io::stdout().lock();
         if self.cluster.output == Output::Json {
             return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?);
         }
@@ -37,14 +38,16 @@ impl Why {
     }
 
     async fn find(&self) -> Result<Vec<Finding>> {
-        let (cluster, name) = (self.cluster.connect().await?, self.pod.rsplit('/').next().unwrap_or_default());
+        let cluster = self.cluster.connect().await?;
+        let name = self.pod.rsplit('/').next().unwrap_or_default();
         let pod = cluster
             .pods()
             .get(name)
             .await
             .map_err(plain)
             .with_context(|| format!("in the namespace {}", cluster.namespace))?;
-        let (pipelines, given) = (cluster.pipelines(None).await?, diagnosis::injected(&pod).pipelines);
+        let pipelines = cluster.pipelines(None).await?;
+        let given = diagnosis::injected(&pod).pipelines;
         let mut findings = Vec::new();
         for pipeline in pipelines.iter().filter(|it| it.selects(pod.labels()) || given.contains_key(it.name())) {
             let mut found = vec![diagnosis::without_sidecar(&pod, pipeline)];

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use millrace_crds::*;
-use millrace_engine::{naming, template::Template, transform::Processor};
+use millrace_sinks::naming;
+use millrace_transform::{Processor, template::Template};
 
 /// A field that a pipeline's events are known to get, and its type if that is not text.
 type Field = (String, Option<FieldType>);
@@ -105,7 +106,8 @@ fn over_hbase(table: &str, sink: &HbaseSink, fields: &[Field], has_others: bool)
         qualifiers.push(("message".into(), None));
     }
     qualifiers.push(("millrace.error".into(), None));
-    let (mut columns, mut mapping) = (Columns::default(), vec![":key".to_owned(), ":timestamp".into()]);
+    let mut columns = Columns::default();
+    let mut mapping = vec![":key".to_owned(), ":timestamp".into()];
     columns.add("row_key".into(), "STRING");
     columns.add("event_time".into(), "TIMESTAMP");
     // Hive's mapping has no way to escape these.
@@ -133,7 +135,8 @@ fn over_hbase(table: &str, sink: &HbaseSink, fields: &[Field], has_others: bool)
 }
 
 fn over_hdfs(table: &str, sink: &HdfsSink, fields: &[Field], has_others: bool) -> String {
-    let (mut columns, mut notes) = (Columns::default(), String::new());
+    let mut columns = Columns::default();
+    let mut notes = String::new();
     let storage = match sink.format {
         FileFormat::Text => {
             columns.add("line".into(), "STRING");
@@ -174,7 +177,8 @@ fn over_hdfs(table: &str, sink: &HdfsSink, fields: &[Field], has_others: bool) -
         .iter()
         .map(|level| level.split_once('=').map(|(key, _)| key).filter(is_key).map(|key| format!("`{key}` STRING")))
         .collect();
-    let (create, storage) = (columns.create(table), storage.replace("{}", &quoted(&base)));
+    let create = columns.create(table);
+    let storage = storage.replace("{}", &quoted(&base));
     match keys {
         Some(keys) if keys.is_empty() => format!("{notes}{create}\n{storage};\n"),
         Some(keys) => format!(

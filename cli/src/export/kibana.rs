@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use millrace_crds::LogPipeline;
-use millrace_engine::template::{Piece, Template};
+use millrace_transform::template::{Piece, Template};
 use serde_json::{Value, json};
 
 const INDEX: &str = "kibanaSavedObjectMeta.searchSourceJSON.index";
@@ -17,9 +17,9 @@ pub fn saved_objects(pipeline: &LogPipeline) -> Result<String> {
 
 fn index_pattern(index: &str) -> String {
     let template =
-        Template::new(index).expect("the pipeline was validated").map_times(millrace_engine::naming::with_open_times);
+        Template::new(index).expect("the pipeline was validated").map_times(millrace_sinks::naming::with_open_times);
     let pieces = template.pieces().map(|piece| if let Piece::Literal(text) = piece { text } else { "*" });
-    pieces.collect::<String>().replace(millrace_engine::naming::STAR, "*")
+    pieces.collect::<String>().replace(millrace_sinks::naming::STAR, "*")
 }
 
 fn for_sink(pipeline: &str, sink: &str, pattern: &str) -> Vec<Value> {
@@ -28,7 +28,8 @@ fn for_sink(pipeline: &str, sink: &str, pattern: &str) -> Vec<Value> {
     let view = || vec![json!({"name": INDEX, "type": "index-pattern", "id": id("view")})];
     let everything = json!({"searchSourceJSON": json!({"query": {"query": "", "language": "kuery"}, "filter": [], "indexRefName": INDEX}).to_string()});
     let count_by = |part: &str, title: &str, kind: &str, mut bucket: Value| {
-        (bucket["id"], bucket["enabled"]) = ("2".into(), true.into());
+        bucket["id"] = "2".into();
+        bucket["enabled"] = true.into();
         let state = json!({"title": title, "type": kind, "params": {}, "aggs": [{"id": "1", "enabled": true, "type": "count", "schema": "metric", "params": {}}, bucket]});
         let attributes = json!({"title": format!("{title} ({pipeline})"), "visState": state.to_string(), "uiStateJSON": "{}", "version": 1, "kibanaSavedObjectMeta": everything});
         object("visualization", part, "7.10.0", attributes, view())

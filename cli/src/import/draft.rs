@@ -1,7 +1,6 @@
 //! A pipeline while it is being put together, and its text.
 
-use millrace_crds::yaml;
-use millrace_engine::validate::{self, Place};
+use millrace_crds::{validation::Platform, yaml};
 use serde_json::{Value, json};
 use std::{fmt::Write, net::IpAddr};
 
@@ -99,7 +98,8 @@ impl Draft {
     }
 
     fn add_named(&mut self, list: usize, from: &Section, origin: &str, name: &str, fields: [Value; 2]) -> String {
-        let (name, place) = (legal_name(name, &LISTS[list][..4]), self.lists[list].len() + 1);
+        let name = legal_name(name, &LISTS[list][..4]);
+        let place = self.lists[list].len() + 1;
         let is_taken = self.lists[list].iter().take(64).any(|item| item.value["name"] == name);
         let name = if is_taken { format!("{name}-{place}") } else { name };
         let members = fields.into_iter().flat_map(|it| it.as_object().cloned().unwrap_or_default());
@@ -149,7 +149,7 @@ impl Draft {
             }
         }
         let pipelines = yaml::parse(&text).map_err(|it| error(self.line, it.message))?;
-        let Some(problem) = validate::problems(&pipelines[0].1, Place::Host).into_iter().next() else {
+        let Some(problem) = millrace_validation::problems(&pipelines[0].1, Platform::Host).into_iter().next() else {
             return Ok(text);
         };
         let item = LISTS.iter().zip(&self.lists).find_map(|(list, items)| {

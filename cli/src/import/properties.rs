@@ -17,7 +17,8 @@ pub fn decode(bytes: &[u8]) -> String {
 
 pub fn parse(text: &str) -> Vec<Entry> {
     let text = text.replace("\r\n", "\n");
-    let (mut lines, mut entries) = ((1..).zip(text.split(['\n', '\r']).map(str::trim_start)), Vec::new());
+    let mut lines = (1..).zip(text.split(['\n', '\r']).map(str::trim_start));
+    let mut entries = Vec::new();
     while let Some((line, first)) = lines.next() {
         if first.is_empty() || first.starts_with(['#', '!']) {
             continue;
@@ -46,7 +47,8 @@ pub fn parse(text: &str) -> Vec<Entry> {
 
 /// A backslash before anything that is not an escape vanishes.
 fn unescape(text: &str) -> String {
-    let (mut units, mut characters) = (Vec::new(), text.chars());
+    let mut units = Vec::new();
+    let mut characters = text.chars();
     while let Some(character) = characters.next() {
         let escaped = if character == '\\' { characters.next() } else { None };
         let code = characters.as_str().get(..4).and_then(|digits| u16::from_str_radix(digits, 16).ok());

@@ -85,7 +85,8 @@ impl<'a> Section<'a> {
     }
 
     fn entries(&self, start: &str) -> &'a [(String, Entry, Cell<bool>)] {
-        let (all, start) = (&self.settings.entries, self.prefix.clone() + &start.to_ascii_lowercase());
+        let all = &self.settings.entries;
+        let start = self.prefix.clone() + &start.to_ascii_lowercase();
         let rest = &all[all.partition_point(|(key, ..)| *key < start)..];
         &rest[..rest.partition_point(|(key, ..)| key.starts_with(&start))]
     }

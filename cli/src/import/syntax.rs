@@ -81,7 +81,8 @@ pub fn flume_template(mut rest: &str) -> Result<String, String> {
 /// A regular expression for a file's name, as a glob. A lone `.` is taken as the dot that was meant.
 pub fn name_glob(regex: &str) -> Result<String, String> {
     let plain = regex.replace("(.)*", ".*");
-    let (mut rest, mut pieces) = (plain.trim_start_matches('^').trim_end_matches('$'), Vec::<String>::new());
+    let mut rest = plain.trim_start_matches('^').trim_end_matches('$');
+    let mut pieces = Vec::<String>::new();
     let unlike = || format!("no glob says what {regex} does; write the paths by hand");
     while let Some(first) = rest.chars().next() {
         let until = |close: char| rest[1..].split_once(close).ok_or_else(unlike);
@@ -124,7 +125,8 @@ pub fn ruby_pattern(text: &str) -> String {
         .and_then(|rest| rest.rsplit_once('/'))
         .filter(|(_, flags)| flags.chars().all(|it| "imx".contains(it)));
     let (mut rest, flags) = slashed.unwrap_or((text, ""));
-    let (mut out, mut in_class) = (String::new(), false);
+    let mut out = String::new();
+    let mut in_class = false;
     while let Some(first) = rest.chars().next() {
         let switches = rest
             .strip_prefix("(?")

@@ -74,7 +74,8 @@ fn kibanas_objects_refer_to_each_other_and_cover_the_sinks_indices() {
 /// A block marked `yaml spec` is part of a spec, and is filled up to a whole pipeline.
 #[test]
 fn every_pipeline_in_the_examples_and_the_docs_is_valid() {
-    let (rig, mut checked) = (rig(), 0);
+    let rig = rig();
+    let mut checked = 0;
     let mut check = |text: &str| {
         let ended = rig.call("check -f -", text);
         assert!(ended.code == 0 && ended.err.is_empty(), "{text}\n{}", ended.err);

@@ -14,7 +14,8 @@ fn until_pending(aggregator: &Process, count: u64) {
 
 #[test]
 fn f03_nothing_is_given_up_before_it_is_delivered() {
-    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    let rig = printing("paths: [a.log]");
+    let port = free_port();
     rig.append("a.log", numbered(0..10));
     let mut sidecar = rig.sidecar(&[port], "").until_ready();
     sleep(300);
@@ -24,9 +25,11 @@ fn f03_nothing_is_given_up_before_it_is_delivered() {
 
 #[test]
 fn a_wiped_aggregator_gets_its_parcels_again_even_after_the_sidecar_restarts_and_the_file_is_archived() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store, "");
-    let (mut aggregator, mut sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = rig.sidecar(&[port], "");
     rig.append("logs/a.log", numbered(0..20_000));
     until_pending(&aggregator, 20_000);
     eventually(20, || equal(sidecar.metric("millrace_sidecar_pending_events"), 20_000));
@@ -45,7 +48,8 @@ fn a_wiped_aggregator_gets_its_parcels_again_even_after_the_sidecar_restarts_and
 
 #[test]
 fn on_a_lasting_disk_stored_is_enough() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store, "");
     rig.append("logs/a.log", numbered(0..100));
     let mut aggregator = rig.aggregator("aggregator", port, "");
@@ -57,11 +61,12 @@ fn on_a_lasting_disk_stored_is_enough() {
 
 #[test]
 fn once_waits_for_delivery_from_an_ephemeral_aggregator() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store, "");
     rig.append("logs/a.log", numbered(0..100));
-    let (_aggregator, mut sidecar) =
-        (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], "--once"));
+    let _aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = rig.sidecar(&[port], "--once");
     sleep(4000);
     assert!(sidecar.is_running());
     store.open();
@@ -84,8 +89,10 @@ fn many_runs_that_end_as_their_last_requests_are_answered_all_exit() {
 
 #[test]
 fn a_lost_answer_doubles_nothing_even_in_a_sink_without_ids() {
-    let (rig, port) = (printing("paths: [a.log]"), free_port());
-    let (mut aggregator, proxy) = (rig.aggregator("aggregator", port, ""), Proxy::to(port));
+    let rig = printing("paths: [a.log]");
+    let port = free_port();
+    let mut aggregator = rig.aggregator("aggregator", port, "");
+    let proxy = Proxy::to(port);
     let mut sidecar = rig.sidecar(&[proxy.address.port()], "");
     rig.append("a.log", numbered(0..10));
     until_printed(&aggregator, 10);
@@ -103,13 +110,15 @@ fn a_lost_answer_doubles_nothing_even_in_a_sink_without_ids() {
 
 #[test]
 fn an_ending_aggregator_hands_its_backlog_to_a_sibling() {
-    let (store, ports) = (MockStore::closed(), [free_port(), free_port()]);
+    let store = MockStore::closed();
+    let ports = [free_port(), free_port()];
     let rig = rig();
     let sinks =
         format!("{{name: search, elasticsearch: {{hosts: ['{}']}}}}, {{name: out, console: {{}}}}", store.url());
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sinks}]"));
     let flags = format!("--ephemeral --siblings 127.0.0.1:{},127.0.0.1:{}", ports[0], ports[1]);
-    let (mut first, second) = (rig.aggregator("first", ports[0], &flags), rig.aggregator("second", ports[1], &flags));
+    let mut first = rig.aggregator("first", ports[0], &flags);
+    let second = rig.aggregator("second", ports[1], &flags);
     let mut sidecar = rig.sidecar(&ports[..1], "");
     rig.append("a.log", numbered(0..30_000));
     until_printed(&first, 30_000);
@@ -135,7 +144,8 @@ fn with_a_backlog_for_flume(rig: &Rig, [own, sibling, next]: [u16; 3]) -> (Proce
 
 #[test]
 fn a_sibling_knows_what_it_was_handed_when_the_sidecar_sends_that_again() {
-    let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
+    let rig = rig();
+    let ports = [free_port(), free_port(), free_port()];
     let (mut first, sidecar) = with_a_backlog_for_flume(&rig, ports);
     let second = rig.aggregator("second", ports[1], "--ephemeral");
     assert!(first.terminate().success());
@@ -148,7 +158,8 @@ fn a_sibling_knows_what_it_was_handed_when_the_sidecar_sends_that_again() {
 
 #[test]
 fn an_ending_aggregator_delivers_by_itself_what_no_sibling_takes() {
-    let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
+    let rig = rig();
+    let ports = [free_port(), free_port(), free_port()];
     let (mut first, mut sidecar) = with_a_backlog_for_flume(&rig, ports);
     sidecar.kill();
     // It cannot begin a segment where there is no folder.
@@ -163,9 +174,10 @@ fn an_ending_aggregator_delivers_by_itself_what_no_sibling_takes() {
 
 #[test]
 fn f09_lines_that_come_after_the_signal_are_still_read() {
-    let (rig, port) = (printing("paths: ['logs/*.log']"), free_port());
-    let (aggregator, mut sidecar) =
-        (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], "").until_ready());
+    let rig = printing("paths: ['logs/*.log']");
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = rig.sidecar(&[port], "").until_ready();
     sidecar.signal(Signal::TERM);
     for number in 0..5 {
         rig.append("logs/a.log", numbered(number..number + 1));
@@ -178,7 +190,8 @@ fn f09_lines_that_come_after_the_signal_are_still_read() {
 
 #[test]
 fn f37_a_sidecar_that_is_ending_tries_at_once_and_says_what_it_could_not_send() {
-    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    let rig = printing("paths: [a.log]");
+    let port = free_port();
     rig.append("a.log", numbered(0..10));
     let mut sidecar = rig.sidecar(&[port], "").until_ready();
     assert!(sidecar.terminate().success());
@@ -192,7 +205,8 @@ fn f37_a_sidecar_that_is_ending_tries_at_once_and_says_what_it_could_not_send() 
 
 #[test]
 fn f35_f36_load_is_shared_and_leaves_an_aggregator_that_hangs() {
-    let (store, ports) = (MockStore::start(), [free_port(), free_port()]);
+    let store = MockStore::start();
+    let ports = [free_port(), free_port()];
     let rig = storing(&store, "");
     let _sidecar = rig.sidecar(&ports, "");
     let mut first = rig.aggregator("first", ports[0], "--ephemeral");
@@ -208,7 +222,8 @@ fn f35_f36_load_is_shared_and_leaves_an_aggregator_that_hangs() {
 }
 
 fn with_a_hung_sink(when_full: &str) -> (Rig, MockStore, Process) {
-    let (store, rig) = (MockStore::start(), rig());
+    let store = MockStore::start();
+    let rig = rig();
     store.on_request(|request| if request.method == "POST" { Verdict::Answer(503, ().into()) } else { Verdict::Serve });
     let sinks = format!(
         "{{name: search, whenFull: {when_full}, elasticsearch: {{hosts: ['{}']}}}}, {{name: out, console: {{}}}}",
@@ -249,9 +264,11 @@ fn f18_a_sink_that_may_drop_has_its_losses_counted() {
 
 #[test]
 fn f10_what_a_damaged_ephemeral_queue_lost_is_sent_again() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store, "");
-    let (mut aggregator, _sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let _sidecar = rig.sidecar(&[port], "");
     rig.append("logs/a.log", numbered(0..30_000));
     until_pending(&aggregator, 30_000);
     aggregator.kill();
@@ -264,10 +281,12 @@ fn f10_what_a_damaged_ephemeral_queue_lost_is_sent_again() {
 
 #[test]
 fn a_long_outage_of_small_batches_is_followed_to_its_end() {
-    let (store, port) = (MockStore::closed(), free_port());
+    let store = MockStore::closed();
+    let port = free_port();
     let rig = storing(&store, "");
     (0..3000).for_each(|file| rig.append(&format!("logs/{file}.log"), numbered(file..file + 1)));
-    let (mut aggregator, mut sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = rig.sidecar(&[port], "");
     until_pending(&aggregator, 3000);
     eventually(20, || contains(rig.shell("ls sidecar/sidecar"), "shelf-"));
     sidecar.start_again();
@@ -291,7 +310,8 @@ fn the_hop_goes_beyond_loopback_only_with_tls_or_on_request() {
 
 #[test]
 fn only_a_sidecar_with_the_pipelines_certificate_is_heard() {
-    let (rig, port) = (printing("paths: [a.log]"), free_port());
+    let rig = printing("paths: [a.log]");
+    let port = free_port();
     let issue = |folder: &str| {
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
         rig.write(&format!("{folder}/tls.crt"), own.cert.pem());
@@ -301,8 +321,8 @@ fn only_a_sidecar_with_the_pipelines_certificate_is_heard() {
     issue("other");
     rig.shell("cp good/tls.crt good/ca.crt; cp good/tls.crt other/ca.crt");
     rig.append("a.log", numbered(0..10));
-    let (aggregator, _sidecar) =
-        (rig.aggregator("aggregator", port, "--tls-dir good"), rig.sidecar(&[port], "--tls-dir other"));
+    let aggregator = rig.aggregator("aggregator", port, "--tls-dir good");
+    let _sidecar = rig.sidecar(&[port], "--tls-dir other");
     eventually(20, || {
         equal(aggregator.metric("millrace_aggregator_rejected_connections_total reason=\"tls\"") > 0, true)
     });

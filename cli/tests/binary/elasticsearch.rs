@@ -23,7 +23,8 @@ fn on_bulk(store: &MockStore, rule: impl Fn(&[u8]) -> Verdict + Send + Sync + 's
 
 #[test]
 fn f06_only_the_item_that_was_turned_away_is_sent_again() {
-    let (store, is_first) = (MockStore::start(), AtomicBool::new(true));
+    let store = MockStore::start();
+    let is_first = AtomicBool::new(true);
     store.on_item(move |it| {
         (it.message() == "line 1" && is_first.swap(false, SeqCst)).then_some((429, "es_rejected_execution_exception"))
     });
@@ -35,7 +36,8 @@ fn f06_only_the_item_that_was_turned_away_is_sent_again() {
 
 #[test]
 fn f07_a_lost_reply_and_a_lost_checkpoint_double_nothing() {
-    let (store, is_first) = (MockStore::start(), AtomicBool::new(true));
+    let store = MockStore::start();
+    let is_first = AtomicBool::new(true);
     on_bulk(&store, move |_| if is_first.swap(false, SeqCst) { Verdict::StoreAndHangUp } else { Verdict::Serve });
     let rig = storing(&store, "");
     rig.append("logs/a.log", "same\nsame\nother\n");
@@ -47,7 +49,9 @@ fn f07_a_lost_reply_and_a_lost_checkpoint_double_nothing() {
 
 #[test]
 fn f08_retries_have_no_budget_and_move_on_to_another_host() {
-    let (dead, store, tries) = (MockStore::closed(), MockStore::closed(), AtomicUsize::new(0));
+    let dead = MockStore::closed();
+    let store = MockStore::closed();
+    let tries = AtomicUsize::new(0);
     let answers = [
         (503, json!({})),
         (429, json!({})),
@@ -167,7 +171,8 @@ fn a_request_that_is_too_large_is_split() {
 
 #[test]
 fn an_event_that_is_too_large_holds_up_no_aggregator_without_a_disk() {
-    let (store, port) = (MockStore::start(), millrace_e2e::free_port());
+    let store = MockStore::start();
+    let port = millrace_e2e::free_port();
     on_bulk(&store, |body| if body.len() > 200_000 { Verdict::Answer(413, ().into()) } else { Verdict::Serve });
     let rig = storing(&store, "");
     rig.append("logs/a.log", "x".repeat(300_000) + "\n");
@@ -208,14 +213,15 @@ fn only_the_private_authority_that_is_named_is_trusted() {
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![own.cert.der().clone()], key);
-    let (store, port, settings) = (MockStore::start(), millrace_e2e::free_port(), Arc::new(settings.unwrap()));
-    let (listener, url) = (std::net::TcpListener::bind(("127.0.0.1", port)).unwrap(), store.url());
+    let store = MockStore::start();
+    let port = millrace_e2e::free_port();
+    let settings = Arc::new(settings.unwrap());
+    let listener = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let url = store.url();
     std::thread::spawn(move || {
         for socket in listener.incoming().flatten() {
-            let (stream, url) = (
-                rustls::StreamOwned::new(rustls::ServerConnection::new(settings.clone()).unwrap(), socket),
-                url.clone(),
-            );
+            let stream = rustls::StreamOwned::new(rustls::ServerConnection::new(settings.clone()).unwrap(), socket);
+            let url = url.clone();
             std::thread::spawn(move || http::converse(stream, &|request| http::pass_on(request, &url)));
         }
     });

@@ -8,7 +8,8 @@ use crate::{printing, until_printed};
 /// A sidecar, an aggregator that prints, and a proxy between them.
 fn two_tiers(rig: &Rig) -> (Process, Process, Proxy) {
     let port = free_port();
-    let (aggregator, proxy) = (rig.aggregator("aggregator", port, ""), Proxy::to(port));
+    let aggregator = rig.aggregator("aggregator", port, "");
+    let proxy = Proxy::to(port);
     (rig.sidecar(&[proxy.address.port()], "").until_ready(), aggregator, proxy)
 }
 

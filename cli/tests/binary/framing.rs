@@ -18,7 +18,8 @@ fn printing_output() -> Rig {
 #[test]
 fn f13_a_very_long_line_is_split_and_its_neighbours_arrive() {
     let rig = printing("paths: [a.log]");
-    let (long, json) = ("€".repeat(2 << 20), format!("{{\"k\":\"{}\"}}", "y".repeat(100_000)));
+    let long = "€".repeat(2 << 20);
+    let json = format!("{{\"k\":\"{}\"}}", "y".repeat(100_000));
     rig.write("a.log", format!("before\n{long}\n{json}\nafter\n"));
     let documents = rig.once("").documents();
     let [before, pieces @ .., whole, after] = &documents[..] else { panic!() };
@@ -126,7 +127,8 @@ fn f32_a_half_written_line_waits_for_its_end() {
     let rig = printing("paths: [a.log]");
     let mut run = rig.run();
     let mut file = rig.open("a.log");
-    let (mut expected, long) = (Vec::new(), "x".repeat(40_000));
+    let mut expected = Vec::new();
+    let long = "x".repeat(40_000);
     for (start, pause) in [("{\"a\":", "wait"), ("{\"a\":", "kill"), ("{\"a\":", "stop"), (long.as_str(), "stop")] {
         file.write_all(start.as_bytes()).unwrap();
         sleep(if pause == "wait" { 2000 } else { 300 });

@@ -32,7 +32,8 @@ fn test(rig: &Rig, flags: &str, sample: &str) -> (Value, String) {
 #[test]
 fn the_examples_give_the_same_pipelines_however_they_were_saved() {
     for (name, pipelines) in [("collectors.flume.conf", 3), ("edge.flume.conf", 1), ("proxy.fluentd.conf", 1)] {
-        let (rig, clean) = (rig(), example(&format!("legacy/{name}"), &[]));
+        let rig = rig();
+        let clean = example(&format!("legacy/{name}"), &[]);
         let result = |text: &str| (import(&rig, text), std::fs::read_to_string(rig.path("pipeline.yaml")).unwrap());
         let expected = result(&clean);
         assert_eq!(expected.1.matches("kind: LogPipeline").count(), pipelines);
@@ -48,7 +49,8 @@ fn the_examples_give_the_same_pipelines_however_they_were_saved() {
 
 #[test]
 fn the_edge_agent_balances_its_file_over_both_collectors() {
-    let (rig, ports) = (rig(), [free_port(), free_port()]);
+    let rig = rig();
+    let ports = [free_port(), free_port()];
     let [left, right] = ports.map(|port| port.to_string());
     let notes =
         import(&rig, &example("legacy/edge.flume.conf", &[("~/data/", ""), ("52020", &left), ("52021", &right)]));
@@ -131,7 +133,8 @@ fn flumes_interceptors_and_selectors_keep_their_meaning() {
 
 #[test]
 fn flumes_netcat_http_and_spool_sources_deliver() {
-    let (rig, [netcat, http]) = (rig(), [free_port(), free_port()]);
+    let rig = rig();
+    let [netcat, http] = [free_port(), free_port()];
     let sources = format!(
         "n.type=netcat n.bind=localhost n.port={netcat} h.type=http h.bind=localhost h.port={http} s.type=spooldir s.spoolDir=in s.basenameHeader=true"
     );

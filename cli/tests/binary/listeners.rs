@@ -27,7 +27,9 @@ fn an_answer_comes_only_once_the_event_would_survive_whoever_gives_it() {
     for (place, flags, is_at_once) in
         [("sidecar", "--ephemeral", true), ("aggregator", "", true), ("aggregator", "--ephemeral", false)]
     {
-        let (rig, store, [hop, port]) = (rig(), MockStore::closed(), [free_port(), free_port()]);
+        let rig = rig();
+        let store = MockStore::closed();
+        let [hop, port] = [free_port(), free_port()];
         let source = format!("{{name: in, netcat: {{port: {port}, listenOn: {place}, acknowledge: true}}}}");
         rig.pipeline(&format!(
             "sources: [{source}], sinks: [{{name: search, elasticsearch: {{hosts: ['{}']}}}}]",
@@ -115,7 +117,8 @@ fn once_ends_with_its_command_and_fails_with_it() {
 #[test]
 fn a_spool_folders_files_are_taken_out_only_once_they_are_delivered() {
     for (when_done, left) in [("rename", 2), ("delete", 0)] {
-        let (rig, port) = (printing(&format!("paths: ['spool/*'], whenDone: {when_done}")), free_port());
+        let rig = printing(&format!("paths: ['spool/*'], whenDone: {when_done}"));
+        let port = free_port();
         rig.write("spool/a", numbered(0..10));
         let mut sidecar = rig.sidecar(&[port], "--once");
         sleep(500);

@@ -4,7 +4,8 @@ use millrace_e2e::{MockStore, chaos::Chaos, setting};
 
 #[test]
 fn every_event_is_stored_once_through_random_writes_rotations_crashes_and_outages() {
-    let (store, times) = (MockStore::start(), setting("MILLRACE_CASES", 1));
+    let store = MockStore::start();
+    let times = setting("MILLRACE_CASES", 1);
     let chaos = Chaos { events: 6000 * times, faults: 30 * times, fills_disks: false };
     chaos.run(&crate::rig(), &store.url(), || store.messages());
 }

@@ -17,7 +17,8 @@ pub fn receiver(port: u16, more: &str, format: &str) -> (Process, Rig) {
 
 #[test]
 fn the_relay_example_shares_evenly_and_uses_its_standby_only_while_both_others_are_down() {
-    let (rig, ports) = (rig(), [free_port(), free_port(), free_port()]);
+    let rig = rig();
+    let ports = [free_port(), free_port(), free_port()];
     let [first, second, third] = ports.map(|port| port.to_string());
     let changes = [
         ("52020", &*first),
@@ -29,7 +30,8 @@ fn the_relay_example_shares_evenly_and_uses_its_standby_only_while_both_others_a
     rig.write("pipeline.yaml", example("host-relay.yaml", &changes));
     rig.write("a.log", "");
     let mut receivers = ports.map(|port| receiver(port, "", "json"));
-    let (relay, mut written) = (rig.run(), 0);
+    let relay = rig.run();
+    let mut written = 0;
     for down in [&[][..], &[0], &[1], &[0, 1], &[]] {
         for (at, (process, _)) in receivers.iter_mut().enumerate() {
             match down.contains(&at) {
@@ -68,7 +70,8 @@ fn the_relay_example_shares_evenly_and_uses_its_standby_only_while_both_others_a
 
 #[test]
 fn f41_a_relay_keeps_times_fields_and_origins_over_tls_and_deflate() {
-    let (rig, port) = (rig(), free_port());
+    let rig = rig();
+    let port = free_port();
     let own = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     rig.write("tls.crt", own.cert.pem());
     rig.write("tls.key", own.signing_key.serialize_pem());
@@ -100,7 +103,8 @@ fn f41_a_relay_keeps_times_fields_and_origins_over_tls_and_deflate() {
 
 #[test]
 fn send_takes_a_file_a_folder_or_its_input() {
-    let (rig, port) = (rig(), free_port());
+    let rig = rig();
+    let port = free_port();
     let (next, _folder) = receiver(port, "", "json");
     rig.write("a.log", format!("\u{feff}{}", numbered(0..500).replace('\n', "\r\n")));
     rig.write("in/b", numbered(500..600));
@@ -120,7 +124,8 @@ fn send_takes_a_file_a_folder_or_its_input() {
 
 #[test]
 fn the_console_can_print_as_flumes_logger_does() {
-    let (rig, port) = (rig(), free_port());
+    let rig = rig();
+    let port = free_port();
     let (next, _folder) = receiver(port, "", "flume");
     rig.write("headers", "k=v");
     rig.call(&format!("send -H localhost -p {port} -R headers"), "hi\t!\n");

@@ -121,7 +121,8 @@ fn a_client_without_the_pipelines_certificate_is_turned_away() {
             json!({"items": [{"path": "p.yaml", "fieldRef": {"fieldPath": "metadata.annotations['pipeline']"}}]});
         pod["spec"]["volumes"] = json!([{"name": "tls", "projected": {"sources": files}}, {"name": "config", "downwardAPI": config}, {"name": "data", "emptyDir": {}}]);
         let container = &mut pod["spec"]["containers"][0];
-        (container["image"], container["command"]) = (std::env::var("MILLRACE_E2E_IMAGE").unwrap().into(), ().into());
+        container["image"] = std::env::var("MILLRACE_E2E_IMAGE").unwrap().into();
+        container["command"] = ().into();
         container["args"] = json!([
             "sidecar",
             "--file=/config/p.yaml",

@@ -25,7 +25,8 @@ fn why_names_each_cause() {
     tenant.start(FILES, "transforms: [{drop: {}, when: {field: message, equals: noise}}], aggregator: {replicas: 1}");
     let pod =
         |name: &str, app: &str, script: &str| workload("Pod", name, app, &format!("cd /var/log/app; {script}; {STAY}"));
-    let (mut shy, mut private) = (pod("shy", "shop", ":"), pod("private", "shop", "umask 077; echo secret >a.log"));
+    let mut shy = pod("shy", "shop", ":");
+    let mut private = pod("private", "shop", "umask 077; echo secret >a.log");
     shy["metadata"]["annotations"] = json!({"millrace.dev/inject": "false"});
     private["spec"]["containers"][0]["securityContext"] = json!({});
     for pod in [

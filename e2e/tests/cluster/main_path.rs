@@ -121,7 +121,8 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
 
 #[test]
 fn the_shop_example_takes_output_files_and_log4j_and_can_feed_hbase_too() {
-    let (tenant, rig) = (Tenant::new("shop", "privileged"), Rig::released());
+    let tenant = Tenant::new("shop", "privileged");
+    let rig = Rig::released();
     let mut hbase = Hbase::start(&rig, cluster::host(), &format!("file://{}", rig.path("hbase").display()), 1);
     let rows = format!(
         "    - {{name: rows, hbase: {{zookeeper: ['{}'], table: shop, columnFamily: cf, createTable: true}}}}\n",

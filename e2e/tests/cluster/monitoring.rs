@@ -14,7 +14,9 @@ use crate::{OUTPUT, Tenant};
 
 /// Scrapes what the chart's PodMonitors would, with the same labels, but through the API server's proxy.
 fn prometheus(tenant: &Namespace, rig: &Rig, port: u16) -> [Process; 2] {
-    let (proxy, mut kubectl, mut prometheus) = (free_port(), Command::new("kubectl"), Command::new("prometheus"));
+    let proxy = free_port();
+    let mut kubectl = Command::new("kubectl");
+    let mut prometheus = Command::new("prometheus");
     kubectl.args(["proxy", &format!("--port={proxy}")]);
     let target = |pod: &Value| {
         let [namespace, name] = ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
@@ -54,7 +56,9 @@ fn dashboard_queries() -> Vec<String> {
 
 #[test]
 fn prometheus_scrapes_every_role_and_every_dashboard_query_has_data() {
-    let (tenant, rig, port) = (Tenant::new("metrics", "privileged"), Rig::released(), free_port());
+    let tenant = Tenant::new("metrics", "privileged");
+    let rig = Rig::released();
+    let port = free_port();
     tenant.start(&format!("{OUTPUT}, {{name: web, http: {{port: 8888}}}}"), "");
     tenant.apply(&workload(
         "Pod",

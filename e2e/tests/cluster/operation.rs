@@ -45,7 +45,8 @@ fn until_all_have_load(tenant: &Tenant) {
 
 #[test]
 fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
-    let (tenant, system) = (Tenant::alone("steady"), Namespace::existing(SYSTEM));
+    let tenant = Tenant::alone("steady");
+    let system = Namespace::existing(SYSTEM);
     make_volumes(&tenant, 4);
     let sources = format!("{OUTPUT}, {FILES}");
     tenant.start(&sources, "");
@@ -53,7 +54,8 @@ fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
     until_all_have_load(&tenant);
     eventually(60, || equal(tenant.status()["eventsPerSecond"].as_u64() > Some(100), true));
 
-    let (pods, edited) = (tenant.pod_names(AGGREGATORS), Instant::now());
+    let pods = tenant.pod_names(AGGREGATORS);
+    let edited = Instant::now();
     let sources = format!("{sources}, {{name: extra, file: {{paths: [/var/log/app/*.txt]}}}}");
     let transforms = "transforms: [{set: {fields: {edited: yes}}}],";
     tenant.start(&sources, transforms);

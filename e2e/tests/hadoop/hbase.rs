@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::Servers;
 
 fn writing(servers: &Servers, fields: &str) -> Rig {
-    let (rig, sink) =
-        (Rig::released(), format!("{{zookeeper: ['{}'], columnFamily: cf, {fields}}}", servers.hbase.zookeeper));
+    let rig = Rig::released();
+    let sink = format!("{{zookeeper: ['{}'], columnFamily: cf, {fields}}}", servers.hbase.zookeeper);
     let transforms = "{json: {}, when: {field: message, matches: '^[{]'}}";
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: ['*.log']}}}}], transforms: [{transforms}], sinks: [{{name: rows, hbase: {sink}}}]"));
     rig
@@ -18,7 +18,9 @@ fn column<'a>(rows: &'a [Value], name: &'a str) -> impl Iterator<Item = &'a str>
 }
 
 pub fn the_log4j_example_holds_events_until_its_table_and_family_exist(servers: &mut Servers) {
-    let (rig, port, hbase) = (Rig::released(), free_port(), &mut servers.hbase);
+    let rig = Rig::released();
+    let port = free_port();
+    let hbase = &mut servers.hbase;
     rig.write(
         "pipeline.yaml",
         example("log4j-hbase.yaml", &[("12306", &port.to_string()), ("zookeeper:2181", &hbase.zookeeper)]),
@@ -78,7 +80,8 @@ pub fn f59_f60_rows_are_distinct_evenly_spread_and_found_by_time(servers: &mut S
 }
 
 pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
-    let (rig, port) = (Rig::released(), free_port());
+    let rig = Rig::released();
+    let port = free_port();
     let table = format!("table = imported\nrows.sinks.out.zookeeperQuorum = {}", servers.hbase.zookeeper);
     let old = example("legacy/collectors.flume.conf", &[("52020", &port.to_string()), ("table = t_user", &table)]);
     rig.write("pipeline.yaml", rig.call("import - --agent rows", old).out);
@@ -92,10 +95,12 @@ pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
 }
 
 pub fn kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event(servers: &mut Servers) {
-    let (rig, port) = (writing(servers, "table: stormy"), free_port());
+    let rig = writing(servers, "table: stormy");
+    let port = free_port();
     let hbase = &mut servers.hbase;
     hbase.client.ask("create stormy cf");
-    let (mut aggregator, sidecar) = (rig.aggregator("aggregator", port, "--ephemeral"), rig.sidecar(&[port], ""));
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let sidecar = rig.sidecar(&[port], "");
     for round in 0..10 {
         rig.append("a.log", numbered(round * 20_000..(round + 1) * 20_000));
         sleep(150);

@@ -31,7 +31,8 @@ fn lines(servers: &mut Servers, folder: &str) -> Vec<String> {
 }
 
 pub fn the_haproxy_example_is_read_by_hive(servers: &mut Servers) {
-    let (rig, [forward, http]) = (Rig::released(), [free_port(), free_port()]);
+    let rig = Rig::released();
+    let [forward, http] = [free_port(), free_port()];
     let changes = [
         ("/var/log/haproxy/", ""),
         ("24224", &forward.to_string()),
@@ -81,7 +82,8 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
 }
 
 pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
-    let (rig, port) = (Rig::released(), servers.hdfs.port.to_string());
+    let rig = Rig::released();
+    let port = servers.hdfs.port.to_string();
     let old = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
     rig.write(
         "pipeline.yaml",
@@ -91,7 +93,8 @@ pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
     rig.once("");
     Census::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
 
-    let (rig, forward) = (Rig::released(), format!("@type forward\n  port {}", free_port()));
+    let rig = Rig::released();
+    let forward = format!("@type forward\n  port {}", free_port());
     let changes = [
         ("/var/log/haproxy/", ""),
         ("50070", &port),
@@ -127,8 +130,10 @@ pub fn f57_a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
 }
 
 pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_implies(servers: &mut Servers) {
-    let (rig, port) = (writing(servers, "path: /user/logs/million, format: text, roll: {count: 250000}"), free_port());
-    let (mut aggregator, sidecar) = (rig.aggregator("aggregator", port, ""), rig.sidecar(&[port], ""));
+    let rig = writing(servers, "path: /user/logs/million, format: text, roll: {count: 250000}");
+    let port = free_port();
+    let mut aggregator = rig.aggregator("aggregator", port, "");
+    let sidecar = rig.sidecar(&[port], "");
     for round in 0..10 {
         rig.append("a.log", numbered(round * 100_000..(round + 1) * 100_000));
         sleep(200 + 70 * round as u64);

@@ -59,7 +59,8 @@ fn sinks_on_real_servers() {
         scenarios.into_iter().filter(|(name, _)| name.contains(&std::env::var("SCENARIO").unwrap_or_default()));
     let mut failed = Vec::new();
     for (name, scenario) in chosen {
-        let (began, outcome) = (std::time::Instant::now(), catch_unwind(AssertUnwindSafe(|| scenario(&mut servers))));
+        let began = std::time::Instant::now();
+        let outcome = catch_unwind(AssertUnwindSafe(|| scenario(&mut servers)));
         println!("{name}: {} in {:.0?}", if outcome.is_ok() { "ok" } else { "FAILED" }, began.elapsed());
         failed.extend(outcome.err().map(|_| name));
     }

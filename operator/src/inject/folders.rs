@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, VolumeMount};
 use millrace_crds::SharedFolder;
-use millrace_engine::naming;
 use std::path::{Path, PathBuf};
 
 pub const VOLUME: &str = "millrace-shared-";
@@ -110,7 +109,7 @@ impl Shared {
             .filter(|it| it.empty_dir.is_some() || it.persistent_volume_claim.is_some() || it.ephemeral.is_some());
         let volume = volume.ok_or("only emptyDir volumes and claims are shared with the sidecar")?;
         let path = Path::new(&mount.mount_path);
-        if naming::is_protected_folder(path) {
+        if millrace_crds::mounts::is_protected(path) {
             return Err("its volume is mounted over a folder that the sidecar needs");
         }
         let ours = VolumeMount {

@@ -5,7 +5,7 @@ mod folders;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use millrace_crds::*;
-use millrace_engine::glob::PathGlob;
+use millrace_sources::file::glob::PathGlob;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, path::Path};
 

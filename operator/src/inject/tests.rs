@@ -6,10 +6,8 @@ use crate::testing::{pipeline, settings};
 /// The patched pod's spec, and the warnings.
 fn inject(spec: &str, path: &str) -> (Value, Vec<String>) {
     let mut raw: Value = yaml::from_str(&format!("{{metadata: {{name: cart}}, spec: {{{spec}}}}}")).unwrap();
-    let (pod, pipeline) = (
-        serde_json::from_value(raw.clone()).unwrap(),
-        pipeline(&format!("sources: [{{name: a, file: {{paths: ['{path}']}}}}]")),
-    );
+    let pod = serde_json::from_value(raw.clone()).unwrap();
+    let pipeline = pipeline(&format!("sources: [{{name: a, file: {{paths: ['{path}']}}}}]"));
     let (patch, warnings) = patch(&raw, &pod, &[&pipeline], None, &settings());
     assert!(patch.iter().all(|operation| matches!(operation, PatchOperation::Add(_))));
     json_patch::patch(&mut raw, &patch).unwrap();

@@ -76,13 +76,15 @@ impl Context {
             self.children.api("StatefulSet", pipeline).patch_metadata(&name, &PatchParams::default(), &change).await?;
         }
         if has_new_files {
-            (memory.changed_at, memory.nudged_at) = (Some(Instant::now()), None);
+            memory.changed_at = Some(Instant::now());
+            memory.nudged_at = None;
         }
         self.nudge(pipeline, aggregators, plan, has_new_files, memory).await.map(|()| plan)
     }
 
     async fn existing(&self, pipeline: &LogPipeline) -> Result<Existing, Error> {
-        let (name, spec) = (names::main(pipeline), &pipeline.spec.aggregator);
+        let name = names::main(pipeline);
+        let spec = &pipeline.spec.aggregator;
         let has = |kind| self.children.get(kind, &name, pipeline).is_some();
         let mut existing = Existing { has_deployment: has("Deployment"), ..Existing::default() };
         if has("StatefulSet") {
@@ -115,7 +117,8 @@ impl Context {
 
     /// Returns whether it has issued any.
     async fn keep_certificates(&self, pipeline: &LogPipeline, memory: &mut Memory) -> Result<bool, Error> {
-        let (name, now) = (names::main(pipeline), Timestamp::now());
+        let name = names::main(pipeline);
+        let now = Timestamp::now();
         let is_due = self
             .children
             .get("Secret", &name, pipeline)
@@ -184,7 +187,7 @@ impl Context {
         let is_time = memory.nudged_at.is_none_or(|at| at.elapsed() >= NUDGE_EVERY)
             && memory.changed_at.is_some_and(|at| at.elapsed() < NUDGE_FOR);
         let is_behind = |aggregator: &&Aggregator| {
-            let ordinal = observe::ordinal(&aggregator.name);
+            let ordinal = millrace_crds::ordinal(&aggregator.name);
             let should_retire =
                 aggregator.is_lasting && plan.retire_from.zip(ordinal).is_some_and(|(from, ordinal)| ordinal >= from);
             aggregator

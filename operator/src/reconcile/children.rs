@@ -89,14 +89,16 @@ impl Children {
             ApiResource::erase::<Deployment>(&()),
             ApiResource::erase::<StatefulSet>(&()),
         ];
-        let (mut kinds, mut changes) = (HashMap::new(), Vec::new());
+        let mut kinds = HashMap::new();
+        let mut changes = Vec::new();
         for resource in resources {
             let (store, changed) = watch::cached(
                 Api::<Child>::all_with(client.clone(), &resource),
                 resource.clone(),
                 names::OURS,
                 |child| {
-                    (child.types, child.metadata.owner_references) = (None, None);
+                    child.types = None;
+                    child.metadata.owner_references = None;
                     child.labels_mut().retain(|key, _| key == PIPELINE_LABEL);
                 },
             );
@@ -134,8 +136,8 @@ impl Children {
     /// Returns whether it had to.
     pub async fn apply(&self, object: &Value, pipeline: &LogPipeline, applied: &mut Applied) -> Result<bool, Error> {
         let hash = xxhash_rust::xxh3::xxh3_64(object.to_string().as_bytes());
-        let (kind, name) =
-            (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
         if self.is_unchanged(kind, name, hash, pipeline, applied) {
             return Ok(false);
         }
@@ -146,8 +148,8 @@ impl Children {
 
     /// Applies an object, unless that would take over someone else's.
     pub async fn write(&self, object: &Value, pipeline: &LogPipeline, applied: &Applied) -> Result<ObjectMeta, Error> {
-        let (kind, name) =
-            (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
+        let kind = object["kind"].as_str().unwrap_or_default();
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let api = self.api(kind, pipeline);
         if self.get(kind, name, pipeline).is_none()
             && let Some(existing) = api.get_metadata_opt(name).await?

@@ -23,12 +23,8 @@ use kube::{
         reflector::{ObjectRef, Store},
     },
 };
-use millrace_crds::{LogPipeline, PIPELINE_LABEL};
-use millrace_engine::{
-    backoff::jittered,
-    lock,
-    validate::{self, Place},
-};
+use millrace_common::{backoff::jittered, lock};
+use millrace_crds::{LogPipeline, PIPELINE_LABEL, validation::Platform};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
@@ -138,10 +134,11 @@ impl Context {
     async fn reconcile(&self, pipeline: &LogPipeline, memory: &mut Memory) -> Result<Action, Error> {
         if memory.validated.as_ref().is_none_or(|(generation, _)| *generation != pipeline.metadata.generation) {
             let problems: Vec<_> =
-                validate::problems(pipeline, Place::Cluster).iter().map(ToString::to_string).collect();
+                millrace_validation::problems(pipeline, Platform::Cluster).iter().map(ToString::to_string).collect();
             memory.validated =
                 Some((pipeline.metadata.generation, (!problems.is_empty()).then(|| problems.join("; "))));
-            (memory.coverage, memory.changed_at) = (None, Some(Instant::now()));
+            memory.coverage = None;
+            memory.changed_at = Some(Instant::now());
         }
         let problems = memory.validated.as_ref().and_then(|(_, problems)| problems.clone());
         let is_its = |pod: &Pod| {

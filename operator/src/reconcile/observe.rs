@@ -8,9 +8,10 @@ use kube::{
     core::{Expression, Selector},
 };
 use millrace_crds::{
-    ADMIN_PORT, INJECTED, Injected, LabelOperator, LogPipeline, PIPELINE_LABEL, StdoutMode, report::AggregatorReport,
+    ADMIN_PORT, INJECTED, Injected, LabelOperator, LogPipeline, PIPELINE_LABEL, StdoutMode, ordinal,
+    report::AggregatorReport,
 };
-use millrace_engine::net;
+use millrace_transport::net;
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use super::build::DISK_LABEL;
@@ -29,10 +30,6 @@ pub struct Aggregator {
 }
 
 /// Of a StatefulSet's pod or claim.
-pub fn ordinal(name: &str) -> Option<i32> {
-    name.rsplit('-').next()?.parse().ok()
-}
-
 /// The ordinals whose claims have been given a volume.
 pub async fn volumes(client: &Client, pipeline: &LogPipeline) -> kube::Result<Vec<i32>> {
     let api = Api::<PersistentVolumeClaim>::namespaced(client.clone(), &pipeline.namespace().unwrap_or_default());
@@ -77,8 +74,10 @@ pub fn trim(pod: &mut Pod) {
         message: unscheduled.or(waiting),
         ..Default::default()
     });
-    (pod.spec, pod.metadata.owner_references, pod.metadata.annotations, pod.metadata.generate_name) =
-        (None, None, None, None);
+    pod.spec = None;
+    pod.metadata.owner_references = None;
+    pod.metadata.annotations = None;
+    pod.metadata.generate_name = None;
     pod.labels_mut().retain(|key, _| key.starts_with("millrace.dev/"));
 }
 

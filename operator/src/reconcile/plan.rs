@@ -2,10 +2,7 @@
 
 use millrace_crds::LogPipeline;
 
-use super::{
-    build::Plan,
-    observe::{self, Aggregator},
-};
+use super::{build::Plan, observe::Aggregator};
 
 /// The workloads that exist.
 #[derive(Default)]
@@ -18,7 +15,8 @@ pub struct Existing {
 
 pub fn plan(pipeline: &LogPipeline, existing: &Existing, aggregators: &[Aggregator]) -> Plan {
     let spec = &pipeline.spec.aggregator;
-    let (is_deleted, is_lasting) = (pipeline.metadata.deletion_timestamp.is_some(), spec.storage.is_some());
+    let is_deleted = pipeline.metadata.deletion_timestamp.is_some();
+    let is_lasting = spec.storage.is_some();
     let ready = |is_lasting| {
         aggregators.iter().filter(|it| it.is_lasting == is_lasting && it.is_ready && !it.is_ending).count() as i32
     };
@@ -39,7 +37,7 @@ pub fn plan(pipeline: &LogPipeline, existing: &Existing, aggregators: &[Aggregat
     };
     let lasting = || aggregators.iter().filter(|it| it.is_lasting);
     let is_drained = |ordinal: i32| match lasting()
-        .find(|it| observe::ordinal(&it.name) == Some(ordinal))
+        .find(|it| millrace_crds::ordinal(&it.name) == Some(ordinal))
         .and_then(|it| it.report.as_ref())
     {
         Some(report) => report.is_retired && report.sinks.iter().all(|sink| sink.pending == 0),

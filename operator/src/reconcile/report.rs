@@ -43,7 +43,8 @@ impl Rate {
             let new: f64 =
                 counts.iter().filter_map(|(pod, now)| Some(now.checked_sub(*self.counts.get(pod)?)? as f64)).sum();
             self.per_second = self.at.map_or(0.0, |at| new / at.elapsed().as_secs_f64());
-            (self.counts, self.at) = (counts, Some(Instant::now()));
+            self.counts = counts;
+            self.at = Some(Instant::now());
         }
         self.per_second
     }
@@ -76,7 +77,8 @@ impl Context {
                 now: Timestamp::now(),
             },
         );
-        let (namespace, is_ready) = (pipeline.namespace().unwrap_or_default(), status.conditions[0].status == "True");
+        let namespace = pipeline.namespace().unwrap_or_default();
+        let is_ready = status.conditions[0].status == "True";
         metrics::READY.with_label_values(&[&namespace, pipeline.name()]).set(is_ready.into());
         for (state, count) in
             metrics::SIDECAR_STATES.into_iter().zip([coverage.current, coverage.outdated.len(), coverage.missing.len()])

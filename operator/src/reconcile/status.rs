@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use millrace_crds::{
     LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
-    report::{AggregatorReport, SinkReport},
+    report::{AggregatorReport, Component, SinkReport},
 };
 
 use super::observe::{Aggregator, Coverage};
@@ -109,7 +109,8 @@ fn readiness(pipeline: &LogPipeline, observed: &Observed) -> Verdict {
     if let Some(failure) = observed.failure.clone() {
         return Err(failure);
     }
-    let (wanted, is_lasting) = (pipeline.spec.aggregator.replicas as usize, pipeline.spec.aggregator.storage.is_some());
+    let wanted = pipeline.spec.aggregator.replicas as usize;
+    let is_lasting = pipeline.spec.aggregator.storage.is_some();
     let running: Vec<_> = observed.aggregators.iter().filter(|it| !it.is_ending).collect();
     if observed.is_retiring {
         return Err((
@@ -134,7 +135,7 @@ fn readiness(pipeline: &LogPipeline, observed: &Observed) -> Verdict {
             let why = report
                 .faults
                 .iter()
-                .find(|fault| fault.part.starts_with("pipeline"))
+                .find(|fault| matches!(fault.part, Component::Pipeline | Component::PipelineFile))
                 .map(|fault| format!(": {}", fault.cause));
             Err((
                 "Reloading",
@@ -147,7 +148,10 @@ fn readiness(pipeline: &LogPipeline, observed: &Observed) -> Verdict {
 fn delivery(sinks: &[SinkStatus], reports: &[&AggregatorReport]) -> Verdict {
     let failing: Vec<_> =
         sinks.iter().filter_map(|sink| Some(format!("sink {}: {}", sink.name, sink.error.as_ref()?))).collect();
-    let other = reports.iter().flat_map(|report| &report.faults).find(|fault| !fault.part.starts_with("pipeline"));
+    let other = reports
+        .iter()
+        .flat_map(|report| &report.faults)
+        .find(|fault| !matches!(fault.part, Component::Pipeline | Component::PipelineFile));
     match other {
         _ if reports.is_empty() => Err(("NoAggregators", "no aggregator is running".into())),
         _ if !failing.is_empty() => Err((
@@ -179,7 +183,7 @@ fn collection(coverage: &Coverage, reports: &[&AggregatorReport]) -> Verdict {
     if let Some((pod, warning)) = &coverage.warning {
         return Err(("PodNotFullyRead", format!("{pod}: {warning}")));
     }
-    match reports.iter().flat_map(|report| &report.fleet.faults).find(|(_, fault)| fault.part != "sending") {
+    match reports.iter().flat_map(|report| &report.fleet.faults).find(|(_, fault)| fault.part != Component::Sending) {
         Some((pod, fault)) => Err(("SidecarFailing", format!("{pod}: {}: {}", fault.part, fault.cause))),
         None if coverage.current == 0 => Ok(("NoPods", "no running pod needs a sidecar".into())),
         None => Ok(("Collecting", "every matching pod has a sidecar".into())),

@@ -13,7 +13,9 @@ use kube::{
     Api, Client, Resource,
     api::{Patch, PatchParams},
 };
-use millrace_engine::{alarm::Alarm, net::tls};
+use millrace_common::alarm::Alarm;
+use millrace_crds::report::Component;
+use millrace_transport::net::tls;
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
@@ -30,7 +32,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 pub fn keep(client: Client, settings: Arc<Settings>) -> watch::Receiver<Option<Arc<ServerConfig>>> {
     let (current, receiver) = watch::channel(None);
     tokio::spawn(async move {
-        let alarm = Alarm::new("", "webhook certificate");
+        let alarm = Alarm::new("", Component::WebhookCertificate);
         loop {
             let config = match refresh(&client, &settings).await {
                 // The other replica was quicker.
@@ -46,11 +48,9 @@ pub fn keep(client: Client, settings: Arc<Settings>) -> watch::Receiver<Option<A
 }
 
 async fn refresh(client: &Client, settings: &Settings) -> Result<ServerConfig, Error> {
-    let (secrets, name, now) = (
-        Api::<Secret>::namespaced(client.clone(), &settings.namespace),
-        format!("{}-webhook", settings.name),
-        Timestamp::now(),
-    );
+    let secrets = Api::<Secret>::namespaced(client.clone(), &settings.namespace);
+    let name = format!("{}-webhook", settings.name);
+    let now = Timestamp::now();
     let secret = secrets.get(&name).await?;
     let bundle = match Bundle::read(&secret) {
         Some(bundle) if !bundle.is_due(now) => bundle,

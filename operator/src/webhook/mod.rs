@@ -18,7 +18,7 @@ use kube::{
     runtime::reflector::Store,
 };
 use millrace_crds::LogPipeline;
-use millrace_engine::net::{self, http};
+use millrace_transport::net::{self, http};
 use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 
@@ -55,10 +55,11 @@ pub async fn serve(client: Client, settings: Arc<Settings>, ready: impl FnOnce()
     let webhook =
         Arc::new(Webhook { client, settings, pipelines, namespaces, quotas, memory: pods::Memory::default() });
     loop {
-        let ((socket, _), webhook) = (net::accept(&listener).await, webhook.clone());
+        let (socket, _) = net::accept(&listener).await;
+        let webhook = webhook.clone();
         let Some(config) = tls.borrow().clone() else { continue };
         tokio::spawn(async move {
-            if let Ok(stream) = net::within(net::HANDSHAKE_TIME, TlsAcceptor::from(config).accept(socket)).await {
+            if let Ok(stream) = net::with_timeout(net::HANDSHAKE_TIME, TlsAcceptor::from(config).accept(socket)).await {
                 http::serve(stream, |request| webhook.answer(request)).await;
             }
         });

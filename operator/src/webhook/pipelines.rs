@@ -6,10 +6,10 @@ use kube::{
     api::PostParams,
     core::{DynamicObject, admission::AdmissionResponse},
 };
-use millrace_crds::{LogPipeline, LogPipelineSpec, yaml};
-use millrace_engine::{
-    problem::Problem,
-    validate::{self, Place},
+use millrace_crds::{
+    LogPipeline, LogPipelineSpec,
+    validation::{Platform, Problem},
+    yaml,
 };
 
 use super::{Review, Webhook};
@@ -57,7 +57,7 @@ impl Webhook {
             Ok(pipeline) => pipeline,
             Err(problem) => return ("invalid", deny(vec![problem])),
         };
-        let problems = tokio::task::block_in_place(|| validate::problems(&pipeline, Place::Cluster));
+        let problems = tokio::task::block_in_place(|| millrace_validation::problems(&pipeline, Platform::Cluster));
         if !problems.is_empty() {
             return ("invalid", deny(problems));
         }
@@ -67,7 +67,7 @@ impl Webhook {
             return ("forbidden", deny(vec![problem]));
         }
         response.warnings =
-            Some(validate::warnings(&pipeline, Place::Cluster).iter().map(Problem::to_string).collect());
+            Some(millrace_validation::warnings(&pipeline, Platform::Cluster).iter().map(Problem::to_string).collect());
         ("valid", response)
     }
 
@@ -109,7 +109,8 @@ impl Webhook {
         field: &str,
         right: &str,
     ) -> Result<(), Problem> {
-        let (user, namespace) = (review.user_info.clone(), review.namespace.as_deref().unwrap_or_default());
+        let user = review.user_info.clone();
+        let namespace = review.namespace.as_deref().unwrap_or_default();
         let name = user.username.clone().unwrap_or_default();
         let spec = SubjectAccessReviewSpec {
             user: user.username,

@@ -10,11 +10,8 @@ use kube::{
     core::{DynamicObject, admission::AdmissionResponse},
     runtime::reflector::ObjectRef,
 };
-use millrace_crds::{INJECT, LogPipeline, StdoutMode};
-use millrace_engine::{
-    lock,
-    validate::{self, Place},
-};
+use millrace_common::lock;
+use millrace_crds::{INJECT, LogPipeline, StdoutMode, validation::Platform};
 use serde_json::{Value, json};
 use std::{
     collections::HashMap,
@@ -112,7 +109,7 @@ impl Webhook {
     fn is_valid(&self, pipeline: &LogPipeline) -> bool {
         let about = json!(["valid", pipeline.version()]);
         self.memory.recall(&about).is_some()
-            || validate::problems(pipeline, Place::Cluster).is_empty() && {
+            || millrace_validation::problems(pipeline, Platform::Cluster).is_empty() && {
                 self.memory.note(&about, None);
                 true
             }
@@ -192,7 +189,8 @@ impl Webhook {
         let mut trial: DynamicObject = serde_json::from_value(trial).map_err(kube::Error::SerdeError)?;
         // The label keeps the trial from coming back to us. We may not set owners, and the name may be in use.
         trial.labels_mut().insert(INJECT.into(), "false".into());
-        let (metadata, name) = (&mut trial.metadata, format!("{:.50}-", pod.name_any().trim_end_matches(['-', '.'])));
+        let metadata = &mut trial.metadata;
+        let name = format!("{:.50}-", pod.name_any().trim_end_matches(['-', '.']));
         (metadata.owner_references, metadata.managed_fields, metadata.name, metadata.generate_name) =
             (None, None, None, Some(name.replace(".-", "-")));
         let api =

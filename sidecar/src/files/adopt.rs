@@ -231,7 +231,8 @@ impl Tailer {
         if self.streams[&id].place == Place::Live && self.inspect(id, journal).is_err() {
             return Ok(None);
         }
-        let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+        let stream = &journal.state().streams[&id];
+        let followed = &self.streams[&id];
         let may_be_shorter = followed.was_truncated || followed.place == Place::Live;
         if !stream.identity.begins(content, may_be_shorter)? {
             return Ok(None);
@@ -274,11 +275,13 @@ impl Tailer {
     fn take_over_copies(&mut self, set: usize, journal: &mut Journal) -> bool {
         let copies = self.streams.iter().filter(|(_, copy)| copy.set == set && copy.place == Place::Rotated);
         let copies = copies.filter_map(|(id, _)| Some((*id, journal.state().streams[id].copy_of?)));
-        let (mut copies, mut has_moved) = (copies.collect::<Vec<_>>(), false);
+        let mut copies = copies.collect::<Vec<_>>();
+        let mut has_moved = false;
         copies.sort_by_key(|(copy, _)| std::cmp::Reverse(journal.state().streams[copy].size));
         for (copy, id) in copies {
             let Some(stream) = self.streams.get(&id).filter(|_| self.streams.contains_key(&copy)) else { continue };
-            let (theirs, ours) = (journal.state().streams[&copy].clone(), &journal.state().streams[&id]);
+            let theirs = journal.state().streams[&copy].clone();
+            let ours = &journal.state().streams[&id];
             let is_read = ours.marks.iter().all(|mark| mark.offset >= ours.size) && ours.unsettled == 0;
             // A deleted file is cheaper to read than its archive, and may have more in it.
             let can_let_go = stream.place == Place::Deleted
@@ -306,7 +309,8 @@ impl Tailer {
             let mut content = content;
             let end = content.as_mut().filter(|it| it.is_plain()).and_then(|it| theirs.identity.mark_at(it, size).ok());
             journal.update(id, |stream| {
-                (stream.identity.file, stream.size) = (theirs.identity.file, size);
+                stream.identity.file = theirs.identity.file;
+                stream.size = size;
                 stream.is_complete =
                     !is_plain && stream.marks.iter().all(|mark| mark.offset >= size && mark.carry.is_empty());
                 // Lines that came between the copy and the truncation were read in time, and are not in the copy.

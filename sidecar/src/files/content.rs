@@ -136,7 +136,9 @@ impl Content {
     /// Gives back an archive's buffers.
     pub fn rest(&mut self) {
         if let Self::Archive(archive) = self {
-            (archive.decoder, archive.buffer, archive.start) = (None, Vec::new(), 0);
+            archive.decoder = None;
+            archive.buffer = Vec::new();
+            archive.start = 0;
         }
     }
 
@@ -184,7 +186,9 @@ impl Archive {
                 true => Box::new(flate2::bufread::MultiGzDecoder::new(from)),
                 false => Box::new(zstd::Decoder::with_buffer(from)?),
             });
-            (self.buffer, self.start, self.is_broken) = (Vec::new(), 0, false);
+            self.buffer = Vec::new();
+            self.start = 0;
+            self.is_broken = false;
         }
         let decoder = self.decoder.as_mut().expect("it was just made");
         while let missing @ 1.. = (offset + length as u64).saturating_sub(self.start + self.buffer.len() as u64) {

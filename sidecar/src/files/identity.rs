@@ -2,7 +2,7 @@
 //! reused, and a truncated file keeps its own.
 
 use encoding_rs::Encoding;
-use millrace_engine::batch::StreamKey;
+use millrace_event::batch::StreamKey;
 use serde::{Deserialize, Serialize};
 use std::{fs::Metadata, io, os::unix::fs::MetadataExt, time::SystemTime};
 use xxhash_rust::xxh3::xxh3_64;

@@ -1,7 +1,7 @@
 //! The tailer: follows the files of `file` and `stdout` sources, whatever is done to them.
 //!
 //! The unit is the *stream*, one life of one file. `scan` matches what is on disk with the known streams, `adopt`
-//! decides what an unknown file is, `read` cuts tickets, `recut` makes their parcels again, and `release` lets go
+//! decides what an unknown file is, `read` cuts tickets, `recut` makes their batch groups again, and `release` lets go
 //! of what is no longer needed.
 
 mod adopt;
@@ -22,8 +22,8 @@ mod watch;
 pub use identity::Identity;
 pub use recut::Recut;
 
+use millrace_common::alarm::Alarm;
 use millrace_crds::{Source, report::SourceReport};
-use millrace_engine::alarm::Alarm;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     path::PathBuf,
@@ -164,12 +164,14 @@ impl Tailer {
     }
 
     fn note_notices(&mut self) {
-        let (now, notices) = (Instant::now(), self.watcher.take_notices());
+        let now = Instant::now();
+        let notices = self.watcher.take_notices();
         for &notice in &notices {
             match notice {
                 Notice::Written(id) | Notice::Closed(id) => {
                     let Some(stream) = self.streams.get_mut(&id) else { continue };
-                    (stream.has_writer, stream.changed_at) = (Some(notice == Notice::Written(id)), now);
+                    stream.has_writer = Some(notice == Notice::Written(id));
+                    stream.changed_at = now;
                     self.last_growth = now;
                     self.wake(id);
                 }

@@ -1,7 +1,7 @@
 //! Cuts tickets from streams.
 
-use millrace_engine::{
-    batch::{BatchBuilder, Parcel, StreamKey},
+use millrace_event::{
+    batch::{BatchBuilder, BatchGroup, StreamKey},
     limits, time,
 };
 use std::{
@@ -51,8 +51,8 @@ impl Tailer {
         !self.queue.is_empty()
     }
 
-    /// The next parcel of whichever stream's turn it is.
-    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, Parcel)> {
+    /// The next batch group of whichever stream's turn it is.
+    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, BatchGroup)> {
         let mut buffers = self.buffers.take().unwrap_or_default();
         let cut = (0..LOOKS).map_while(|_| self.next_turn(journal, &mut buffers)).flatten().next();
         self.buffers = Some(buffers);
@@ -60,7 +60,7 @@ impl Tailer {
     }
 
     /// `None` if no stream is due; otherwise what the next one gave.
-    fn next_turn(&mut self, journal: &mut Journal, buffers: &mut Buffers) -> Option<Option<(Range, Parcel)>> {
+    fn next_turn(&mut self, journal: &mut Journal, buffers: &mut Buffers) -> Option<Option<(Range, BatchGroup)>> {
         if self.scan_at <= Instant::now() {
             self.scan(journal);
         }
@@ -92,7 +92,8 @@ impl Tailer {
 
     /// A container's older files come first, as they may begin this one's first line.
     fn earlier_with_work(&mut self, id: u64, journal: &mut Journal) -> Option<u64> {
-        let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+        let stream = &journal.state().streams[&id];
+        let followed = &self.streams[&id];
         if !self.sets[followed.set].is_cri() || stream.key.is_some() || stream.copy_of.is_some() || followed.is_orphan()
         {
             return None;
@@ -119,7 +120,8 @@ impl Tailer {
     /// The next scan finds the file changed, and tries again.
     fn fail(&mut self, id: u64, error: &io::Error) {
         let Some(followed) = self.streams.get_mut(&id) else { return };
-        (followed.lanes, followed.stamp) = ([Reading::CaughtUp; 2], Default::default());
+        followed.lanes = [Reading::CaughtUp; 2];
+        followed.stamp = Default::default();
         if error.kind() == io::ErrorKind::NotFound {
             self.scan_at = Instant::now();
         } else {
@@ -134,12 +136,13 @@ impl Tailer {
         lane: usize,
         journal: &mut Journal,
         buffers: &mut Buffers,
-    ) -> io::Result<Option<(Range, Parcel)>> {
+    ) -> io::Result<Option<(Range, BatchGroup)>> {
         self.set_reading(id, lane, Reading::CaughtUp);
         if !self.is_to_be_read(id, journal)? {
             return Ok(None);
         }
-        let (mut size, time) = (limits::BATCH_BYTES, time::now());
+        let mut size = limits::BATCH_BYTES;
+        let time = time::now();
         let (from, loaded, framed) = loop {
             let from = journal.state().streams[&id].marks[lane].clone();
             // The head is checked after the read, so that a truncation between the two cannot go unseen.
@@ -188,7 +191,8 @@ impl Tailer {
         }
         let length = journal.state().streams[&id].identity.anchor_length(from.offset + framed.consumed as u64);
         let end = loaded.start + framed.consumed;
-        let (offset, anchor) = (from.offset + framed.consumed as u64, anchor(&buffers.bytes[end - length..end]));
+        let offset = from.offset + framed.consumed as u64;
+        let anchor = anchor(&buffers.bytes[end - length..end]);
         let to = Mark { offset, anchor, continued: framed.continued, carry: framed.carry };
         if let Some(followed) = self.streams.get_mut(&id).filter(|followed| followed.is_caught_up()) {
             followed.content.as_mut().map(Content::rest);
@@ -205,8 +209,8 @@ impl Tailer {
         metrics::SPLIT.with_label_values(&[&self.pipeline]).inc_by(framed.pieces);
         let key = self.key(id, journal);
         let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
-        Ok(Parcel::of(&mut buffers.batch, &envelope, key)
-            .map(|parcel| (Range::File { stream: id, lane, from, to, time }, parcel)))
+        Ok(BatchGroup::of(&mut buffers.batch, &envelope, key)
+            .map(|group| (Range::File { stream: id, lane, from, to, time }, group)))
     }
 
     fn set_reading(&mut self, id: u64, lane: usize, reading: Reading) {
@@ -215,7 +219,8 @@ impl Tailer {
 
     /// A copy is not read, unless it turns out to be a file of its own that only began like another.
     fn is_to_be_read(&mut self, id: u64, journal: &mut Journal) -> io::Result<bool> {
-        let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+        let stream = &journal.state().streams[&id];
+        let followed = &self.streams[&id];
         if stream.is_complete || followed.is_orphan() || self.sets[followed.set].is_removed {
             return Ok(false);
         }
@@ -305,14 +310,15 @@ impl Tailer {
 
     /// A file that begins again with the same first line would give the same key, and its lines the same ids.
     pub(super) fn key(&mut self, id: u64, journal: &mut Journal) -> StreamKey {
-        let (state, stream) = (journal.state(), &journal.state().streams[&id]);
+        let state = journal.state();
+        let stream = &journal.state().streams[&id];
         if let Some(key) = stream.key {
             return key;
         }
         let plain = stream.identity.key(&self.home.scope(&self.pipeline, &stream.source, Path::new(&stream.name)));
         let is_taken = state.retired.contains(&plain) || state.streams.values().any(|other| other.key == Some(plain));
         let is_salted = stream.is_salted || is_taken;
-        let key = if is_salted { StreamKey::random() } else { plain };
+        let key = if is_salted { StreamKey(millrace_common::random_bytes()) } else { plain };
         journal.update(id, |stream| (stream.key, stream.is_salted) = (Some(key), is_salted));
         key
     }

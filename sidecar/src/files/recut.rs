@@ -1,6 +1,6 @@
-//! Makes a ticket's parcel again, from wherever its bytes are now.
+//! Makes a ticket's batch group again, from wherever its bytes are now.
 
-use millrace_engine::batch::Parcel;
+use millrace_event::batch::BatchGroup;
 
 use super::{
     Tailer,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub enum Recut {
-    Parcel(Parcel),
+    BatchGroup(BatchGroup),
     /// The file cannot be read just now.
     Later,
     Gone,
@@ -67,8 +67,8 @@ impl Tailer {
         let flush = if to.continued { Flush::Piece } else { Flush::Everything };
         self.frame(id, lane, (from, loaded, flush, time), journal, &mut buffers);
         let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
-        let parcel = Parcel::of(&mut buffers.batch, &envelope, self.key(id, journal));
+        let group = BatchGroup::of(&mut buffers.batch, &envelope, self.key(id, journal));
         self.buffers = Some(buffers);
-        parcel.map_or(Recut::Gone, Recut::Parcel)
+        group.map_or(Recut::Gone, Recut::BatchGroup)
     }
 }

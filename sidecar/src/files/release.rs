@@ -35,7 +35,8 @@ pub(super) fn unread(stream: &Stream, followed: &Followed) -> u64 {
 impl Tailer {
     pub(super) fn release(&mut self, journal: &mut Journal) {
         for id in self.streams.keys().copied().collect::<Vec<_>>() {
-            let (stream, followed) = (&journal.state().streams[&id], &self.streams[&id]);
+            let stream = &journal.state().streams[&id];
+            let followed = &self.streams[&id];
             let quiet_for = followed.changed_at.elapsed();
             let is_idle = followed.is_caught_up() && stream.unsettled == 0 && followed.has_writer != Some(true);
             let is_done = is_idle && quiet_for >= QUIET[usize::from(followed.has_writer.is_none())];
@@ -83,8 +84,10 @@ impl Tailer {
             return;
         }
         if let Some((start, bytes)) = followed.remains.take() {
-            (followed.content, followed.place) = (Some(Content::Remains { start, bytes }), Place::Deleted);
-            (followed.has_writer, followed.stamp) = (Some(false), Default::default());
+            followed.content = Some(Content::Remains { start, bytes });
+            followed.place = Place::Deleted;
+            followed.has_writer = Some(false);
+            followed.stamp = Default::default();
             return self.wake(id);
         }
         let reason = if followed.was_truncated { "truncated" } else { "vanished" };
@@ -95,7 +98,8 @@ impl Tailer {
 
     pub(super) fn note_lost(&mut self, id: u64, bytes: u64, reason: &str, journal: &Journal) {
         if bytes > 0 {
-            (self.lost_bytes, self.has_left_out) = (self.lost_bytes + bytes, true);
+            self.lost_bytes = self.lost_bytes + bytes;
+            self.has_left_out = true;
             let Stream { source, name, .. } = &journal.state().streams[&id];
             let how = match reason {
                 "truncated" => "it was truncated",
@@ -120,15 +124,18 @@ impl Tailer {
             stream.size = stream.marks.iter().map(|mark| mark.offset).min().unwrap_or(0);
         }
         self.watcher.unwatch(followed.watch.take(), id);
-        (followed.content, followed.remains) = (None, None);
-        (followed.place, followed.lanes) = (Place::Orphan(Instant::now()), [Reading::CaughtUp; 2]);
+        followed.content = None;
+        followed.remains = None;
+        followed.place = Place::Orphan(Instant::now());
+        followed.lanes = [Reading::CaughtUp; 2];
     }
 
     pub(super) fn end(&mut self, id: u64, journal: &mut Journal) {
         let Some(followed) = self.streams.remove(&id) else { return };
         self.watcher.unwatch(followed.watch, id);
         // A file that merely went out of sight keeps its key, so that if it returns its lines keep their ids.
-        let (streams, file) = (&journal.state().streams, journal.state().streams[&id].identity.file);
+        let streams = &journal.state().streams;
+        let file = journal.state().streams[&id].identity.file;
         let is_reused = || streams.range(id + 1..).any(|(_, later)| later.identity.file == file);
         let is_over = followed.was_truncated || followed.was_deleted || file.birth.is_none() || is_reused();
         journal.record(Change::Ended(id, is_over && !self.sets[followed.set].is_removed));
@@ -140,13 +147,15 @@ impl Tailer {
         let size = |followed: &Followed| if followed.place == Place::Deleted { followed.stamp.0 } else { 0 };
         let mut held: Vec<_> = held.map(|(&id, followed)| (!followed.is_caught_up(), id, size(followed))).collect();
         held.sort();
-        let (mut bytes, mut count) = (held.iter().map(|&(.., size)| size).sum::<u64>(), held.len());
+        let mut bytes = held.iter().map(|&(.., size)| size).sum::<u64>();
+        let mut count = held.len();
         for (is_unread, id, size) in held {
             // One file of any size is read to its end: it took that room before it was deleted.
             if (bytes <= HELD_BYTES || count == 1) && count <= self.descriptors * 3 / 4 {
                 break;
             }
-            (bytes, count) = (bytes - size, count - 1);
+            bytes = bytes - size;
+            count = count - 1;
             let has_copy = journal.state().streams.values().any(|stream| stream.copy_of == Some(id));
             let lost =
                 if is_unread && !has_copy { unread(&journal.state().streams[&id], &self.streams[&id]) } else { 0 };

@@ -25,7 +25,8 @@ const SCAN_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(1
 impl Tailer {
     pub(super) fn scan(&mut self, journal: &mut Journal) {
         let began = Instant::now();
-        let (mut folders, mut is_unsettled) = (Vec::new(), false);
+        let mut folders = Vec::new();
+        let mut is_unsettled = false;
         let known = journal.state().next_id;
         for set in 0..self.sets.len() {
             // One pass notices that a stream has lost its file, and the next finds where its bytes are now.
@@ -41,7 +42,8 @@ impl Tailer {
         }
         is_unsettled = is_unsettled || self.watcher.set_folders(&folders);
         self.release(journal);
-        let (now, cost) = (Instant::now(), began.elapsed());
+        let now = Instant::now();
+        let cost = began.elapsed();
         self.earliest_scan = now + (4 * cost).min(Duration::from_millis(500));
         self.scan_at = match (is_unsettled, self.watcher.is_partial) {
             (true, _) => self.earliest_scan,
@@ -82,7 +84,9 @@ impl Tailer {
         let holders = own.iter().filter(|id| !self.streams[id].was_truncated || !self.streams[id].is_orphan());
         let mut by_file: HashMap<FileId, Vec<u64>> = HashMap::new();
         holders.for_each(|&id| by_file.entry(streams[&id].identity.file).or_default().push(id));
-        let (mut unknown, mut missing, mut again) = (Vec::new(), own.iter().copied().collect::<HashSet<_>>(), false);
+        let mut unknown = Vec::new();
+        let mut missing = own.iter().copied().collect::<HashSet<_>>();
+        let mut again = false;
         for file in &listing.files {
             let is_on_device =
                 |id: &&u64| missing.contains(id) && self.streams[id].device.is_none_or(|device| device == file.device);
@@ -126,8 +130,11 @@ impl Tailer {
         let place =
             if file.role == Role::Matched && (!is_renamed || takes_new_name) { Place::Live } else { Place::Rotated };
         let is_changed = followed.stamp != file.stamp || followed.is_orphan();
-        let (was_orphan, has_moved) = (followed.is_orphan(), followed.place != place);
-        (followed.place, followed.device, followed.is_matched) = (place, Some(file.device), file.role == Role::Matched);
+        let was_orphan = followed.is_orphan();
+        let has_moved = followed.place != place;
+        followed.place = place;
+        followed.device = Some(file.device);
+        followed.is_matched = file.role == Role::Matched;
         followed.path.clone_from(&file.path);
         if takes_new_name {
             journal.update(id, |stream| stream.name = file.path.to_string_lossy().into());
@@ -157,7 +164,8 @@ impl Tailer {
                 followed.place = if followed.was_deleted { Place::Deleted } else { Place::Moved };
                 let stamp = discovery::stamp(&metadata);
                 if followed.place != before || followed.stamp != stamp {
-                    (followed.stamp, followed.changed_at) = (stamp, Instant::now());
+                    followed.stamp = stamp;
+                    followed.changed_at = Instant::now();
                     self.wake(id);
                 }
                 false
@@ -165,7 +173,8 @@ impl Tailer {
             Some(None) => false,
             None if followed.is_orphan() && (!may_be_hidden || followed.was_deleted || followed.was_truncated) => false,
             None => {
-                (followed.place, followed.lanes) = (Place::Orphan(Instant::now()), [Reading::CaughtUp; 2]);
+                followed.place = Place::Orphan(Instant::now());
+                followed.lanes = [Reading::CaughtUp; 2];
                 !matches!(before, Place::Orphan(_))
             }
         }
@@ -243,7 +252,8 @@ impl Tailer {
         let content = old.content.take();
         self.watcher.unwatch(old.watch.take(), id);
         let place = std::mem::replace(&mut old.place, Place::Orphan(Instant::now()));
-        (old.was_truncated, old.lanes) = (true, [Reading::CaughtUp; 2]);
+        old.was_truncated = true;
+        old.lanes = [Reading::CaughtUp; 2];
         let new = Followed {
             place,
             path: old.path.clone(),
@@ -266,6 +276,7 @@ impl Tailer {
             }
             None => self.end(new_id, journal),
         }
-        (self.scan_at, self.last_growth) = (Instant::now(), Instant::now());
+        self.scan_at = Instant::now();
+        self.last_growth = Instant::now();
     }
 }

@@ -2,13 +2,10 @@
 
 use encoding_rs::Encoding;
 use globset::GlobMatcher;
-use millrace_crds::{FileSource, Source, SourceKind, Start, WhenDone};
-use millrace_engine::{
-    alarm::Alarm,
-    batch::Envelope,
-    glob::{self, PathGlob},
-    validate,
-};
+use millrace_common::alarm::Alarm;
+use millrace_crds::{FileSource, Source, SourceKind, Start, WhenDone, report::Component};
+use millrace_event::batch::Envelope;
+use millrace_sources::file::glob::{self, PathGlob};
 use std::{
     collections::{HashMap, HashSet},
     path::{Path, PathBuf},
@@ -86,7 +83,7 @@ impl FileSet {
             is_removed: false,
             passed_over: HashMap::new(),
             stamped_inside: HashSet::new(),
-            alarm: Alarm::new(pipeline, &format!("source {}", spec.name)),
+            alarm: Alarm::new(pipeline, Component::Source(spec.name.clone())),
         };
         match spec.kind()? {
             SourceKind::File(file) => {
@@ -103,7 +100,7 @@ impl FileSet {
                     home.shared.as_ref().map(|folders| folders.iter().map(|folder| folder.path.clone()).collect());
                 Some(Self {
                     exclude: exclude.collect(),
-                    encoding: Some(validate::encoding(&file.encoding).expect(VALIDATED)),
+                    encoding: Some(millrace_sources::file::encoding(&file.encoding).expect(VALIDATED)),
                     starts_at_end: file.start == Start::End,
                     when_done: file.when_done,
                     partial_line_timeout: file.partial_line_timeout.0,

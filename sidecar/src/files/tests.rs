@@ -1,7 +1,8 @@
 //! The tailer against a model: every line that is written is in exactly one ticket, and every ticket can be made again.
 
 use millrace_crds::yaml;
-use millrace_engine::{batch::Parcel, hop::Whereabouts, testing::documents};
+use millrace_event::{batch::BatchGroup, testing::documents};
+use millrace_transport::hop::DeliveryState;
 use proptest::prelude::*;
 use std::{
     collections::HashSet,
@@ -53,23 +54,23 @@ impl Running {
         Self { journal, tailer }
     }
 
-    fn read(&mut self, sent: &mut BTreeMap<u64, Parcel>) {
+    fn read(&mut self, sent: &mut BTreeMap<u64, BatchGroup>) {
         self.tailer.wake_all();
         while self.tailer.is_ready() {
-            let Some((range, parcel)) = self.tailer.cut(&mut self.journal) else { continue };
+            let Some((range, group)) = self.tailer.cut(&mut self.journal) else { continue };
             let id = self.journal.new_id();
             self.journal.record(Change::Cut(
                 id,
-                Ticket { range, events: parcel.events() as u64, whereabouts: Whereabouts::Unsent },
+                Ticket { range, events: group.events() as u64, whereabouts: DeliveryState::Unsent },
             ));
-            sent.insert(id, parcel);
+            sent.insert(id, group);
         }
     }
 
-    fn settle(&mut self, sent: &BTreeMap<u64, Parcel>) {
+    fn settle(&mut self, sent: &BTreeMap<u64, BatchGroup>) {
         for (id, ticket) in self.journal.state().tickets.clone() {
             assert!(
-                matches!(self.tailer.recut(&ticket.range, &mut self.journal), Recut::Parcel(again) if again == sent[&id]),
+                matches!(self.tailer.recut(&ticket.range, &mut self.journal), Recut::BatchGroup(again) if again == sent[&id]),
                 "{ticket:?}"
             );
             self.journal.record(Change::Settled(id));
@@ -90,14 +91,19 @@ fn compress(plain: &Path) {
 }
 
 proptest! {
-    #![proptest_config(millrace_engine::testing::seeded(150))]
+    #![proptest_config(millrace_common::testing::seeded(150))]
 
     #[test]
     fn every_line_is_in_one_ticket(steps in prop::collection::vec(step(), 1..30), glob in prop::sample::select(&["a.log", "a.log*"][..]), banner in 0..3usize) {
-        let (runtime, folder) = (tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap(), tempfile::TempDir::new().unwrap());
-        let (_inside, live) = (runtime.enter(), folder.path().join("a.log"));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let folder = tempfile::TempDir::new().unwrap();
+        let _inside = runtime.enter();
+        let live = folder.path().join("a.log");
         let mut running = Running::start(folder.path(), glob);
-        let (mut written, mut sent, mut plain, mut rotations) = (Vec::new(), BTreeMap::new(), Vec::new(), 0);
+        let mut written = Vec::new();
+        let mut sent = BTreeMap::new();
+        let mut plain = Vec::new();
+        let mut rotations = 0;
         for step in steps {
             let has_lines = live.metadata().is_ok_and(|it| it.len() > 0);
             match step {

@@ -83,7 +83,8 @@ impl Tailer {
 
     /// The next file of a container's log, once the runtime has begun writing to it and we have not begun reading.
     fn heir(&self, id: u64, journal: &Journal) -> Option<u64> {
-        let (streams, followed) = (&journal.state().streams, &self.streams[&id]);
+        let streams = &journal.state().streams;
+        let followed = &self.streams[&id];
         if followed.place == Place::Live || !self.sets[followed.set].is_cri() {
             return None;
         }
@@ -111,10 +112,9 @@ impl Tailer {
         let carry = buffers.framer.unfinished_text(window);
         journal
             .update(heir, |stream| (stream.marks[lane].carry, stream.marks[lane].continued) = (carry, from.continued));
-        let (consumed, length) = (
-            loaded.end - loaded.start,
-            journal.state().streams[&id].identity.anchor_length(from.offset + (loaded.end - loaded.start) as u64),
-        );
+        let consumed = loaded.end - loaded.start;
+        let length =
+            journal.state().streams[&id].identity.anchor_length(from.offset + (loaded.end - loaded.start) as u64);
         let end = Mark {
             offset: from.offset + consumed as u64,
             anchor: anchor(&buffers.bytes[loaded.end - length..loaded.end]),

@@ -1,7 +1,7 @@
 //! A container's log: `TIME STREAM FLAGS TEXT` on each line. A line of the application is any number of
 //! `P` fragments and then an `F`, and the two streams' fragments can lie between each other.
 
-use millrace_engine::{limits::EVENT_BYTES, time};
+use millrace_event::{limits::EVENT_BYTES, time};
 use std::ops::Range;
 
 use super::{Flush, Line, Lines, Window, text::MOST_LINES, unfinished_character};
@@ -64,7 +64,8 @@ impl Clock {
         };
         if *second != self.second {
             let time = time::parse_instant(text)?;
-            (self.second, self.time) = (*second, time - time % time::SECOND);
+            self.second = *second;
+            self.time = time - time % time::SECOND;
         }
         let fraction = digits.iter().fold(0, |value, digit| value * 10 + i64::from(digit & 15));
         self.time.checked_add(fraction * 10i64.pow(9 - digits.len() as u32))
@@ -93,7 +94,8 @@ pub(super) fn split(window: &Window, lane: Lane, lines: &mut Lines) {
             None => break,
         };
         let fragment = parse(&bytes[start..end]);
-        let (source, mut text) = (start..next, start + fragment.text..end);
+        let source = start..next;
+        let mut text = start + fragment.text..end;
         start = next;
         if fragment.lane != lane {
             continue;
@@ -106,7 +108,8 @@ pub(super) fn split(window: &Window, lane: Lane, lines: &mut Lines) {
         } else {
             let line = joined.get_or_insert(Joined { text_start: lines.made.len(), source: source.clone(), time });
             if line.source.is_empty() {
-                (line.source.start, line.time) = (source.start, time);
+                line.source.start = source.start;
+                line.time = time;
             }
             line.source.end = source.end;
             lines.made.extend_from_slice(&bytes[text]);
@@ -116,7 +119,8 @@ pub(super) fn split(window: &Window, lane: Lane, lines: &mut Lines) {
             }
         }
         if lines.list.len() >= MOST_LINES && joined.is_none() && window.flush < Flush::Everything {
-            (lines.scanned, lines.is_cut_short) = (start, true);
+            lines.scanned = start;
+            lines.is_cut_short = true;
             return;
         }
     }

@@ -1,7 +1,7 @@
 //! Frames bytes that cannot be read a second time: a command's output, or a sample.
 
-use millrace_engine::{
-    batch::{BatchBuilder, Parcel, StreamKey},
+use millrace_event::{
+    batch::{BatchBuilder, BatchGroup, StreamKey},
     time,
 };
 
@@ -21,7 +21,8 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(joining: Joining, envelope: Vec<u8>) -> Self {
-        let (key, from) = (StreamKey::random(), Mark::default());
+        let key = StreamKey(millrace_common::random_bytes());
+        let from = Mark::default();
         Self {
             bytes: Vec::new(),
             pending: Pending::Nothing,
@@ -35,7 +36,7 @@ impl Flow {
     }
 
     /// The next events. While [`Self::pending`] is `More`, there are others.
-    pub fn cut(&mut self, flush: Flush) -> Option<Parcel> {
+    pub fn cut(&mut self, flush: Flush) -> Option<BatchGroup> {
         let window = Window {
             bytes: &self.bytes,
             from: &self.from,
@@ -47,8 +48,9 @@ impl Flow {
         // Zeros are held back as room that a file's writer may fill, which a pipe's cannot.
         let consumed = if framed.pending == Pending::Nothing { self.bytes.len() } else { framed.consumed };
         self.bytes.drain(..consumed);
-        (self.from.offset, self.from.continued, self.pending) =
-            (self.from.offset + consumed as u64, framed.continued, framed.pending);
-        Parcel::of(&mut self.batch, &self.envelope, self.key)
+        self.from.offset = self.from.offset + consumed as u64;
+        self.from.continued = framed.continued;
+        self.pending = framed.pending;
+        BatchGroup::of(&mut self.batch, &self.envelope, self.key)
     }
 }

@@ -13,7 +13,8 @@ pub use flow::Flow;
 
 use encoding_rs::Encoding;
 use millrace_crds::{Multiline, MultilineMode};
-use millrace_engine::{batch::BatchBuilder, limits, pattern::Pattern};
+use millrace_event::{batch::BatchBuilder, limits};
+use millrace_transform::pattern::Pattern;
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, time::Duration};
 
@@ -170,7 +171,8 @@ impl Framer {
             pending_end: partial.as_ref().map(|line| line.end).or(list.last().map(|line| line.source.end)).unwrap_or(0),
             pieces: 0,
         };
-        let (mut at, mut run_end) = (0, 0);
+        let mut at = 0;
+        let mut run_end = 0;
         while let Some(first) = list.get(at) {
             // Pieces of a long line join nothing.
             if run_end <= at {
@@ -206,7 +208,11 @@ impl Framer {
                 }
                 // A line that is all carry has no place of its own, and no line starts one byte after another.
                 let offset = window.from.offset + first.source.start as u64 + u64::from(first.source.is_empty());
-                batch.end_event(offset, first.time, is_cut || framed.continued);
+                if is_cut || framed.continued {
+                    batch.end_split_event(offset, first.time);
+                } else {
+                    batch.end_event(offset, first.time);
+                }
                 framed.pieces += u64::from(is_cut || framed.continued);
             }
             framed.continued = is_cut;
@@ -229,7 +235,8 @@ impl Framer {
     fn split(&mut self, window: &Window) {
         self.lines.list.clear();
         self.lines.made.clear();
-        (self.lines.partial, self.lines.is_cut_short) = (None, false);
+        self.lines.partial = None;
+        self.lines.is_cut_short = false;
         match window.syntax {
             Syntax::Text(encoding) => text::split(window, encoding, &mut self.lines),
             Syntax::Cri(lane) => cri::split(window, lane, &mut self.lines),

@@ -1,5 +1,5 @@
-use millrace_engine::{
-    batch::{Envelope, Parcel, StreamKey},
+use millrace_event::{
+    batch::{BatchGroup, Envelope, StreamKey},
     testing::documents,
 };
 use proptest::prelude::*;
@@ -14,7 +14,7 @@ fn frame(bytes: &[u8], from: &Mark, syntax: Syntax, flush: Flush, joining: &Join
     let framed =
         Framer::default().frame(&Window { bytes, from, syntax, flush, time: 0 }, &mut joining.clone(), &mut batch);
     let all =
-        Parcel::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).map(|parcel| documents(&parcel));
+        BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).map(|group| documents(&group));
     (
         all.iter()
             .flatten()
@@ -125,7 +125,7 @@ fn as_cri(lines: &[String], size: usize) -> Vec<u8> {
 }
 
 proptest! {
-    #![proptest_config(millrace_engine::testing::seeded(300))]
+    #![proptest_config(millrace_common::testing::seeded(300))]
 
     /// Lines that a pause has cut off may be grouped otherwise, but none is lost, and each range reads the same again.
     #[test]
@@ -138,7 +138,9 @@ proptest! {
             Some(size) => (as_cri(&lines, size), Syntax::Cri(Lane::Stdout)),
             None => ((lines.join("\n") + "\n").into_bytes(), TEXT),
         };
-        let (mut from, mut size, mut all) = (Mark::default(), 0, Vec::new());
+        let mut from = Mark::default();
+        let mut size = 0;
+        let mut all = Vec::new();
         let steps = growth.iter().map(|&(more, pauses)| (more, if pauses { Flush::Group } else { Flush::Nothing }));
         for (more, flush) in steps.chain([(log.len(), Flush::Everything)]) {
             size = (size + more).min(log.len());
@@ -164,7 +166,8 @@ fn pieces_of_a_long_line_read_the_same_again() {
         (as_cri(std::slice::from_ref(&line), 16 << 10), Syntax::Cri(Lane::Stdout)),
         (format!("{line}\n").into_bytes(), TEXT),
     ] {
-        let (mut from, mut read) = (Mark::default(), String::new());
+        let mut from = Mark::default();
+        let mut read = String::new();
         while read.len() < line.len() {
             let rest = &log[from.offset as usize..];
             let (found, framed) =

@@ -1,7 +1,7 @@
 //! The lines of a plain file.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use millrace_engine::limits::{self, EVENT_BYTES};
+use millrace_event::limits::{self, EVENT_BYTES};
 use std::ops::Range;
 
 use super::{Flush, Line, Lines, Window, unfinished_character};
@@ -43,7 +43,8 @@ pub(super) fn split(window: &Window, encoding: &'static Encoding, lines: &mut Li
         let has_room = add(start, end, end + newline.len());
         start = end + newline.len();
         if !has_room {
-            (lines.scanned, lines.is_cut_short) = (start, true);
+            lines.scanned = start;
+            lines.is_cut_short = true;
             return;
         }
     }

@@ -9,7 +9,8 @@ const PYTHON: &[u8] = b"Traceback (most recent call last):";
 /// The event that begins with the first of `texts`.
 #[inline]
 pub(super) fn group(texts: Texts) -> Group {
-    let (first, next) = (texts.get(0).unwrap_or_default(), texts.get(1));
+    let first = texts.get(0).unwrap_or_default();
+    let next = texts.get(1);
     let cannot_continue = |line: &[u8]| matches!(line, [b'0'..=b'9' | b'{' | b'[' | b'<', ..]);
     if is_json(first) || cannot_continue(first) && next.is_some_and(cannot_continue) {
         return Group { lines: 1, hold: None };
@@ -126,11 +127,14 @@ fn opens_cause(line: &[u8]) -> bool {
 
 fn frames(texts: Texts) -> Ended {
     let first = texts.get(0).unwrap_or_default();
-    let (mut end, mut in_trace) = (1, is_frame(first));
+    let mut end = 1;
+    let mut in_trace = is_frame(first);
     loop {
-        let (previous, line) = (texts.get(end - 1).unwrap_or_default(), texts.get(end).ok_or(end)?);
+        let previous = texts.get(end - 1).unwrap_or_default();
+        let line = texts.get(end).ok_or(end)?;
         if is_frame(line) {
-            (end, in_trace) = (end + 1, true);
+            end = end + 1;
+            in_trace = true;
         } else if in_trace && previous.ends_with(b" {") {
             // Node lists an error's properties after its last frame.
             let close = (end..).find(|&at| texts.get(at).is_none_or(|line| !is_indented(line))).unwrap_or(end);
@@ -211,7 +215,8 @@ fn is_goroutine(line: &[u8]) -> bool {
 
 /// Blank lines belong to the trace only if more of it follows.
 fn go(texts: Texts) -> Ended {
-    let (mut end, mut in_stack) = (1, is_goroutine(texts.get(0).unwrap_or_default()));
+    let mut end = 1;
+    let mut in_stack = is_goroutine(texts.get(0).unwrap_or_default());
     for at in 1.. {
         let line = texts.get(at).ok_or(end)?;
         let is_call = || {

@@ -9,10 +9,11 @@ mod state;
 
 pub use state::{Change, Range, State, Stream, Ticket};
 
-use millrace_engine::{
+use millrace_common::{
     alarm::Alarm,
-    disk::{self, DiskError, Doing},
+    disk::{self, DiskError, IoContext},
 };
+use millrace_crds::report::Component;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File},
@@ -74,7 +75,7 @@ enum Loaded {
 }
 
 fn load(path: &Path) -> Result<Loaded, Error> {
-    let bytes = match fs::read(path).doing("read", path) {
+    let bytes = match fs::read(path).io_context("read", path) {
         Err(error) if error.is_not_found() => return Ok(Loaded::Absent),
         bytes => bytes?,
     };
@@ -102,7 +103,7 @@ fn load(path: &Path) -> Result<Loaded, Error> {
 
 impl Journal {
     pub fn open(folder: &Path, pipeline: &str) -> Result<Self, Error> {
-        let claim = disk::claim_folder(folder)?;
+        let claim = disk::lock_folder(folder)?;
         let path = folder.join("journal");
         let loaded = match (load(&path)?, path.with_extension("previous")) {
             (Loaded::Absent, previous) => load(&previous)?,
@@ -116,7 +117,7 @@ impl Journal {
             was_lost: matches!(loaded, Loaded::Damaged),
             state: match loaded {
                 Loaded::State(state) => *state,
-                _ => State { sender: millrace_engine::random_id().max(1), ..State::default() },
+                _ => State { sender: millrace_common::random_id().max(1), ..State::default() },
             },
             path,
             file: None,
@@ -125,7 +126,7 @@ impl Journal {
             is_unsynced: true,
             last_sync: Instant::now(),
             emptied_shelves: Vec::new(),
-            alarm: Alarm::new(pipeline, "checkpoint"),
+            alarm: Alarm::new(pipeline, Component::Checkpoint),
             _claim: claim,
         };
         journal.sync();
@@ -166,7 +167,7 @@ impl Journal {
     pub fn write(&mut self) {
         if let Some(file) = self.file.as_mut().filter(|_| !self.unwritten.is_empty()) {
             self.room = self.room.saturating_sub(self.unwritten.len());
-            if self.alarm.watch(file.write_all(&self.unwritten).doing("write", &self.path)).is_none() {
+            if self.alarm.watch(file.write_all(&self.unwritten).io_context("write", &self.path)).is_none() {
                 self.file = None;
             }
             self.unwritten.clear();
@@ -183,11 +184,12 @@ impl Journal {
 
     pub fn sync(&mut self) {
         let synced = match self.file.take().filter(|_| self.room > 0 && self.unwritten.is_empty()) {
-            Some(file) => file.sync_data().doing("sync", &self.path).map(|()| file),
+            Some(file) => file.sync_data().io_context("sync", &self.path).map(|()| file),
             None => self.rewrite(),
         };
         self.file = self.alarm.watch(synced);
-        (self.is_unsynced, self.last_sync) = (self.file.is_none(), Instant::now());
+        self.is_unsynced = self.file.is_none();
+        self.last_sync = Instant::now();
         if self.file.is_some() {
             self.delete_emptied_shelves();
         }

@@ -1,9 +1,7 @@
 //! While a sink is down, stored tickets pile up. The newest go to files named `shelf-N`, and come back in turn.
 
-use millrace_engine::{
-    disk::{self, Doing},
-    hop::Whereabouts,
-};
+use millrace_common::disk::{self, IoContext};
+use millrace_transport::hop::DeliveryState;
 use std::{fs, path::PathBuf};
 
 use super::{Change, Journal, Ticket, read_line, write_line};
@@ -26,12 +24,13 @@ impl Journal {
             .tickets
             .iter()
             .rev()
-            .filter(|(_, ticket)| matches!(ticket.whereabouts, Whereabouts::Stored { .. }));
+            .filter(|(_, ticket)| matches!(ticket.whereabouts, DeliveryState::Stored { .. }));
         let tickets: Vec<_> = stored.take(SHELF_TICKETS).map(|(&id, ticket)| (id, ticket.clone())).collect();
         if tickets.len() < SHELF_TICKETS {
             return Vec::new();
         }
-        let (id, mut line) = (self.new_id(), Vec::new());
+        let id = self.new_id();
+        let mut line = Vec::new();
         write_line(&mut line, &tickets);
         if self.alarm.watch(disk::replace(&self.shelf_path(id), &line)).is_none() {
             self.file = None;
@@ -46,7 +45,7 @@ impl Journal {
         let oldest = self.state.shelves.keys().next().filter(|_| self.state.tickets.len() < 2 * SHELF_TICKETS);
         let Some(&id) = oldest else { return Some(Vec::new()) };
         let path = self.shelf_path(id);
-        let tickets: Option<Vec<(u64, Ticket)>> = match fs::read(&path).doing("read", &path) {
+        let tickets: Option<Vec<(u64, Ticket)>> = match fs::read(&path).io_context("read", &path) {
             Err(error) if !error.is_not_found() => {
                 self.alarm.raise(error);
                 return Some(Vec::new());

@@ -1,6 +1,8 @@
 //! What a sidecar must not forget, and the changes to it. Running and replaying use the same [`State::apply`].
 
-use millrace_engine::{batch::StreamKey, hop::Whereabouts, queue::Position};
+use millrace_event::batch::StreamKey;
+use millrace_queue::Position;
+use millrace_transport::hop::DeliveryState;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -50,12 +52,12 @@ pub struct Stream {
     pub unsettled: u64,
 }
 
-/// A parcel that is not yet safe, and how to make it again.
+/// A batch group that is not yet safe, and how to make it again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
     pub range: Range,
     pub events: u64,
-    pub whereabouts: Whereabouts,
+    pub whereabouts: DeliveryState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +91,7 @@ pub enum Change {
     /// The stream has ended. With `true`, its key is retired.
     Ended(u64, bool),
     Cut(u64, Ticket),
-    Moved(u64, Whereabouts),
+    Moved(u64, DeliveryState),
     Settled(u64),
     /// The ticket had to be sent again, and its bytes were gone.
     Lost(u64),
@@ -151,7 +153,8 @@ impl State {
             Range::Spool { to, .. } => self.spool.1 = *to,
             Range::File { stream, lane, to, .. } => {
                 if let Some(stream) = self.streams.get_mut(stream).filter(|stream| *lane < stream.marks.len()) {
-                    (stream.marks[*lane], stream.size) = (to.clone(), stream.size.max(to.offset));
+                    stream.marks[*lane] = to.clone();
+                    stream.size = stream.size.max(to.offset);
                     stream.unsettled += 1;
                 }
             }

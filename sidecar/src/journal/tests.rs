@@ -1,4 +1,4 @@
-use millrace_engine::hop::Whereabouts;
+use millrace_transport::hop::DeliveryState;
 use tempfile::TempDir;
 
 use super::*;
@@ -9,7 +9,7 @@ fn with_tickets(folder: &Path, count: u64) -> Journal {
     journal.record(Change::Stream(0, Stream { marks: vec![Mark::default()], ..Stream::default() }));
     for number in 0..count {
         let [from, to] = [number, number + 1].map(|offset| Mark { offset, ..Mark::default() });
-        let whereabouts = Whereabouts::Stored { queue: 1, position: number };
+        let whereabouts = DeliveryState::Stored { queue: 1, position: number };
         journal.record(Change::Cut(
             number + 1,
             Ticket { range: Range::File { stream: 0, lane: 0, from, to, time: 0 }, events: 1, whereabouts },
@@ -54,7 +54,8 @@ fn shelves_bound_the_tickets_in_memory_and_a_lost_one_is_read_again() {
 
 #[test]
 fn a_journal_of_a_newer_release_is_left_alone() {
-    let (folder, mut line) = (TempDir::new().unwrap(), Vec::new());
+    let folder = TempDir::new().unwrap();
+    let mut line = Vec::new();
     write_line(&mut line, &Snapshot { version: VERSION + 1, state: "other" });
     fs::write(folder.path().join("journal"), line).unwrap();
     assert!(matches!(Journal::open(folder.path(), "test"), Err(Error::Newer(_))));

@@ -9,15 +9,10 @@ mod output;
 use futures::future::join_all;
 use http_body_util::BodyExt;
 use hyper::{StatusCode, body::Incoming};
+use millrace_common::{alarm::Alarm, backoff::Backoff, credential, metrics::prometheus::IntCounter};
 use millrace_crds::Credential;
-use millrace_engine::{
-    alarm::Alarm,
-    backoff::Backoff,
-    credential,
-    metrics::prometheus::IntCounter,
-    net::{self, tls::Tls},
-    time,
-};
+use millrace_event::time;
+use millrace_transport::net::{self, tls::Tls};
 use std::{io, path::PathBuf, time::Duration};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
@@ -66,7 +61,8 @@ impl LogApi {
     }
 
     async fn follow(&self, container: &str, stop: &CancellationToken) {
-        let (mut backoff, mut output) = (Backoff::up_to(IDLE_CAP), None);
+        let mut backoff = Backoff::up_to(IDLE_CAP);
+        let mut output = None;
         loop {
             let is_last = stop.is_cancelled();
             let catch_up = async {
@@ -88,7 +84,7 @@ impl LogApi {
                 Some(Err(error)) => {
                     self.alarm.raise(format_args!(
                         "cannot get the output of {container}: {}",
-                        millrace_engine::explain(&error)
+                        millrace_common::error_chain(&error)
                     ));
                     // It is opened again, as a write may have been cut short.
                     output = None;
@@ -103,8 +99,8 @@ impl LogApi {
     }
 
     async fn catch_up(&self, container: &str, output: &mut Output, follow: bool) -> io::Result<Ended> {
-        let (current, previous) =
-            (format!("container={container}&follow={follow}"), format!("container={container}&previous=true"));
+        let current = format!("container={container}&follow={follow}");
+        let previous = format!("container={container}&previous=true");
         let had_ended = std::mem::take(&mut output.has_ended);
         let ended = self.fetch(&current, output, true).await?;
         if ended != Ended::NoSeam {
@@ -137,10 +133,11 @@ impl LogApi {
         let since =
             seam.map(|seam| format!("&sinceTime={:.0}", time::timestamp(seam.time - time::SECOND))).unwrap_or_default();
         let ApiServer { host, port, .. } = &self.server;
-        let socket = net::within(net::HANDSHAKE_TIME, TcpStream::connect((host.as_str(), *port))).await?;
+        let socket = net::with_timeout(net::HANDSHAKE_TIME, TcpStream::connect((host.as_str(), *port))).await?;
         let stream = Tls::new(Some(file("cluster.crt")), None).connect(host, socket).await?;
         let path = format!("{}?timestamps=true&{query}{since}", self.path);
-        net::within(RECONNECT_AFTER / 10, net::http::get(stream, "kubernetes.default.svc", &path, Some(&token))).await
+        net::with_timeout(RECONNECT_AFTER / 10, net::http::get(stream, "kubernetes.default.svc", &path, Some(&token)))
+            .await
     }
 
     /// Writes the lines after the output's seam. With `needs_seam`, writes nothing unless that comes up.
@@ -151,7 +148,9 @@ impl LogApi {
             StatusCode::BAD_REQUEST => return Ok(Ended::NotStarted),
             status => return Err(io::Error::other(format!("the API server answered {status}"))),
         }
-        let (mut body, mut unfinished, mut lines) = (response.into_body(), Vec::new(), output.resume(needs_seam));
+        let mut body = response.into_body();
+        let mut unfinished = Vec::new();
+        let mut lines = output.resume(needs_seam);
         loop {
             lines.output.wait_for_room().await?;
             let Ok(frame) = tokio::time::timeout(RECONNECT_AFTER, body.frame()).await else { return Ok(Ended::Whole) };

@@ -1,6 +1,7 @@
 //! One container's output on our own disk. The tailer deletes each rotated file once its lines are settled.
 
-use millrace_engine::{disk, time};
+use millrace_common::disk;
+use millrace_event::time;
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
@@ -57,13 +58,15 @@ impl Output {
             .split_once(' ')
             .and_then(|(time, count)| Some((time.parse().ok()?, count.parse().ok()?)))
             .map(|(time, count)| Seam { time, count, latest: time });
-        let (mut size, mut at) = (start, start);
+        let mut size = start;
+        let mut at = start;
         for line in end.split_inclusive(|&byte| byte == b'\n') {
             at += line.len() as u64;
             if let Some((time, ..)) =
                 split_time(line).filter(|(.., rest)| rest.starts_with(b"stdout F ") && rest.ends_with(b"\n"))
             {
-                (seam, size) = (Some(Seam::after(seam, time)), at);
+                seam = Some(Seam::after(seam, time));
+                size = at;
             }
         }
         // What follows the last whole line was cut short, and comes again.
@@ -91,7 +94,9 @@ impl Output {
         if let Some(Seam { time, count, .. }) = self.seam.filter(|_| self.size >= FILE_BYTES) {
             disk::replace(&self.folder.join("seam"), format!("{time} {count}").as_bytes()).map_err(io::Error::other)?;
             fs::rename(self.folder.join("0.log"), self.folder.join(format!("0.log.{}", time::now())))?;
-            (self.file, self.size, self.is_crowded) = (File::create(self.folder.join("0.log"))?, 0, true);
+            self.file = File::create(self.folder.join("0.log"))?;
+            self.size = 0;
+            self.is_crowded = true;
         }
         Ok(())
     }

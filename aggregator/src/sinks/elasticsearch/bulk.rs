@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use elasticsearch::http::{Method, StatusCode};
-use millrace_engine::{backoff::Backoff, json, lock};
+use millrace_common::{backoff::Backoff, lock};
+use millrace_event::json;
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -108,8 +109,8 @@ impl Item {
         if matches!(self.status, 200..=299 | 409) {
             return None;
         }
-        let (kind, reason) =
-            (self.error["type"].as_str().unwrap_or_default(), self.error["reason"].as_str().unwrap_or_default());
+        let kind = self.error["type"].as_str().unwrap_or_default();
+        let reason = self.error["reason"].as_str().unwrap_or_default();
         let is_block = kind.strip_suffix("_exception").is_some_and(|kind| BLOCKS.contains(&kind))
             || !kind.contains("parsing") && SETUP_FAULTS.iter().any(|fault| reason.contains(fault));
         let cause = format!("{} {kind}: {reason:.300}", self.status);
@@ -154,8 +155,11 @@ impl Bulk {
         let bytes = Bytes::from_owner(documents);
         let range = |at: usize| at.checked_sub(1).map_or(0, |before| ends[before])..ends[at];
         let (mut waiting, mut failed): (Vec<usize>, _) = ((0..ends.len()).collect(), Vec::new());
-        let (mut backoff, mut limit, mut timeout) = (Backoff::up_to(RETRY_CAP), LARGEST_REQUEST, TIMEOUT);
-        let (mut refusals, mut item_rounds) = (0, 0);
+        let mut backoff = Backoff::up_to(RETRY_CAP);
+        let mut limit = LARGEST_REQUEST;
+        let mut timeout = TIMEOUT;
+        let mut refusals = 0;
+        let mut item_rounds = 0;
         while !waiting.is_empty() {
             limit = limit.min(self.request_bytes.load(Ordering::Relaxed));
             let (count, body) = first_request(&bytes, waiting.iter().map(|&at| range(at)), limit);
@@ -214,7 +218,8 @@ fn sort_out(
     gives_up: bool,
     failed: &mut Vec<(usize, Failure)>,
 ) -> (Vec<usize>, Option<String>) {
-    let (mut again, mut why) = (Vec::new(), None);
+    let mut again = Vec::new();
+    let mut why = None;
     for (at, failure) in failures {
         match failure {
             Failure::Retry(cause) if gives_up => failed.push((sent[at], Failure::Hold(cause))),
@@ -230,7 +235,9 @@ fn sort_out(
 
 /// As many of the documents as fit in `limit`, and at least one. They are copied only if they are not together.
 fn first_request(bytes: &Bytes, documents: impl Iterator<Item = Range<usize>>, limit: usize) -> (usize, Bytes) {
-    let (mut runs, mut count, mut size) = (Vec::<Range<usize>>::new(), 0, 0);
+    let mut runs = Vec::<Range<usize>>::new();
+    let mut count = 0;
+    let mut size = 0;
     for document in documents {
         size += document.len();
         if size > limit && count > 0 {

@@ -10,8 +10,8 @@ use elasticsearch::{
         transport::{SingleNodeConnectionPool, Transport, TransportBuilder},
     },
 };
+use millrace_common::{backoff::Backoff, credential, error_chain, lock};
 use millrace_crds::{ElasticsearchSink, RequestCompression};
-use millrace_engine::{backoff::Backoff, credential, explain, lock};
 use serde_json::Value;
 use std::{
     io::Write,
@@ -118,7 +118,8 @@ impl Client {
                 self.spec.hosts.iter().map(|url| Host::new(url, authorities.as_deref())).collect::<Result<_, _>>()?;
             hosts.authorities = authorities;
         }
-        let (now, count) = (Instant::now(), hosts.list.len());
+        let now = Instant::now();
+        let count = hosts.list.len();
         let in_turn = (0..count).map(|step| (hosts.next + step) % count);
         let chosen = in_turn.min_by_key(|&host| hosts.list[host].rests_until.max(now)).expect(VALIDATED);
         hosts.next = chosen + 1;
@@ -157,7 +158,7 @@ impl Client {
             };
             let deepest = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
             NoAnswer {
-                cause: format!("no answer from {}: {}", self.spec.hosts[host], explain(deepest.unwrap_or(&error))),
+                cause: format!("no answer from {}: {}", self.spec.hosts[host], error_chain(deepest.unwrap_or(&error))),
                 kind,
             }
         })
@@ -184,7 +185,7 @@ impl Host {
                 .map_err(|_| SinkError::Setup("tls.ca holds no PEM certificate".into()))?;
             builder = builder.cert_validation(CertificateValidation::Full(trusted));
         }
-        let transport = builder.build().map_err(|error| SinkError::Setup(explain(&error)))?;
+        let transport = builder.build().map_err(|error| SinkError::Setup(error_chain(&error)))?;
         Ok(Self { transport, rests_until: Instant::now(), backoff: Backoff::up_to(Duration::from_secs(10)) })
     }
 

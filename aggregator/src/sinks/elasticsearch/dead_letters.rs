@@ -2,11 +2,9 @@
 //! host's disk, and otherwise in an index of their own, as text that no mapping refuses.
 
 use elasticsearch::http::Method;
+use millrace_common::disk::{self, IoContext};
 use millrace_crds::ElasticsearchSink;
-use millrace_engine::{
-    disk::{self, Doing},
-    time,
-};
+use millrace_event::time;
 use serde::{Deserialize, Serialize};
 use serde_json::{json, value::RawValue};
 use std::{
@@ -65,13 +63,14 @@ impl DeadLetters {
     /// Says where they are, or why they could not be kept.
     pub async fn keep(&self, letters: &[Letter], bulk: &Bulk) -> Result<String, String> {
         if let Some(folder) = &self.folder {
-            let path = folder.join(format!("{}-{:016x}.jsonl", time::now(), millrace_engine::random_id()));
+            let path = folder.join(format!("{}-{:016x}.jsonl", time::now(), millrace_common::random_id()));
             let written = disk::make_private_folder(folder).and_then(|()| disk::replace(&path, &as_lines(letters)));
             return written.map(|_| folder.display().to_string()).map_err(|error| error.to_string());
         }
         let mut cause = String::new();
         for index in &self.indices {
-            let (mut documents, mut action) = (Buffers::default().documents(), Vec::new());
+            let mut documents = Buffers::default().documents();
+            let mut action = Vec::new();
             Documents::action(index.as_bytes(), &mut action);
             for letter in letters {
                 let at = time::timestamp(time::now()).to_string();
@@ -93,12 +92,12 @@ impl DeadLetters {
     async fn replay_files(&self, bulk: &Bulk, replayed: &mut Replayed) -> Result<(), SinkError> {
         let Some(folder) = self.folder.as_ref().filter(|folder| folder.is_dir()) else { return Ok(()) };
         for path in disk::names(folder)?.iter().filter(|name| name.ends_with(".jsonl")).map(|name| folder.join(name)) {
-            let text = std::fs::read_to_string(&path).doing("read", &path)?;
+            let text = std::fs::read_to_string(&path).io_context("read", &path)?;
             let letters = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'))
                 .into_iter()
                 .collect::<Result<Vec<Letter>, _>>();
-            match &resend(letters.doing("understand", &path)?, bulk, replayed).await?[..] {
-                [] => std::fs::remove_file(&path).doing("delete", &path)?,
+            match &resend(letters.io_context("understand", &path)?, bulk, replayed).await?[..] {
+                [] => std::fs::remove_file(&path).io_context("delete", &path)?,
                 left => drop(disk::replace(&path, &as_lines(left))?),
             }
         }
@@ -155,8 +154,10 @@ impl DeadLetters {
 
 /// Each part's id is `NAME:NUMBER`. The name differs with the text, so the parts of two tries never mix.
 fn in_parts(letter: &Letter) -> Vec<(String, String)> {
-    let (text, mut parts) = (serde_json::to_string(letter).expect("plain data"), Vec::new());
-    let (hash, mut rest) = (xxhash_rust::xxh3::xxh3_64(text.as_bytes()), text.as_str());
+    let text = serde_json::to_string(letter).expect("plain data");
+    let mut parts = Vec::new();
+    let hash = xxhash_rust::xxh3::xxh3_64(text.as_bytes());
+    let mut rest = text.as_str();
     while !rest.is_empty() {
         let part;
         (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
@@ -188,12 +189,14 @@ fn as_lines(letters: &[Letter]) -> Vec<u8> {
 
 /// Returns the letters that were not stored. They may have been edited by hand, so nothing in them is trusted.
 async fn resend(letters: Vec<Letter>, bulk: &Bulk, replayed: &mut Replayed) -> Result<Vec<Letter>, SinkError> {
-    let (mut documents, mut action, mut id) = (Buffers::default().documents(), Vec::new(), Vec::new());
+    let mut documents = Buffers::default().documents();
+    let mut action = Vec::new();
+    let mut id = Vec::new();
     for letter in &letters {
         Documents::action(letter.index.as_bytes(), &mut action);
         id.clear();
-        millrace_engine::json::escape(&mut id, letter.id.as_bytes());
-        documents.add(&action, &id, |out| millrace_engine::json::on_one_line(out, letter.document.get().as_bytes()));
+        millrace_event::json::escape(&mut id, letter.id.as_bytes());
+        documents.add(&action, &id, |out| millrace_event::json::on_one_line(out, letter.document.get().as_bytes()));
     }
     let tries = std::sync::atomic::AtomicU32::new(0);
     let give_up = |cause: &str| {
@@ -223,7 +226,8 @@ pub async fn replay(
     folder: &Path,
 ) -> Result<Replayed, SinkError> {
     let letters = DeadLetters::new(pipeline, sink, &Indexer::new(spec.index()), Some(folder.join("sinks").join(sink)));
-    let (bulk, mut replayed) = (Bulk::new(Client::new(spec)?), Replayed::default());
+    let bulk = Bulk::new(Client::new(spec)?);
+    let mut replayed = Replayed::default();
     letters.replay_files(&bulk, &mut replayed).await?;
     for index in &letters.indices {
         match letters.replay_index(index, &bulk, &mut replayed).await {

@@ -1,10 +1,8 @@
 //! The index for each event.
 
-use millrace_engine::{
-    event::Event,
-    naming::{self, STAR, with_open_times},
-    template::{Piece, Template},
-};
+use millrace_event::Event;
+use millrace_sinks::naming::{self, STAR, with_open_times};
+use millrace_transform::template::{Piece, Template};
 use std::collections::BTreeMap;
 
 use super::bulk::Documents;
@@ -55,7 +53,7 @@ impl Indexer {
             return;
         }
         self.name.clone_from(&self.rendered);
-        naming::legalise_index(&mut self.name);
+        naming::sanitize_index(&mut self.name);
         Documents::action(&self.name, &mut self.action);
         self.last.get_or_insert_default().clone_from(&self.rendered);
 
@@ -64,7 +62,7 @@ impl Indexer {
         self.family.render_with(event, &mut pattern, |out, value| {
             out.extend(String::from_utf8_lossy(value).replace(STAR, "_").bytes())
         });
-        naming::legalise_index(&mut pattern);
+        naming::sanitize_index(&mut pattern);
         let family = String::from_utf8_lossy(&pattern).replace(STAR, "*");
         if !family.starts_with('*') {
             self.families.entry(family).or_insert_with(|| String::from_utf8_lossy(&self.name).into());

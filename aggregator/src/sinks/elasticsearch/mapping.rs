@@ -4,7 +4,7 @@
 //! pattern with the fields left open too, such as `*-*`, would change other people's indices.
 
 use elasticsearch::http::{Method, StatusCode};
-use millrace_engine::backoff::Backoff;
+use millrace_common::backoff::Backoff;
 use serde_json::{Value, json};
 use std::{
     collections::HashMap,
@@ -60,7 +60,8 @@ impl Mappings {
         if !is_due {
             return;
         }
-        let (mut backoff, mut tries) = (Backoff::up_to(RETRY_CAP), if families.contains_key(pattern) { 1 } else { 5 });
+        let mut backoff = Backoff::up_to(RETRY_CAP);
+        let mut tries = if families.contains_key(pattern) { 1 } else { 5 };
         let again = loop {
             match self.install(client, pattern, index).await {
                 Ok(outcome) => {
@@ -87,7 +88,8 @@ impl Mappings {
         if let Some(refusal) = [&composable, &legacy].into_iter().find(|reply| reply.status == StatusCode::FORBIDDEN) {
             return Ok(format!("no index template installed, for lack of the right ({})", refusal.describe()));
         }
-        let (composable, legacy) = (composable.json(), legacy.json());
+        let composable = composable.json();
+        let legacy = legacy.json();
         let composable = composable["index_templates"].as_array().into_iter().flatten();
         let composable = composable.map(|it| (it["name"].as_str().unwrap_or_default(), &it["index_template"]));
         let mut all = composable.chain(legacy.as_object().into_iter().flatten().map(|(name, it)| (name.as_str(), it)));
@@ -108,7 +110,7 @@ impl Mappings {
         );
         let name = format!(
             "{name:.200}-{:08x}",
-            millrace_engine::batch::StreamKey::of(&[pattern.as_bytes()])
+            millrace_event::batch::StreamKey::of(&[pattern.as_bytes()])
                 .0
                 .iter()
                 .fold(0u32, |hash, &byte| hash << 8 | u32::from(byte))

@@ -11,12 +11,9 @@ mod mapping;
 
 pub use dead_letters::{Replayed, replay};
 
+use millrace_common::{backoff::Backoff, metrics::prometheus::IntCounter};
 use millrace_crds::ElasticsearchSink;
-use millrace_engine::{
-    backoff::Backoff,
-    event::{Dialect, Event},
-    metrics::prometheus::IntCounter,
-};
+use millrace_event::Event;
 use serde_json::value::RawValue;
 use std::{
     convert::Infallible,
@@ -38,6 +35,25 @@ use bulk::{Buffers, Bulk, Failure};
 use dead_letters::{DeadLetters, Letter};
 use index::Indexer;
 use mapping::Mappings;
+
+const STORE_FIELDS: &[&[u8]] = &[
+    b"_id",
+    b"_index",
+    b"_type",
+    b"_source",
+    b"_routing",
+    b"_version",
+    b"_seq_no",
+    b"_primary_term",
+    b"_ignored",
+    b"_field_names",
+    b"_doc_count",
+    b"_size",
+    b"_tier",
+    b"_nested_path",
+    b"_data_stream_timestamp",
+    b"_feature",
+];
 
 const CHUNK_WEIGHT: usize = 2 << 20;
 const LEAST_REQUESTS: usize = 6;
@@ -147,7 +163,8 @@ impl Sink {
                     let attempt = Box::pin(self.attempt(&mut work, Some(&held), accepted_before)).await;
                     work.unload();
                     dropped += held.count() - attempt.tried;
-                    (held, dead_lettered) = (attempt.held, dead_lettered + attempt.dead_lettered);
+                    held = attempt.held;
+                    dead_lettered = dead_lettered + attempt.dead_lettered;
                 }
                 if held.count() == 0 { backoff.reset() } else { backoff.wait().await }
             }
@@ -162,7 +179,7 @@ impl Sink {
         let mut attempt = Attempt::default();
         let is_wanted = |place| only.is_none_or(|only| only.contains(place));
         let (tried, refused) = self
-            .send(work, &mut attempt.held, is_wanted, |event, _, out| event.write_document(out, Dialect::Elasticsearch))
+            .send(work, &mut attempt.held, is_wanted, |event, _, out| event.write_document_avoiding(STORE_FIELDS, out))
             .await;
         attempt.tried = tried;
         if refused.is_empty() {
@@ -214,8 +231,9 @@ impl Sink {
         is_wanted: impl Fn(usize) -> bool,
         write: impl Fn(&mut Event, usize, &mut Vec<u8>),
     ) -> (u64, Refusals) {
-        let (mut documents, mut indexer, mut places) =
-            (self.buffers.documents(), self.indexer.clone(), Vec::with_capacity(work.span().1));
+        let mut documents = self.buffers.documents();
+        let mut indexer = self.indexer.clone();
+        let mut places = Vec::with_capacity(work.span().1);
         work.for_each(|event, place| {
             if is_wanted(place) {
                 indexer.choose(event);
@@ -236,7 +254,8 @@ impl Sink {
             self.accepted.fetch_add(1, Relaxed);
             self.refused_in_a_row.store(0, Relaxed);
         }
-        let (mut refused, mut block) = (Refusals::new(), None);
+        let mut refused = Refusals::new();
+        let mut block = None;
         for (at, failure) in failures {
             match failure {
                 Failure::Refused(reason) => refused.push((places[at], reason)),
@@ -251,12 +270,14 @@ impl Sink {
     }
 
     async fn set_aside(&self, work: &mut Work, refusals: &Refusals) -> Result<String, String> {
-        let (mut letters, mut indexer) = (Vec::new(), self.indexer.clone());
+        let mut letters = Vec::new();
+        let mut indexer = self.indexer.clone();
         work.for_each(|event, place| {
             let Some(reason) = reason_for(refusals, place) else { return };
-            let (mut document, text) = (Vec::new(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
+            let mut document = Vec::new();
+            let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
             indexer.choose(event);
-            event.write_document(&mut document, Dialect::Elasticsearch);
+            event.write_document_avoiding(STORE_FIELDS, &mut document);
             let as_string = |_| {
                 serde_json::value::to_raw_value(&serde_json::json!({"message": text(&document)})).expect("plain data")
             };

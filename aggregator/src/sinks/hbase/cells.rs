@@ -35,7 +35,8 @@ impl<'a> Cell<'a> {
     pub fn read(block: &mut &'a [u8]) -> Option<Self> {
         let length = block.try_get_u32().ok()? as usize;
         let mut cell = block.split_off(..length)?;
-        let (key_length, value_length) = (cell.try_get_u32().ok()? as usize, cell.try_get_u32().ok()? as usize);
+        let key_length = cell.try_get_u32().ok()? as usize;
+        let value_length = cell.try_get_u32().ok()? as usize;
         let mut key = cell.split_off(..key_length)?;
         let row_length = key.try_get_u16().ok()?.into();
         let row = key.split_off(..row_length)?;
@@ -52,7 +53,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(millrace_engine::testing::seeded(256))]
+        #![proptest_config(millrace_common::testing::seeded(256))]
 
         #[test]
         fn cells_read_back_and_a_cut_one_does_not(row: Vec<u8>, qualifier: Vec<u8>, time: i64, value: Vec<u8>, cut: prop::sample::Index) {

@@ -7,8 +7,8 @@ mod rows;
 mod rpc;
 
 use futures::future::join_all;
+use millrace_common::{backoff::Backoff, metrics::prometheus::IntCounter, random_id};
 use millrace_crds::{HbaseCounter, HbaseSink};
-use millrace_engine::{backoff::Backoff, metrics::prometheus::IntCounter, random_id};
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -82,7 +82,8 @@ fn no_server() -> HbaseError {
 
 impl Sink {
     pub fn new(pipeline: &str, name: &str, spec: &HbaseSink) -> Self {
-        let (layout, reshaped) = (Layout::new(spec), metrics::RESHAPED.with_label_values(&[pipeline, name]));
+        let layout = Layout::new(spec);
+        let reshaped = metrics::RESHAPED.with_label_values(&[pipeline, name]);
         Self {
             locator: Locator::new(spec, layout.is_salted()),
             layout,
@@ -106,9 +107,12 @@ impl Sink {
     }
 
     async fn deliver(&self, mut work: Work) {
-        let (mut layout, mut rows, outlet) = (self.layout.clone(), Rows::default(), work.outlet.clone());
+        let mut layout = self.layout.clone();
+        let mut rows = Rows::default();
+        let outlet = work.outlet.clone();
         work.for_each(|event, place| layout.add(event, place, false, &mut rows));
-        let (count, refused) = (rows.list.len(), self.put(&rows, true, &outlet).await);
+        let count = rows.list.len();
+        let refused = self.put(&rows, true, &outlet).await;
         if !refused.is_empty() {
             let reasons: HashMap<_, _> =
                 refused.into_iter().map(|(row, error)| (rows.list[row].place, error)).collect();
@@ -131,11 +135,13 @@ impl Sink {
 
     /// Tries until each row is stored or, if that is allowed, refused for what it is.
     async fn put(&self, rows: &Rows, may_refuse: bool, outlet: &Outlet) -> Failures {
-        let (mut waiting, mut refused, mut tries) =
-            ((0..rows.list.len()).collect::<Vec<_>>(), Failures::new(), Tries::new(outlet));
+        let mut waiting = (0..rows.list.len()).collect::<Vec<_>>();
+        let mut refused = Failures::new();
+        let mut tries = Tries::new(outlet);
         while !waiting.is_empty() {
             let regions = tries.regions(&self.locator).await;
-            let (mut by_region, mut failures) = (vec![Vec::new(); regions.0.len()], Failures::new());
+            let mut by_region = vec![Vec::new(); regions.0.len()];
+            let mut failures = Failures::new();
             for row in waiting.drain(..waiting.len().min(MOST_ROWS)) {
                 match regions.find(rows.key(&rows.list[row])) {
                     Some((region, _)) => by_region[region].push(row),
@@ -186,7 +192,8 @@ impl Sink {
         let mut failures = Failures::new();
         for (at, (_, its_rows)) in regions.iter().enumerate() {
             // A row counts as stored only if the server says so of that very row.
-            let (results, mut outcomes) = (response.regions.get(at), vec![None; its_rows.len()]);
+            let results = response.regions.get(at);
+            let mut outcomes = vec![None; its_rows.len()];
             for result in results.iter().flat_map(|results| &results.results) {
                 outcomes
                     .get_mut(result.index as usize)
@@ -206,7 +213,8 @@ impl Sink {
 
     /// The nonce lets the server ignore a retry of an increment that it has applied.
     async fn count(&self, counter: &HbaseCounter, events: i64, outlet: &Outlet) {
-        let (row, mut cell) = (counter.row.as_bytes(), Vec::new());
+        let row = counter.row.as_bytes();
+        let mut cell = Vec::new();
         Cell {
             row,
             family: self.family.as_bytes(),
@@ -215,8 +223,9 @@ impl Sink {
             value: &events.to_be_bytes(),
         }
         .write(&mut cell);
-        let (nonce_group, increment, mut tries) =
-            (random_id(), Increment { kind: INCREMENT, cells: 1, nonce: random_id() }, Tries::new(outlet));
+        let nonce_group = random_id();
+        let increment = Increment { kind: INCREMENT, cells: 1, nonce: random_id() };
+        let mut tries = Tries::new(outlet);
         loop {
             let regions = tries.regions(&self.locator).await;
             let add = async {

@@ -2,7 +2,7 @@
 
 use bytes::Buf;
 use millrace_crds::HbaseSink;
-use millrace_engine::net;
+use millrace_transport::net;
 use prost::Message;
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -74,8 +74,8 @@ impl Locator {
     }
 
     async fn server_in_zookeeper(&self, node: &str) -> Result<String, HbaseError> {
-        let (servers, path) =
-            (self.spec.zookeeper_servers().join(","), format!("{}/{node}", self.spec.znode.trim_end_matches('/')));
+        let servers = self.spec.zookeeper_servers().join(",");
+        let path = format!("{}/{node}", self.spec.znode.trim_end_matches('/'));
         let read = async { zookeeper_client::Client::connect(&servers).await?.get_data(&path).await };
         let data = match tokio::time::timeout(2 * net::HANDSHAKE_TIME, read)
             .await
@@ -154,7 +154,8 @@ impl Locator {
     }
 
     async fn create_table(&self) -> Result<(), HbaseError> {
-        let (master, (namespace, name)) = (self.server_in_zookeeper("master").await?, self.spec.table_name());
+        let master = self.server_in_zookeeper("master").await?;
+        let (namespace, name) = self.spec.table_name();
         let schema = TableSchema {
             name: TableName { namespace: namespace.into(), name: name.into() },
             family: Family { name: self.spec.column_family.clone().into() },

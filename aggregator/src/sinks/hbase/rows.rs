@@ -1,10 +1,8 @@
 //! Events as rows. The key and the cells' time come from the event, so writing a row again changes nothing.
 
 use millrace_crds::HbaseSink;
-use millrace_engine::{
-    event::{Event, FieldPath},
-    template::{Piece, Template},
-};
+use millrace_event::{Event, FieldPath};
+use millrace_transform::template::{Piece, Template};
 use std::ops::Range;
 
 use super::cells::Cell;
@@ -102,7 +100,7 @@ impl Layout {
             self.plain_key.render(event, &mut self.row);
         }
         let (time, largest) = if is_plain {
-            (event.arrival_time().min(millrace_engine::time::now()), LARGEST_PLAIN_VALUE)
+            (event.arrival_time().min(millrace_event::time::now()), LARGEST_PLAIN_VALUE)
         } else {
             (event.time, LARGEST_VALUE)
         };

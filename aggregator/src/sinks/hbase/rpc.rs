@@ -1,7 +1,8 @@
 //! HBase's native RPC, with simple authentication. Each connection has one call at a time.
 
 use bytes::{Buf, BufMut, Bytes};
-use millrace_engine::{lock, net};
+use millrace_common::lock;
+use millrace_transport::net;
 use prost::Message;
 use std::{collections::HashMap, io, sync::Mutex, time::Duration};
 use tokio::{
@@ -112,14 +113,16 @@ impl Connections {
             lock(&self.idle).entry(server.into()).or_default().push(stream);
             Ok::<_, io::Error>(Ok((response, body)))
         };
-        net::within(TIMEOUT, exchange).await.map_err(|error| HbaseError::Unreachable(format!("{server}: {error}")))?
+        net::with_timeout(TIMEOUT, exchange)
+            .await
+            .map_err(|error| HbaseError::Unreachable(format!("{server}: {error}")))?
     }
 
     async fn connect(&self, server: &str) -> io::Result<TcpStream> {
-        let mut stream = net::within(net::HANDSHAKE_TIME, TcpStream::connect(server)).await?;
+        let mut stream = net::with_timeout(net::HANDSHAKE_TIME, TcpStream::connect(server)).await?;
         stream.set_nodelay(true)?;
-        let (user, cell_codec) =
-            (User { name: self.user.clone() }, "org.apache.hadoop.hbase.codec.KeyValueCodec".into());
+        let user = User { name: self.user.clone() };
+        let cell_codec = "org.apache.hadoop.hbase.codec.KeyValueCodec".into();
         let header = ConnectionHeader { user, service: self.service.into(), cell_codec }.encode_to_vec();
         stream.write_all(&[PREAMBLE, &(header.len() as u32).to_be_bytes(), &header].concat()).await?;
         Ok(stream)

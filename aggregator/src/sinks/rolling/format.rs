@@ -3,10 +3,10 @@
 use apache_avro::{Codec, DeflateSettings, Schema, Writer, ZstandardSettings};
 use bytes::Bytes;
 use millrace_crds::{FileCompression, FileFormat};
-use millrace_engine::{
+use millrace_event::{
+    Event,
     avro::{put_bytes, put_long, put_text},
     batch::StreamKey,
-    event::{Dialect, Event},
 };
 use std::io::Write;
 
@@ -38,7 +38,7 @@ impl Encoder {
     #[inline]
     pub fn write(&mut self, event: &mut Event, out: &mut Vec<u8>) {
         match self.format {
-            FileFormat::Json => event.write_document(out, Dialect::Plain),
+            FileFormat::Json => event.write_document(out),
             FileFormat::Text => event.write_body(out),
             FileFormat::Avro => return self.write_avro(event, out),
         }

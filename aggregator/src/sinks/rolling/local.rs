@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use millrace_engine::disk::{self, DiskError, Doing};
+use millrace_common::disk::{self, DiskError, IoContext};
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
@@ -26,12 +26,12 @@ fn parent(path: &Path) -> &Path {
 }
 
 fn write(file: io::Result<File>, bytes: &[u8], path: &Path) -> Result<(), DiskError> {
-    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())).doing("write", path)
+    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())).io_context("write", path)
 }
 
 fn make_folder(folder: &Path) -> Result<(), DiskError> {
     let missing: Vec<_> = folder.ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.is_dir()).collect();
-    fs::create_dir_all(folder).doing("create", folder)?;
+    fs::create_dir_all(folder).io_context("create", folder)?;
     missing.into_iter().try_for_each(|made| disk::sync_folder(parent(made)))
 }
 
@@ -49,13 +49,15 @@ impl Store for Local {
 
     async fn truncate(&self, path: &str, length: u64) -> Done {
         let cut = move |file: File| file.set_len(length.min(file.metadata()?.len())).and_then(|()| file.sync_data());
-        at(path, move |path| OpenOptions::new().write(true).open(path).and_then(cut).doing("truncate", path)).await
+        at(path, move |path| OpenOptions::new().write(true).open(path).and_then(cut).io_context("truncate", path)).await
     }
 
     async fn rename(&self, from: &str, to: &str) -> Done {
         let from = PathBuf::from(from);
-        at(to, move |to| fs::rename(from, to).doing("move a file to", to).and_then(|()| disk::sync_folder(parent(to))))
-            .await
+        at(to, move |to| {
+            fs::rename(from, to).io_context("move a file to", to).and_then(|()| disk::sync_folder(parent(to)))
+        })
+        .await
     }
 
     async fn make_folder(&self, path: &str) -> Done {
@@ -63,14 +65,14 @@ impl Store for Local {
     }
 
     async fn read(&self, path: &str) -> Done<Bytes> {
-        at(path, |path| fs::read(path).map(Bytes::from).doing("read", path)).await
+        at(path, |path| fs::read(path).map(Bytes::from).io_context("read", path)).await
     }
 
     async fn list(&self, folder: &str) -> Done<Vec<Entry>> {
         at(folder, |folder| {
             let names =
                 disk::names(folder).or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })?;
-            let entry = |name: String| match fs::metadata(folder.join(&name)).doing("read", &folder.join(&name)) {
+            let entry = |name: String| match fs::metadata(folder.join(&name)).io_context("read", &folder.join(&name)) {
                 Err(error) if error.is_not_found() => None,
                 metadata => Some(metadata.map(|it| Entry { name, length: it.len(), modified: it.mtime() * 1000 })),
             };
@@ -81,7 +83,7 @@ impl Store for Local {
 
     async fn delete(&self, path: &str) -> Done {
         let deleted = at(path, |path| {
-            if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.doing("delete", path)
+            if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.io_context("delete", path)
         });
         deleted.await.or_else(|error| if error.is_not_found { Ok(()) } else { Err(error) })
     }

@@ -13,14 +13,14 @@ mod webhdfs;
 pub use local::Local;
 pub use webhdfs::WebHdfs;
 
-use millrace_crds::{FileCompression, RollingFiles};
-use millrace_engine::{
+use millrace_common::{
     backoff::Backoff,
-    disk::{self, Doing},
-    naming,
-    template::Template,
-    time,
+    disk::{self, IoContext},
 };
+use millrace_crds::{FileCompression, RollingFiles};
+use millrace_event::time;
+use millrace_sinks::naming;
+use millrace_transform::template::Template;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -90,7 +90,7 @@ impl<S: Store> Writer<S> {
     pub fn open(spec: RollingFiles, store: S, own_folder: &Path, end: u64) -> Result<Self, SinkError> {
         disk::make_private_folder(own_folder)?;
         let state_path = own_folder.join("files.json");
-        let saved = match std::fs::read(&state_path).doing("read", &state_path) {
+        let saved = match std::fs::read(&state_path).io_context("read", &state_path) {
             Err(error) if error.is_not_found() => None,
             bytes => serde_json::from_slice::<State>(&bytes?)
                 .inspect_err(|error| tracing::warn!("{} is damaged: {error}", state_path.display()))
@@ -98,7 +98,7 @@ impl<S: Store> Writer<S> {
         };
         let fresh = || State {
             version: VERSION,
-            writer: millrace_engine::random_id() >> 16,
+            writer: millrace_common::random_id() >> 16,
             next_number: 1,
             written_to: 0,
             open: BTreeMap::new(),
@@ -111,8 +111,8 @@ impl<S: Store> Writer<S> {
             // This is another queue than the one that was counted in.
             state.written_to = 0;
         }
-        let (folder, prefix) =
-            (Template::new(&spec.path).expect(VALIDATED), Template::new(&spec.file_prefix).expect(VALIDATED));
+        let folder = Template::new(&spec.path).expect(VALIDATED);
+        let prefix = Template::new(&spec.file_prefix).expect(VALIDATED);
         let staging = Staging::new(store, naming::fixed_folder(&folder), state.writer);
         let encoder = Encoder::new(spec.format, spec.compression, state.writer);
         let writer = Self { spec, folder, prefix, encoder, staging, state, state_path, is_restored: false };
@@ -125,8 +125,11 @@ impl<S: Store> Writer<S> {
     }
 
     pub async fn run(mut self, mut feed: Feed) {
-        let (outlet, mut backoff) = (feed.outlet.clone(), Backoff::up_to(RETRY_CAP));
-        let (mut work, mut is_closing, mut tend_at) = (None, false, Instant::now());
+        let outlet = feed.outlet.clone();
+        let mut backoff = Backoff::up_to(RETRY_CAP);
+        let mut work = None;
+        let mut is_closing = false;
+        let mut tend_at = Instant::now();
         let mut adopt_from = Instant::now();
         loop {
             let step = async {
@@ -139,7 +142,8 @@ impl<S: Store> Writer<S> {
             };
             if let Err(error) = step.await {
                 // After an outage the other writers look dead, until they are back too.
-                (self.is_restored, adopt_from) = (false, Instant::now() + 3 * staging::HEARTBEAT);
+                self.is_restored = false;
+                adopt_from = Instant::now() + 3 * staging::HEARTBEAT;
                 outlet.fail(error);
                 backoff.wait().await;
                 continue;
@@ -154,7 +158,8 @@ impl<S: Store> Writer<S> {
             }
             let wait = if self.state.open.is_empty() { staging::HEARTBEAT } else { TICK };
             if let Ok(next) = tokio::time::timeout(wait, feed.next(S::CHUNK_WEIGHT, S::PACE)).await {
-                (is_closing, work) = (next.is_none(), next);
+                is_closing = next.is_none();
+                work = next;
             }
         }
     }
@@ -183,7 +188,8 @@ impl<S: Store> Writer<S> {
     }
 
     fn is_full(&self, file: &OpenFile) -> bool {
-        let (size, count) = (self.spec.roll.size.0, u64::from(self.spec.roll.count));
+        let size = self.spec.roll.size.0;
+        let count = u64::from(self.spec.roll.count);
         size > 0 && file.size >= size || count > 0 && file.events >= count
     }
 
@@ -220,9 +226,11 @@ impl<S: Store> Writer<S> {
         let usable = state.open.iter().filter(|(_, file)| !self.is_full(file) && !self.is_old(file));
         let mut current: HashMap<Vec<u8>, u64> =
             usable.map(|(&number, file)| (file.stem.clone().into_bytes(), number)).collect();
-        let (mut additions, mut stem, mut last) =
-            (BTreeMap::<_, (u64, Vec<u8>)>::new(), Vec::new(), (Vec::new(), None));
-        let (now, already) = (time::now(), state.written_to.saturating_sub(work.span().0) as usize);
+        let mut additions = BTreeMap::<_, (u64, Vec<u8>)>::new();
+        let mut stem = Vec::new();
+        let mut last = (Vec::new(), None);
+        let now = time::now();
+        let already = state.written_to.saturating_sub(work.span().0) as usize;
         work.for_each(|event, place| {
             if place < already {
                 return;
@@ -238,7 +246,8 @@ impl<S: Store> Writer<S> {
                 number
             });
             let (events, bytes) = additions.entry(number).or_default();
-            let (file, before) = (state.open.get_mut(&number).expect("it is open"), bytes.len());
+            let file = state.open.get_mut(&number).expect("it is open");
+            let before = bytes.len();
             self.encoder.write(event, bytes);
             (*events, file.events, file.written_at) = (*events + 1, file.events + 1, now);
             file.size += (bytes.len() - before) as u64;
@@ -253,7 +262,8 @@ impl<S: Store> Writer<S> {
 
     /// Names sort by when their files were opened.
     fn open_file(&self, state: &mut State, stem: &[u8], now: i64) -> u64 {
-        let (stem, number) = (String::from_utf8_lossy(stem).into_owned(), state.next_number);
+        let stem = String::from_utf8_lossy(stem).into_owned();
+        let number = state.next_number;
         let (folder, prefix) = stem.rsplit_once('/').expect("a slash was put there");
         let mut prefix = prefix.to_owned();
         naming::shorten(&mut prefix, LONGEST_PREFIX);

@@ -44,7 +44,8 @@ impl<S: Store> Staging<S> {
 
     /// Adds to the file `number`, which is `length` long, and returns its new length.
     pub async fn append(&self, number: u64, length: u64, bytes: Bytes, destination: &str) -> Done<u64> {
-        let (path, new_length) = (format!("{}/.{number}.{length}", self.own), length + bytes.len() as u64);
+        let path = format!("{}/.{number}.{length}", self.own);
+        let new_length = length + bytes.len() as u64;
         if length == 0 {
             self.store.create(&format!("{}/.{number}.to", self.own), destination.to_owned().into()).await?;
             self.store.create(&path, bytes).await?;
@@ -67,7 +68,8 @@ impl<S: Store> Staging<S> {
     /// Cuts our files back to `lengths`, and deletes those from `next_number` on. Returns the ones that are there.
     pub async fn restore(&self, lengths: &BTreeMap<u64, u64>, next_number: u64) -> Done<BTreeSet<u64>> {
         self.store.create(&format!("{}/{ALIVE}", self.own), Bytes::new()).await?;
-        let (entries, mut present) = (self.store.list(&self.own).await?, BTreeSet::new());
+        let entries = self.store.list(&self.own).await?;
+        let mut present = BTreeSet::new();
         for (number, (entry, named)) in files(&entries) {
             let path = format!("{}/{}", self.own, entry.name);
             match lengths.get(&number) {
@@ -142,7 +144,7 @@ impl<S: Store> Staging<S> {
 
     async fn adopt(&self, folder: &str) -> Done {
         // If the writer is alive after all, it finds its files gone and begins new ones.
-        let taken = format!("{}/left-{:016x}", self.root, millrace_engine::random_id());
+        let taken = format!("{}/left-{:016x}", self.root, millrace_common::random_id());
         self.store.rename(folder, &taken).await?;
         let entries = self.store.list(&taken).await?;
         for (number, (_, length)) in files(&entries) {

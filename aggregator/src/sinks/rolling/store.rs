@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use millrace_engine::disk::DiskError;
+use millrace_common::disk::DiskError;
 use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,8 +1,8 @@
 //! HDFS through WebHDFS or HttpFS.
 
 use bytes::Bytes;
+use millrace_common::{credential, error_chain};
 use millrace_crds::HdfsSink;
-use millrace_engine::{credential, explain};
 use reqwest::{
     Method, Response, StatusCode, Url,
     header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION},
@@ -39,7 +39,10 @@ impl From<Refusal> for StoreError {
 impl From<reqwest::Error> for Refusal {
     fn from(error: reqwest::Error) -> Self {
         let host = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
-        Self("Unreachable".into(), StoreError::new(format!("no answer from {host}: {}", explain(&error.without_url()))))
+        Self(
+            "Unreachable".into(),
+            StoreError::new(format!("no answer from {host}: {}", error_chain(&error.without_url()))),
+        )
     }
 }
 
@@ -65,7 +68,7 @@ async fn checked(response: Response, path: &str) -> Result<Response, Refusal> {
 
 impl WebHdfs {
     pub fn new(spec: &HdfsSink) -> Result<Self, SinkError> {
-        let unusable = |error: reqwest::Error| SinkError::Setup(explain(&error));
+        let unusable = |error: reqwest::Error| SinkError::Setup(error_chain(&error));
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())

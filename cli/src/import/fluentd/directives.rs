@@ -8,7 +8,8 @@ const DEEPEST: usize = 32;
 
 pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
     let text = text.replace("\r\n", "\n");
-    let (mut entries, mut open) = (Vec::new(), Vec::<(usize, &str)>::new());
+    let mut entries = Vec::new();
+    let mut open = Vec::<(usize, &str)>::new();
     let mut lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
     let error = |line, text: String| Note { line, weight: Weight::Error, text };
     while let Some((line, whole)) = lines.next() {
@@ -60,7 +61,8 @@ fn without_comment(text: &str) -> &str {
 
 fn unquoted(value: &str) -> String {
     let Some(quote @ ('"' | '\'')) = value.chars().next() else { return without_comment(value).into() };
-    let (mut out, mut characters) = (String::new(), value[1..].chars());
+    let mut out = String::new();
+    let mut characters = value[1..].chars();
     while let Some(character) = characters.next().filter(|&it| it != quote) {
         match (character, quote) {
             ('\\', '"') => out.extend(characters.next().map(|it| {

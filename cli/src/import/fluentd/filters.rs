@@ -17,8 +17,8 @@ pub(super) fn translate(filter: &Directive) -> Result<Vec<Value>, String> {
         "grep" => grep(settings),
         "record_transformer" | "record_modifier" => Ok(records(settings)),
         "parser" => {
-            let (keeps_all, is_removed) =
-                (settings.flag("reserve_data") == Some(true), settings.flag("remove_key_name_field") == Some(true));
+            let keeps_all = settings.flag("reserve_data") == Some(true);
+            let is_removed = settings.flag("remove_key_name_field") == Some(true);
             if !keeps_all {
                 settings.note(Weight::Warning, format_args!("{}: the record's other fields are kept", filter.origin()));
             }
@@ -52,7 +52,8 @@ fn tests(settings: &Section, name: &str) -> Result<Vec<draft::Test>, String> {
 }
 
 fn grep(settings: &Section) -> Result<Vec<Value>, String> {
-    let (mut needed, mut excluded) = (tests(settings, "regexp")?, tests(settings, "exclude")?);
+    let mut needed = tests(settings, "regexp")?;
+    let mut excluded = tests(settings, "exclude")?;
     for group in children(settings, &["and", "or"]) {
         let join = |tests: Vec<draft::Test>| if group.name == "and" { draft::all(tests) } else { draft::any(tests) };
         needed.extend(join(tests(&group.settings, "regexp")?).map(Some));
@@ -79,7 +80,8 @@ fn records(settings: &Section) -> Vec<Value> {
 /// `None` if a placeholder is more than a field.
 fn template(value: &str) -> Option<String> {
     let value = value.replace("#{Socket.gethostname}", "${hostname}");
-    let (mut rest, mut out) = (value.as_str(), String::new());
+    let mut rest = value.as_str();
+    let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         let (inside, after) = after.split_once('}')?;
         let name = match inside.strip_prefix("record[").filter(|path| path.ends_with(']')) {
@@ -92,7 +94,8 @@ fn template(value: &str) -> Option<String> {
         {
             return None;
         }
-        (out, rest) = (format!("{out}{}${{{name}}}", literal(before)), after);
+        out = format!("{out}{}${{{name}}}", literal(before));
+        rest = after;
     }
     Some(out + &literal(rest))
 }

@@ -26,7 +26,8 @@ pub fn import(text: &str, name: &str) -> Imported {
     with_ruby
         .into_iter()
         .for_each(|line| settings.note(line, Weight::Warning, "Ruby in #{} is not run; put in its value"));
-    let (root, mut draft) = (settings.root(), Draft::new(name, 1));
+    let root = settings.root();
+    let mut draft = Draft::new(name, 1);
     let sources = children(&root, &["source"]);
     let sources: Vec<_> =
         sources.iter().filter_map(|it| Some((it, it.or_give_up(inputs::translate(it, &mut draft))?))).collect();
@@ -61,13 +62,15 @@ fn tag_test(pattern: &str) -> Test {
 }
 
 fn route(section: &Section, scope: Test, draft: &mut Draft) {
-    let (mut taken, mut is_all_taken) = (Vec::<Value>::new(), false);
+    let mut taken = Vec::<Value>::new();
+    let mut is_all_taken = false;
     for directive in children(section, &["filter", "match"]) {
         if is_all_taken {
             directive.or_give_up::<()>(Err("an earlier match takes every event".into()));
             continue;
         }
-        let (own, earlier) = (tag_test(directive.argument), draft::any(taken.iter().cloned().map(Some)));
+        let own = tag_test(directive.argument);
+        let earlier = draft::any(taken.iter().cloned().map(Some));
         let when = draft::all([scope.clone(), own.clone(), earlier.map(|earlier| json!({"not": earlier}))]);
         if directive.name == "match" {
             outputs::translate(&directive, &when, draft);

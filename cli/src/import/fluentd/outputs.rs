@@ -34,7 +34,8 @@ pub(super) fn translate(output: &Directive, when: &Test, draft: &mut Draft) {
 }
 
 fn elasticsearch(settings: &Section) -> Value {
-    let (scheme, port) = (settings.text("scheme").unwrap_or("http"), settings.text("port").unwrap_or("9200"));
+    let scheme = settings.text("scheme").unwrap_or("http");
+    let port = settings.text("port").unwrap_or("9200");
     let url = |host: &String| match host {
         _ if host.contains("://") => host.clone(),
         _ if host.contains(':') => format!("{scheme}://{host}"),
@@ -95,7 +96,8 @@ fn files(settings: &Section) -> Result<Value, String> {
 }
 
 fn webhdfs(settings: &Section) -> Result<Value, String> {
-    let (mut fields, scheme) = (files(settings)?, if settings.flag("ssl") == Some(true) { "https" } else { "http" });
+    let mut fields = files(settings)?;
+    let scheme = if settings.flag("ssl") == Some(true) { "https" } else { "http" };
     let active = match settings.text("namenode") {
         Some(address) => address.into(),
         None => format!("{}:{}", settings.need("host")?.value, settings.text("port").unwrap_or("50070")),

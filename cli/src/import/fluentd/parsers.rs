@@ -34,7 +34,8 @@ pub(super) fn translate(owner: &Section, field: &str, keep: bool) -> Result<Vec<
     };
     let time_key = settings.text("time_key").unwrap_or("time");
     let has_time = fields["pattern"].as_str().is_none_or(|pattern| pattern.contains(&format!("<{time_key}>")));
-    (fields["field"], fields["keep"]) = ((field != "message").then_some(field).into(), keep.then_some(true).into());
+    fields["field"] = (field != "message").then_some(field).into();
+    fields["keep"] = keep.then_some(true).into();
     let mut steps = vec![json!({name: fields})];
     if has_time {
         steps.extend(time(settings, time_key));
@@ -57,8 +58,8 @@ pub(super) fn translate(owner: &Section, field: &str, keep: bool) -> Result<Vec<
 fn time(settings: &Section, key: &str) -> Vec<Value> {
     settings.get("time_type");
     let format = settings.get("time_format").filter(|it| it.value != "%iso8601");
-    let (zone, is_utc) =
-        (settings.text("timezone"), settings.flag("utc") == Some(true) || settings.flag("localtime") == Some(false));
+    let zone = settings.text("timezone");
+    let is_utc = settings.flag("utc") == Some(true) || settings.flag("localtime") == Some(false);
     if let Some(format) = format.filter(|it| {
         zone.is_none() && !is_utc && !["%z", "%Z", "%:z", "%s", "Z"].iter().any(|zone| it.value.contains(zone))
     }) {

@@ -73,7 +73,9 @@ pub(super) fn translate(interceptor: &Component) -> Result<Vec<Value>, String> {
 }
 
 fn extractor(settings: &Section) -> Result<Vec<Value>, String> {
-    let (pattern, mut names, mut times) = (settings.need("regex")?.value, Vec::new(), Vec::new());
+    let pattern = settings.need("regex")?.value;
+    let mut names = Vec::new();
+    let mut times = Vec::new();
     for serializer in
         settings.need("serializers")?.list().into_iter().map(|name| settings.within("serializers").within(name))
     {

@@ -120,7 +120,8 @@ fn translate(name: &str, agent: &Section) -> Draft {
         }
         let names: Vec<_> = made.into_iter().map(|(name, _)| name).collect();
         for name in source.settings.get("interceptors").map(|it| it.list()).unwrap_or_default() {
-            let (interceptor, when) = (Component::new(&source.settings, "interceptor", name), draft.is_from(&names));
+            let interceptor = Component::new(&source.settings, "interceptor", name);
+            let when = draft.is_from(&names);
             for step in interceptor.or_give_up(interceptors::translate(&interceptor)).unwrap_or_default() {
                 draft.transform(&interceptor.settings, &interceptor.origin, &when, step);
             }
@@ -207,7 +208,8 @@ fn selections<'a>(source: &Component<'a>, channels: &[&'a str]) -> Vec<(&'a str,
         let section = selector.within(name);
         Vec::from_iter(section.rests().into_iter().filter_map(|value| Some((value, section.get(value)?.list()))))
     };
-    let (required, optional) = (table("mapping"), table("optional"));
+    let required = table("mapping");
+    let optional = table("optional");
     let by_default = selector.get("default").map(|it| it.list()).unwrap_or_default();
     let test = |channel: &str| {
         let values: Vec<_> =

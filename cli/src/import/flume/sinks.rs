@@ -51,7 +51,8 @@ pub(super) fn translate(name: &str, members: &[Component], group: &Section, when
 }
 
 fn avro(ranked: &[(Option<i32>, &Component)], processor: &Section) -> Result<Value, String> {
-    let (mut hosts, mut shared) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut shared = Vec::new();
     for (priority, Component { settings, .. }) in ranked {
         let host = settings.or_slip("hostname", "host").ok_or("it has no hostname")?.word();
         let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
@@ -89,8 +90,8 @@ fn format(serializer: Option<&str>) -> Result<&'static str, String> {
 fn file_roll(settings: &Section) -> Result<Value, String> {
     let folder = settings.or_slip("sink.directory", "directory").ok_or("it has no sink.directory")?.word();
     let interval = Span::seconds(settings.number::<u32>("sink.rollInterval").unwrap_or(30).into());
-    let (prefix, format) =
-        (settings.text("sink.pathManager.prefix").map(literal), format(settings.text("sink.serializer"))?);
+    let prefix = settings.text("sink.pathManager.prefix").map(literal);
+    let format = format(settings.text("sink.serializer"))?;
     Ok(
         json!({"file": {"path": literal(folder), "filePrefix": prefix, "format": format, "roll": {"interval": interval}}}),
     )
@@ -101,8 +102,8 @@ fn hdfs(settings: &Section) -> Result<Value, String> {
     let path = get("path").ok_or("it has no hdfs.path")?;
     let (scheme, rest) = path.word().split_once("://").unwrap_or(("hdfs", path.word()));
     let (namenode, folder) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let (folder, prefix) =
-        (flume_template(folder)?, flume_template(get("filePrefix").map_or("FlumeData", |it| it.word()))?);
+    let folder = flume_template(folder)?;
+    let prefix = flume_template(get("filePrefix").map_or("FlumeData", |it| it.word()))?;
     if (folder.clone() + &prefix).contains('%')
         && !get("timeZone").is_some_and(|zone| ["UTC", "GMT", "Etc/UTC"].contains(&zone.word()))
     {
@@ -138,18 +139,21 @@ fn hdfs(settings: &Section) -> Result<Value, String> {
         }
         other => return Err(format!("Millrace does not write to {other}://")),
     };
-    (files["urls"], files["user"]) = (json!([url]), get("proxyUser").map(|it| it.word()).into());
+    files["urls"] = json!([url]);
+    files["user"] = get("proxyUser").map(|it| it.word()).into();
     Ok(json!({"hdfs": files}))
 }
 
 fn hbase(sink: &Component, when: &Test, draft: &mut Draft) -> Result<Value, String> {
-    let (settings, serializer) = (&sink.settings, sink.settings.within("serializer"));
+    let settings = &sink.settings;
+    let serializer = sink.settings.within("serializer");
     let warn = |text: &str| settings.note(Weight::Warning, format_args!("{}: {text}", sink.origin));
     let zookeeper = settings.get("zookeeperQuorum").map(|it| it.list()).unwrap_or_else(|| {
         warn("has no zookeeperQuorum, so localhost is taken; see hbase-site.xml");
         vec!["localhost:2181"]
     });
-    let (table, family) = (settings.need("table")?.word(), settings.need("columnFamily")?.word());
+    let table = settings.need("table")?.word();
+    let family = settings.need("columnFamily")?.word();
     let mut fields =
         json!({"zookeeper": zookeeper, "znode": settings.text("znodeParent"), "table": table, "columnFamily": family});
     match settings.text("serializer").and_then(|class| class.rsplit('.').next()).unwrap_or("Simple") {
@@ -159,10 +163,8 @@ fn hbase(sink: &Component, when: &Test, draft: &mut Draft) -> Result<Value, Stri
                 .inspect(|it| it.warn("the event's id takes its place, so that no two rows collide"));
             fields["rowKey"] = (literal(serializer.text("rowPrefix").unwrap_or("default")) + "${millrace.id}").into();
             fields["columns"] = json!({serializer.text("payloadColumn").unwrap_or("pCol"): "message"});
-            let (row, column) = (
-                serializer.text("incrementRow").unwrap_or("incRow"),
-                serializer.text("incrementColumn").unwrap_or("iCol"),
-            );
+            let row = serializer.text("incrementRow").unwrap_or("incRow");
+            let column = serializer.text("incrementColumn").unwrap_or("iCol");
             fields["counter"] = json!({"row": row, "column": column});
         }
         class if class.starts_with("Regex") => {

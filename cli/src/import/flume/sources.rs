@@ -79,7 +79,9 @@ fn file(paths: Vec<String>, is_from_end: bool) -> Value {
 }
 
 fn exec(settings: &Section) -> Result<Value, String> {
-    let (command, shell, restart) = (settings.need("command")?, settings.text("shell"), settings.flag("restart"));
+    let command = settings.need("command")?;
+    let shell = settings.text("shell");
+    let restart = settings.flag("restart");
     if let Some(file) = tailed(command) {
         return Ok(file);
     }
@@ -94,7 +96,9 @@ fn exec(settings: &Section) -> Result<Value, String> {
 fn tailed(command: Setting) -> Option<Value> {
     let mut words = command.value.split_whitespace().take_while(|word| !word.starts_with('#'));
     words.next().filter(|program| program.rsplit('/').next() == Some("tail"))?;
-    let (mut paths, mut follows, mut count) = (Vec::new(), false, "");
+    let mut paths = Vec::new();
+    let mut follows = false;
+    let mut count = "";
     while let Some(word) = words.next() {
         let (option, value) =
             word.split_at(word.find(|it: char| it.is_ascii_digit() || "+=".contains(it)).unwrap_or(word.len()));
@@ -139,7 +143,8 @@ fn file_header(settings: &Section) -> Option<Value> {
 fn taildir(settings: &Section) -> Result<Vec<Made>, String> {
     let offset =
         settings.flag("byteOffsetHeader").filter(|&is_on| is_on).map(|_| set("byteoffset", "${millrace.offset}"));
-    let (shared, is_from_end) = ([file_header(settings), offset], settings.flag("skipToEnd") == Some(true));
+    let shared = [file_header(settings), offset];
+    let is_from_end = settings.flag("skipToEnd") == Some(true);
     let group = |name: &str| {
         let path = settings.need(&format!("filegroups.{name}"))?.word();
         let (folder, pattern) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
@@ -172,7 +177,8 @@ fn spooldir(settings: &Section) -> Result<Made, String> {
         .find(|(key, value, _)| is(key, value));
     let fields = &mut source["file"];
     fields["exclude"] = Some(left_out).filter(|it| !it.is_empty()).into();
-    (fields["encoding"], fields["partialLineTimeout"]) = (settings.text("inputCharset").into(), "1s".into());
+    fields["encoding"] = settings.text("inputCharset").into();
+    fields["partialLineTimeout"] = "1s".into();
     fields["whenDone"] = when_done.map_or("rename", |(.., what)| what).into();
     let key = settings.text("basenameHeaderKey").unwrap_or("basename");
     let basename = json!({"regex": {"field": "millrace.file", "keep": true, "pattern": "([^/]*)$", "fields": [key]}});

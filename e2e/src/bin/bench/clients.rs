@@ -14,7 +14,8 @@ pub enum Client {
 const FLUME_HASH: [u8; 16] = 0x86aa_dae2_c454_74c0_fe93_ffd0_f235_0a65_u128.to_be_bytes();
 
 fn avro_length(length: usize) -> Vec<u8> {
-    let (mut rest, mut out) = (length << 1, Vec::new());
+    let mut rest = length << 1;
+    let mut out = Vec::new();
     while rest > 127 {
         out.push(rest as u8 | 128);
         rest >>= 7;
@@ -93,7 +94,8 @@ impl Client {
     }
 
     pub fn send(self, port: u16, mut requests: &[u8]) {
-        let (mut server, mut is_first) = (BufReader::new(connect(port)), true);
+        let mut server = BufReader::new(connect(port));
+        let mut is_first = true;
         while let Some(length) = requests.split_off(..4) {
             let request = requests.split_off(..u32::from_be_bytes(length.try_into().unwrap()) as usize).unwrap();
             server.get_mut().write_all(request).unwrap();

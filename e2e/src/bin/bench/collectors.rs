@@ -28,8 +28,8 @@ impl Cost {
     pub fn of(processes: &[Process], began: Instant) -> Self {
         let mut cost = Self { seconds: began.elapsed().as_secs_f64(), ..Self::default() };
         for (at, process) in processes.iter().take(2).enumerate() {
-            (cost.cpu_seconds[at], cost.peak_mib[at]) =
-                (process.cpu_seconds(), process.memory("VmHWM") as f64 / 1024.0);
+            cost.cpu_seconds[at] = process.cpu_seconds();
+            cost.peak_mib[at] = process.memory("VmHWM") as f64 / 1024.0;
         }
         cost
     }
@@ -74,7 +74,9 @@ impl Collector {
     }
 
     pub fn measure(self, row: &Row, input: &Rig) -> Cost {
-        let (rig, endpoint, port) = (Rig::released(), Endpoint::closed(), free_port());
+        let rig = Rig::released();
+        let endpoint = Endpoint::closed();
+        let port = free_port();
         if row.outlet != Outlet::Backlog {
             endpoint.open(if row.outlet == Outlet::SlowBulk { 50 } else { 0 }, row.proof);
         }
@@ -96,14 +98,15 @@ impl Collector {
             eventually(300, || equal(processes[1].metric("millrace_sink_pending_events"), row.events as u64));
             endpoint.open(0, row.proof);
         }
-        let (expected, mut lines) =
-            (row.events * if let Outlet::Bulk(sinks) = row.outlet { sinks } else { 1 }, Lines::default());
+        let expected = row.events * if let Outlet::Bulk(sinks) = row.outlet { sinks } else { 1 };
+        let mut lines = Lines::default();
         let mut delivered = || match row.outlet {
             Outlet::Files => lines.count(rig.files("out")),
             Outlet::Console => lines.count(vec![rig.path("aggregator.out"), rig.path("peer.out")]),
             _ => endpoint.count(),
         };
-        let (mut progress, mut anonymous) = ((0, Instant::now()), 0);
+        let mut progress = (0, Instant::now());
+        let mut anonymous = 0;
         while progress.0 < expected {
             assert!(progress.1.elapsed().as_secs() < 15, "{}: {} of {expected} events came", row.name, progress.0);
             sleep(3);
@@ -141,7 +144,8 @@ fn millrace(row: &Row, rig: &Rig, input: &Rig, store: u16, port: u16) -> Vec<Pro
     };
     let bulk =
         |number| format!("{{name: s{number}, elasticsearch: {{hosts: ['http://127.0.0.1:{store}'], index: logs}}}}");
-    let (hop, mut others) = (free_port(), Vec::new());
+    let hop = free_port();
+    let mut others = Vec::new();
     let sinks = match row.outlet {
         Outlet::Bulk(count) => (0..count).map(bulk).collect::<Vec<_>>().join(", "),
         Outlet::SlowBulk | Outlet::Backlog => bulk(0),

@@ -23,7 +23,8 @@ fn main() {
     let is_chosen = |name: &str| chosen.iter().any(|it| it == name);
     let peer = Collector::peer();
     println!("{}\n", report::machine(peer.as_ref().map(|(_, version)| version.as_str())));
-    let (peer, mut results) = (peer.map(|(peer, _)| peer), Vec::new());
+    let peer = peer.map(|(peer, _)| peer);
+    let mut results = Vec::new();
     for row in rows::all().into_iter().filter(|row| is_chosen(row.name) || is_chosen(row.group)) {
         let input = Rig::released();
         row.prepare(&input);

@@ -23,7 +23,9 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
         "\n| On a trickle | Median delay, ms | p99, ms | CPU a line, µs (sidecar + aggregator) | Anonymous memory when quiet, MiB | Idle, % of a core |\n|---|---|---|---|---|---|"
     );
     for collector in collectors {
-        let (rig, endpoint, row) = (Rig::released(), Endpoint::closed(), rows::all()[0]);
+        let rig = Rig::released();
+        let endpoint = Endpoint::closed();
+        let row = rows::all()[0];
         endpoint.open(0, "");
         rig.write("logs/0.log", "first\n");
         let processes = collector.start(&row, &rig, &rig, endpoint.port, 0);
@@ -48,8 +50,8 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
         let before = nanoseconds_run(&processes[0]);
         sleep(1000 * IDLE_SECONDS);
         let idle = nanoseconds_run(&processes[0]).saturating_sub(before) as f64 / 1e7 / IDLE_SECONDS as f64;
-        let (name, memory) =
-            (["Millrace", "Fluent Bit"][collector as usize], processes[0].memory("RssAnon") as f64 / 1024.0);
+        let name = ["Millrace", "Fluent Bit"][collector as usize];
+        let memory = processes[0].memory("RssAnon") as f64 / 1024.0;
         println!(
             "| {name} | {} | {} | {each} | {memory:.1} | {idle:.3} |",
             delays[LINES / 2],
@@ -62,7 +64,8 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
 pub fn measure_crowd() {
     const SIDECARS: usize = 200;
     const ROUNDS: usize = 100;
-    let (rig, endpoint) = (Rig::released(), Endpoint::closed());
+    let rig = Rig::released();
+    let endpoint = Endpoint::closed();
     let row = rows::Row { intake: rows::Intake::Sidecars(SIDECARS), ..rows::all()[0] };
     endpoint.open(0, "");
     let processes = Collector::Millrace.start(&row, &rig, &rig, endpoint.port, 0);

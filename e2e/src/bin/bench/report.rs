@@ -72,7 +72,8 @@ pub fn conclude(all: &[Measured]) {
             (top, it.ours.cpu(), "#1f6f8b", "Millrace, two hops"),
             (top + 22, theirs.cpu(), "#b0b7bd", "Fluent Bit, one hop"),
         ] {
-            let (rate, width) = (it.thousands_per(cpu), 380.0 * it.thousands_per(cpu) / longest);
+            let rate = it.thousands_per(cpu);
+            let width = 380.0 * it.thousands_per(cpu) / longest;
             chart += &format!("<rect x='240' y='{y}' width='{width:.0}' height='20' fill='{colour}'/>\n");
             chart += &format!("<text x='{:.0}' y='{}'>{rate:.0} {name}</text>\n", 246.0 + width, y + 15);
         }

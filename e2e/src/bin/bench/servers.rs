@@ -13,9 +13,11 @@ use crate::{collectors::Cost, rows, workloads};
 
 /// Sends what is in `input` through both tiers.
 fn deliver(input: &Rig, source: &str, rest: &str, events: usize) -> Cost {
-    let (rig, hop) = (Rig::released(), free_port());
+    let rig = Rig::released();
+    let hop = free_port();
     rig.pipeline(&format!("sources: [{{name: app, {source}}}], {rest}"));
-    let (aggregator, began) = (rig.aggregator("aggregator", hop, "--ephemeral"), Instant::now());
+    let aggregator = rig.aggregator("aggregator", hop, "--ephemeral");
+    let began = Instant::now();
     let processes =
         [rig.sidecar(&[hop], &format!("--pod-logs {}", input.path("shop_cart-0_uid").display())), aggregator];
     while processes[1].metric("millrace_sink_delivered_events_total") < events as u64 {
@@ -26,7 +28,8 @@ fn deliver(input: &Rig, source: &str, rest: &str, events: usize) -> Cost {
 
 /// The same documents under our template and ids, and under the default mapping with the store's own ids.
 pub fn opensearch() {
-    let (input, rig) = (Rig::released(), Rig::released());
+    let input = Rig::released();
+    let rig = Rig::released();
     let workload =
         |random: &mut _, number| format!("2027-01-01T00:00:00Z stdout F {}", workloads::structured(random, number));
     let row = rows::Row { workload, intake: rows::Intake::Container, events: 300_000, ..rows::all()[0] };
@@ -38,7 +41,8 @@ pub fn opensearch() {
     let mut results = [Vec::new(), Vec::new()];
     // The first round warms the JVM.
     for (round, is_ours) in (0..=setting("RUNS", 3)).flat_map(|round| [(round, true), (round, false)]) {
-        let (index, before) = (format!("{}-{round}", if is_ours { "ours" } else { "default" }), cpu());
+        let index = format!("{}-{round}", if is_ours { "ours" } else { "default" });
+        let before = cpu();
         if is_ours {
             let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], index: {index}}}}}", search.url());
             deliver(
@@ -90,7 +94,8 @@ fn compare(
     sink: impl Fn(&mut Client, usize) -> String,
     load: impl Fn(&mut Client, usize) -> String,
 ) {
-    let (input, mut costs) = (Rig::released(), [Vec::new(), Vec::new()]);
+    let input = Rig::released();
+    let mut costs = [Vec::new(), Vec::new()];
     rows::Row { events, ..rows::all()[0] }.prepare(&input);
     let file = input.path("logs/0.log").display().to_string();
     for run in 0..=setting("RUNS", 3) {

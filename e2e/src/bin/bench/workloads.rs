@@ -56,9 +56,13 @@ fn clock(number: usize) -> String {
 }
 
 pub fn plain(random: &mut Rng, number: usize) -> String {
-    let (level, thread, class, text) =
-        (pick(random, &LEVELS), random.u8(1..40), pick(random, &WORDS), words(random, &WORDS, 4..9));
-    let (id, user, took) = (random.u64(..), random.u32(..100_000), random.u16(..900));
+    let level = pick(random, &LEVELS);
+    let thread = random.u8(1..40);
+    let class = pick(random, &WORDS);
+    let text = words(random, &WORDS, 4..9);
+    let id = random.u64(..);
+    let user = random.u32(..100_000);
+    let took = random.u16(..900);
     format!(
         "2027-01-01 {} [http-exec-{thread}] {level} com.example.shop.{class}.Service - {text} request={id:016x} user={user} took={took}ms",
         clock(number)
@@ -76,8 +80,11 @@ pub fn structured(random: &mut Rng, number: usize) -> String {
 
 pub fn haproxy(random: &mut Rng, number: usize) -> String {
     let [a, b, server, connect, response, active] = [255, 255, 8, 40, 900, 500].map(|most| random.u16(1..most));
-    let (port, bytes, page, item, time) =
-        (random.u16(1024..), random.u32(200..90_000), pick(random, &WORDS), random.u32(..1_000_000), clock(number));
+    let port = random.u16(1024..);
+    let bytes = random.u32(200..90_000);
+    let page = pick(random, &WORDS);
+    let item = random.u32(..1_000_000);
+    let time = clock(number);
     format!(
         "Jan  1 {time:.8} lb1 haproxy[14]: 10.0.{a}.{b}:{port} [01/Jan/2027:{time}] www shop/web{server} 0/0/{connect}/{response}/{} 200 {bytes} - - ---- {active}/{active}/{server}/1/0 0/0 \"GET /api/v1/{page}/{item}?page={server} HTTP/1.1\"",
         connect + response

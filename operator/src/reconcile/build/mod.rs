@@ -24,7 +24,8 @@ pub struct Plan {
 /// The workloads come last, so that their pods find the rest in place.
 pub fn objects(pipeline: &LogPipeline, plan: Plan, settings: &Settings) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: String, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": names::metadata(pipeline, name), "spec": spec});
-    let (name, labels) = (|| names::main(pipeline), names::aggregator_labels(pipeline));
+    let name = || names::main(pipeline);
+    let labels = names::aggregator_labels(pipeline);
     let (config, secrets) = configuration(pipeline, plan);
     let ports = listener_ports(pipeline);
     let hop = json!({"clusterIP": "None", "selector": labels, "ports": [{"name": "tcp-hop", "port": HOP_PORT}]});
@@ -92,8 +93,10 @@ fn configuration(pipeline: &LogPipeline, plan: Plan) -> (Value, names::SecretKey
     names::mount_credentials(for_sidecars, &mut []);
     own.iter_mut().filter_map(|source| source.bind_mut()).for_each(|bind| *bind = Some(Ipv4Addr::UNSPECIFIED.into()));
     let secrets = names::mount_credentials(own, &mut spec.sinks);
-    let (name, namespace, uid, generation) =
-        (pipeline.name(), &pipeline.metadata.namespace, &pipeline.metadata.uid, pipeline.metadata.generation);
+    let name = pipeline.name();
+    let namespace = &pipeline.metadata.namespace;
+    let uid = &pipeline.metadata.uid;
+    let generation = pipeline.metadata.generation;
     let mut metadata = json!({"name": name, "namespace": namespace, "uid": uid, "generation": generation});
     if let Some(ordinal) = plan.retire_from {
         metadata["annotations"] = json!({RETIRE_FROM: ordinal.to_string()});

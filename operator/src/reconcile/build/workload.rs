@@ -1,7 +1,8 @@
 //! The aggregators' pods. Nothing of the pipeline that can be reloaded is in them, so an edit restarts none.
 
 use millrace_crds::*;
-use millrace_engine::{naming, template::Template};
+use millrace_sinks::naming;
+use millrace_transform::template::Template;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -52,7 +53,8 @@ pub fn stateful_set(
 }
 
 fn pod(pipeline: &LogPipeline, is_lasting: bool, secrets: &names::SecretKeys, settings: &Settings) -> Value {
-    let (spec, name) = (&pipeline.spec.aggregator, names::main(pipeline));
+    let spec = &pipeline.spec.aggregator;
+    let name = names::main(pipeline);
     let mut args = vec![
         "aggregator".into(),
         format!("--file={}/{CONFIG_FILE}", mounts::CONFIG),
@@ -93,8 +95,9 @@ fn pod(pipeline: &LogPipeline, is_lasting: bool, secrets: &names::SecretKeys, se
         mounted.push(mount(&format!("files-{number}"), folder));
     }
     let mut labels = selector(pipeline, is_lasting);
-    (labels[names::MANAGED_BY], labels["app.kubernetes.io/name"], labels[INJECT]) =
-        (names::MANAGER.into(), "millrace".into(), "false".into());
+    labels[names::MANAGED_BY] = names::MANAGER.into();
+    labels["app.kubernetes.io/name"] = "millrace".into();
+    labels[INJECT] = "false".into();
     let spread = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(|key| {
         json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": names::aggregator_labels(pipeline)}})
     });

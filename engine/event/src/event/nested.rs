@@ -1,0 +1,72 @@
+//! Dotted paths inside JSON objects. Keys may hold dots themselves, so `a.b.c` is also `{"a.b": {"c": 1}}`.
+
+use crate::json;
+
+/// Deeper than any path that people write, and a bound on recursion.
+const DEPTH: usize = 32;
+
+/// What remains of `path` below `key`: `Some("")` if the path ends there.
+pub(super) fn below<'p>(path: &'p [u8], key: &[u8]) -> Option<&'p [u8]> {
+    match path.strip_prefix(key)? {
+        [] => Some(&[]),
+        [b'.', rest @ ..] if !rest.is_empty() => Some(rest),
+        _ => None,
+    }
+}
+
+/// [`below`] for a key in its quotes, however it is escaped.
+fn below_quoted<'p>(path: &'p [u8], key: &[u8]) -> Option<&'p [u8]> {
+    if !key.contains(&b'\\') {
+        return below(path, &key[1..key.len() - 1]);
+    }
+    let mut text = Vec::new();
+    let mut escaped = Vec::new();
+    json::unquote(&mut text, key);
+    json::escape(&mut escaped, &text);
+    below(path, &escaped)
+}
+
+fn as_object(json: &[u8]) -> Option<&str> {
+    simdutf8::basic::from_utf8(json).ok().filter(|text| text.starts_with('{'))
+}
+
+pub(super) fn find<'a>(object: &'a [u8], path: &[u8]) -> Option<&'a [u8]> {
+    fn descend<'a>(object: &'a [u8], path: &[u8], depth: usize) -> Option<&'a [u8]> {
+        let mut found = None;
+        let visit = |key, value: &'a [u8]| match below_quoted(path, key) {
+            Some([]) => found = Some(value),
+            Some(rest) if depth < DEPTH => found = descend(value, rest, depth + 1).or(found),
+            _ => {}
+        };
+        json::members(as_object(object)?, visit).ok()?;
+        found
+    }
+    descend(object, path, 0)
+}
+
+/// Writes `object` with the value at `path` replaced, or removed if there is no `replacement`.
+pub(super) fn rewrite(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement: Option<&[u8]>) {
+    fn descend(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement: Option<&[u8]>, depth: usize) {
+        let Some(text) = as_object(object).filter(|_| depth <= DEPTH) else { return out.extend_from_slice(object) };
+        out.push(b'{');
+        let first = out.len();
+        let _ = json::members(text, |key, value| {
+            let rest = below_quoted(path, key);
+            if matches!(rest, Some([])) && replacement.is_none() {
+                return;
+            }
+            if out.len() > first {
+                out.push(b',');
+            }
+            out.extend_from_slice(key);
+            out.push(b':');
+            match rest {
+                Some([]) => out.extend_from_slice(replacement.unwrap_or_default()),
+                Some(rest) => descend(out, value, rest, replacement, depth + 1),
+                None => out.extend_from_slice(value),
+            }
+        });
+        out.push(b'}');
+    }
+    descend(out, object, path, replacement, 0);
+}

@@ -1,0 +1,12 @@
+//! Events move as a [`batch`], which owns their bytes. An [`Event`] is a view of one of them.
+
+pub mod avro;
+pub mod batch;
+mod event;
+pub mod json;
+pub mod limits;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod time;
+
+pub use event::{Constants, Event, Field, FieldPath, Key, Span, Value, parse_id};

@@ -1,0 +1,187 @@
+//! Reads times without being told their format, by sorting their words and numbers into date, clock and zone.
+
+use jiff::{civil::Time, tz::Offset};
+
+use super::{Parts, SECOND, TimeError};
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+
+#[inline]
+fn take_while<'a>(text: &mut &'a [u8], test: impl Fn(&u8) -> bool) -> &'a [u8] {
+    let (taken, rest) = text.split_at(text.iter().position(|byte| !test(byte)).unwrap_or(text.len()));
+    *text = rest;
+    taken
+}
+
+#[inline]
+fn number(digits: &[u8]) -> i64 {
+    digits.iter().take(18).fold(0, |value, digit| value * 10 + i64::from(digit - b'0'))
+}
+
+/// The digits after a decimal point, in billionths.
+#[inline]
+fn billionths(digits: &[u8]) -> i64 {
+    let digits = &digits[..digits.len().min(9)];
+    number(digits) * 10i64.pow(9 - digits.len() as u32)
+}
+
+/// Seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by their size.
+#[inline]
+pub(super) fn epoch(mut text: &[u8]) -> Option<Result<i64, TimeError>> {
+    let whole = take_while(&mut text, u8::is_ascii_digit);
+    let fraction = match text {
+        [] => 0,
+        [b'.', digits @ ..] if digits.iter().all(u8::is_ascii_digit) => billionths(digits),
+        _ => return scientific(whole, text),
+    };
+    let unit = match whole.len() {
+        9 | 10 => SECOND,
+        12 | 13 => 1_000_000,
+        15 | 16 => 1000,
+        18 | 19 => 1,
+        _ => return None,
+    };
+    let time = str::from_utf8(whole).ok()?.parse::<i64>().ok().and_then(|whole| whole.checked_mul(unit));
+    Some(time.and_then(|time| time.checked_add(fraction * unit / SECOND)).ok_or(TimeError::OutOfRange))
+}
+
+/// `1.7987616E9`, as Java writes a double.
+fn scientific(whole: &[u8], mut rest: &[u8]) -> Option<Result<i64, TimeError>> {
+    rest = rest.strip_prefix(b".").filter(|_| whole.len() == 1)?;
+    let fraction = take_while(&mut rest, u8::is_ascii_digit);
+    let exponent: usize = str::from_utf8(rest.strip_prefix(b"e").or(rest.strip_prefix(b"E"))?).ok()?.parse().ok()?;
+    let mut digits = [whole, fraction].concat();
+    digits.resize(digits.len().max(exponent.min(30) + 1), b'0');
+    digits.insert(exponent.min(30) + 1, b'.');
+    epoch(&digits)
+}
+
+#[inline]
+pub(super) fn read(mut text: &[u8]) -> Result<Parts<'_>, TimeError> {
+    let mut parts = Parts::default();
+    let mut numbers: [&[u8]; 3] = [&[]; 3];
+    let mut count = 0;
+    let mut month = None;
+    let mut has_clock = false;
+    let mut dots = 0;
+    while let Some(&byte) = text.first() {
+        match byte {
+            b'0'..=b'9' => {
+                let mut digits = take_while(&mut text, u8::is_ascii_digit);
+                if count == 0 && matches!(digits.len(), 14 | 17) {
+                    (numbers[0], digits) = digits.split_at(8);
+                    count = 1;
+                }
+                let is_packed_clock = count == 1 && numbers[0].len() == 8 && matches!(digits.len(), 6 | 9);
+                if !has_clock && (is_packed_clock || digits.len() <= 2 && matches!(text, [b':', b'0'..=b'9', ..])) {
+                    parts.clock = clock(digits, &mut text)?;
+                    has_clock = true;
+                } else {
+                    *numbers.get_mut(count).ok_or(TimeError::Unrecognised)? = digits;
+                    count += 1;
+                }
+            }
+            b'+' | b'-' if has_clock && text.get(1).is_some_and(u8::is_ascii_digit) => {
+                parts.offset = Some(offset(&mut text)?);
+            }
+            b'A'..=b'Z' | b'a'..=b'z' => {
+                let word = take_while(&mut text, u8::is_ascii_alphabetic);
+                month = read_word(word, has_clock, &mut parts)?.or(month);
+            }
+            // Java's `+01:00[Europe/Berlin]` and Go's monotonic reading add nothing to an offset.
+            b'[' | b'(' if parts.offset.is_some() => break,
+            _ if parts.offset.is_some() && text.starts_with(b" m=") => break,
+            b' ' | b'-' | b'/' | b'.' | b',' | b':' | b'_' | b'[' | b']' | 0x80.. => {
+                dots += usize::from(byte == b'.');
+                text = &text[1..];
+            }
+            _ => return Err(TimeError::Unrecognised),
+        }
+    }
+    let (year, month, day) = match (month, &numbers[..count]) {
+        (None, []) if has_clock => return Ok(parts),
+        (None, &[year, month, day]) if year.len() == 4 => (Some(year), number(month), day),
+        (None, &[day, month, year]) if year.len() == 4 && dots == 2 => (Some(year), number(month), day),
+        (None, &[_, _, _]) => return Err(TimeError::Ambiguous),
+        (None, &[date]) if date.len() == 8 => (Some(&date[..4]), number(&date[4..6]), &date[6..]),
+        (None, &[date]) if date.len() == 4 && has_clock => (None, number(&date[..2]), &date[2..]),
+        (Some(month), &[day]) if has_clock => (None, month, day),
+        (Some(month), &[year, day] | &[day, year]) if year.len() == 4 => (Some(year), month, day),
+        _ => return Err(TimeError::Unrecognised),
+    };
+    parts.year = year.map(|year| number(year) as i16);
+    parts.month_day = Some((month.min(99) as i8, number(day).min(99) as i8));
+    Ok(parts)
+}
+
+/// Applies a word to `parts`, or returns the month that it names.
+fn read_word<'a>(word: &'a [u8], has_clock: bool, parts: &mut Parts<'a>) -> Result<Option<i64>, TimeError> {
+    let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+    let begins =
+        |name: &&str| name.as_bytes().get(..word.len().max(3)).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    if is("t") || is("at") {
+        return Ok(None);
+    } else if is("z") || is("utc") || is("gmt") {
+        parts.offset.get_or_insert(Offset::UTC);
+    } else if let Some(month) = MONTHS.iter().position(begins) {
+        return Ok(Some(month as i64 + 1));
+    } else if has_clock && (is("am") || is("pm")) {
+        let hour = parts.clock.hour() % 12 + if is("pm") { 12 } else { 0 };
+        parts.clock = parts.clock.with().hour(hour).build().map_err(|_| TimeError::OutOfRange)?;
+    } else if has_clock && (2..=5).contains(&word.len()) && word.iter().all(u8::is_ascii_uppercase) {
+        parts.abbreviation = Some(word);
+    } else if !WEEKDAYS.iter().any(begins) {
+        return Err(TimeError::Unrecognised);
+    }
+    Ok(None)
+}
+
+/// `first` is the hour, or hour to second (and millisecond) with nothing between them.
+#[inline]
+fn clock(first: &[u8], text: &mut &[u8]) -> Result<Time, TimeError> {
+    let mut after = |separators: &[u8]| match **text {
+        [separator, b'0'..=b'9', ..] if separators.contains(&separator) => {
+            *text = &text[1..];
+            take_while(text, u8::is_ascii_digit)
+        }
+        _ => &[],
+    };
+    let (hour, minute, second, fraction) = match first.len() {
+        9 => (&first[..2], &first[2..4], &first[4..6], &first[6..]),
+        6 => (&first[..2], &first[2..4], &first[4..], after(b".,")),
+        _ => (first, after(b":"), after(b":"), after(b".,:")),
+    };
+    if minute.len() > 2 || second.len() > 2 || second.is_empty() && !fraction.is_empty() {
+        return Err(TimeError::Unrecognised);
+    }
+    let second = if number(second) == 60 { 59 } else { number(second) };
+    Time::new(number(hour) as i8, number(minute) as i8, second as i8, billionths(fraction) as i32)
+        .map_err(|_| TimeError::OutOfRange)
+}
+
+fn offset(text: &mut &[u8]) -> Result<Offset, TimeError> {
+    let sign = if text[0] == b'-' { -1 } else { 1 };
+    *text = &text[1..];
+    let (hours, minutes) = match take_while(text, |byte| byte.is_ascii_digit() || *byte == b':') {
+        hours @ ([_] | [_, b'0'..=b'9']) => (hours, &[][..]),
+        all @ ([_, b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9'] | [_, b'0'..=b'9', b'0'..=b'5', b'0'..=b'9']) => {
+            (&all[..2], &all[all.len() - 2..])
+        }
+        _ => return Err(TimeError::Unrecognised),
+    };
+    Offset::from_seconds(sign * (number(hours) * 3600 + number(minutes) * 60) as i32).map_err(|_| TimeError::OutOfRange)
+}

@@ -1,0 +1,132 @@
+use millrace_common::{disk::DiskError, lock};
+use std::sync::Arc;
+
+use super::{Counts, Ledger, Position, Queue, ReadResult, Record, cursor::Cursor, state::State, writer::Command};
+
+/// One consumer's view of the queue. It may have several chunks in hand, and finish them in any order.
+#[derive(Clone)]
+pub struct Consumer {
+    pub(super) queue: Queue,
+    pub(super) name: Arc<str>,
+}
+
+/// Records that follow each other. There is at least one.
+pub struct Chunk {
+    pub from: Position,
+    pub to: Position,
+    pub records: Vec<Record>,
+}
+
+impl Consumer {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    /// Does nothing for a consumer that is no longer one of the queue's.
+    fn with_cursor<T: Default>(&self, act: impl FnOnce(&mut Cursor, Position) -> T) -> T {
+        let state = &mut *lock(&self.queue.shared.state);
+        state.cursors.get_mut(&*self.name).map(|cursor| act(cursor, state.end)).unwrap_or_default()
+    }
+
+    /// Everything before this is done.
+    pub fn position(&self) -> Position {
+        self.with_cursor(|cursor, _| cursor.at)
+    }
+
+    /// The bytes and the events that have not been handed out.
+    pub fn unread(&self) -> Position {
+        self.with_cursor(|cursor, end| Position {
+            byte: end.byte - cursor.read.byte,
+            event: end.event - cursor.read.event,
+        })
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        self.with_cursor(|cursor, end| cursor.ledger(end))
+    }
+
+    /// When the oldest event that is not done was stored.
+    pub fn oldest(&self) -> Option<i64> {
+        let (from, end) = self.with_cursor(|cursor, end| (cursor.needs_from(), end));
+        match (from < end).then(|| self.queue.read(from, end, 0))? {
+            Ok(ReadResult::Records(records)) => Some(records[0].stored_at),
+            _ => None,
+        }
+    }
+
+    /// The next records, of about `weight`. Damage is counted and passed over.
+    pub fn next(&self, weight: usize) -> Result<Option<Chunk>, DiskError> {
+        loop {
+            let (limit, from) = self.with_cursor(|cursor, end| (cursor.skip_finished(end), cursor.read));
+            if from >= limit {
+                return Ok(None);
+            }
+            let stretch = self.queue.read(from, limit, weight)?;
+            let mut state = lock(&self.queue.shared.state);
+            let oldest = state.start();
+            // A full queue may have moved this consumer on in the meantime.
+            let Some(cursor) = state.cursors.get_mut(&*self.name).filter(|cursor| cursor.read == from) else {
+                continue;
+            };
+            match stretch {
+                ReadResult::Records(records) => {
+                    cursor.read = records.last().map_or(from, Record::end);
+                    return Ok(Some(Chunk { from, to: cursor.read, records }));
+                }
+                ReadResult::Gap(to) => {
+                    cursor.read = to;
+                    let lost = to.event.saturating_sub(from.event);
+                    let counts = match cursor.when_full {
+                        // It had these in hand when the queue overflowed, and then the process ended.
+                        millrace_crds::WhenFull::Drop if to <= oldest => {
+                            Counts { lost_to_full_queue: lost, ..Counts::default() }
+                        }
+                        _ => self
+                            .note_damage(&mut state, from, to)
+                            .map(|()| Counts { lost_to_damage: lost, ..Counts::default() })?,
+                    };
+                    self.finish_locked(&mut state, from, to, counts);
+                }
+            }
+        }
+    }
+
+    fn note_damage(&self, state: &mut State, from: Position, to: Position) -> Result<(), DiskError> {
+        if !state.known_damage.insert(from.byte) {
+            return Ok(());
+        }
+        let shared = &self.queue.shared;
+        tracing::error!(
+            "{} bytes of the queue in {}, with {} events, are damaged or missing; senders that still have them will send them again",
+            to.byte - from.byte,
+            shared.folder.display(),
+            to.event.saturating_sub(from.event),
+        );
+        shared.damaged_bytes.inc_by(to.byte - from.byte);
+        state.id = millrace_common::random_id();
+        state.save_head().and_then(|()| state.head.sync()).inspect_err(|_| {
+            state.known_damage.remove(&from.byte);
+            state.cursors.entry(self.name.to_string()).and_modify(|cursor| cursor.read = from);
+        })
+    }
+
+    /// Marks a chunk, or any stretch that begins at [`Self::position`], as done.
+    pub fn finish(&self, from: Position, to: Position, counts: Counts) {
+        self.finish_locked(&mut lock(&self.queue.shared.state), from, to, counts);
+    }
+
+    fn finish_locked(&self, state: &mut State, from: Position, to: Position, counts: Counts) {
+        // A cursor that is not saved costs only a repeat after a restart.
+        if let Some(Err(error)) = state.cursors.get_mut(&*self.name).map(|cursor| cursor.finish(from, to, counts)) {
+            self.queue.shared.alarm.raise(error);
+        }
+        self.queue.shared.publish(state);
+        if state.can_trim(false) {
+            let _ = self.queue.writer.commands.send(Command::Trim);
+        }
+    }
+}

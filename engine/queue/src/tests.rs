@@ -1,0 +1,225 @@
+use millrace_crds::report::Component;
+use millrace_event::testing::{group_of, messages};
+use proptest::prelude::*;
+use std::fs;
+use tempfile::TempDir;
+
+use super::*;
+
+struct Open {
+    queue: Queue,
+    consumers: Vec<Consumer>,
+}
+
+fn open(folder: &Path, names: &[&str]) -> Open {
+    let queue = Queue::open(folder, 64 << 10, "test", Component::Queue).unwrap();
+    let consumers = queue.consumers(&names.iter().map(|&name| (name, WhenFull::Block)).collect::<Vec<_>>()).unwrap();
+    Open { queue, consumers }
+}
+
+/// One event of about 200 bytes that begins with its number.
+fn numbered(number: u64) -> BatchGroup {
+    group_of([format!("{number} {}", "MRQ1".repeat(40))])
+}
+
+fn append(queue: &Queue, number: u64, sender: Option<u64>) -> Result<u64, AppendError> {
+    let dedup_key = sender.map(|sender| DedupKey { sender, digest: number });
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(queue.append(
+        vec![numbered(number)],
+        dedup_key,
+        Duration::ZERO,
+    ))
+}
+
+fn numbers(chunk: &Chunk) -> Vec<u64> {
+    chunk
+        .records
+        .iter()
+        .flat_map(|record| messages(&record.group))
+        .map(|it| it.split(' ').next().unwrap().parse().unwrap())
+        .collect()
+}
+
+fn finish(consumer: &Consumer, chunk: &Chunk) {
+    consumer.finish(chunk.from, chunk.to, Counts { delivered: chunk.to.event - chunk.from.event, ..Counts::default() });
+}
+
+fn drain(consumer: &Consumer) -> Vec<u64> {
+    std::iter::from_fn(|| consumer.next(2000).unwrap())
+        .inspect(|chunk| finish(consumer, chunk))
+        .flat_map(|chunk| numbers(&chunk))
+        .collect()
+}
+
+fn segments(folder: &Path) -> Vec<PathBuf> {
+    let mut names: Vec<_> =
+        millrace_common::disk::names(folder).unwrap().into_iter().filter(|name| name.ends_with(".seg")).collect();
+    names.sort();
+    names.iter().map(|name| folder.join(name)).collect()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn f10_every_intact_record_survives_damage_and_the_rest_is_counted() {
+    type Damage = fn(&[PathBuf]);
+    let cases: [Damage; 6] = [
+        |files| edit(files.last().unwrap(), |bytes| bytes.truncate(bytes.len() - 7)),
+        |files| edit(files.last().unwrap(), |bytes| bytes.iter_mut().rev().take(300).for_each(|byte| *byte = 0)),
+        |files| edit(files.last().unwrap(), |bytes| bytes[100] ^= 1),
+        |files| edit(&files[1], |bytes| bytes[3000] ^= 1),
+        |files| fs::remove_file(&files[0]).unwrap(),
+        |files| fs::remove_file(files.last().unwrap()).unwrap(),
+    ];
+    for (case, damage) in cases.into_iter().enumerate() {
+        let folder = TempDir::new().unwrap();
+        let Open { queue, .. } = open(folder.path(), &["a"]);
+        (0..120).for_each(|number| assert_eq!(append(&queue, number, None).unwrap(), number + 1));
+        let id = queue.id();
+        drop(queue);
+        damage(&segments(folder.path()));
+        let Open { queue, consumers } = open(folder.path(), &["a"]);
+        assert_eq!(append(&queue, 120, None).unwrap(), 121, "positions are never given twice");
+        let read = drain(&consumers[0]);
+        let ledger = consumers[0].ledger();
+        let most_lost = if case < 4 { 2 } else { 40 };
+        assert!(
+            read.is_sorted() && read.ends_with(&[120]) && (1..=most_lost).contains(&(121 - read.len())),
+            "case {case}: {read:?}"
+        );
+        assert_eq!((ledger.done.lost_to_damage, ledger.pending), (121 - read.len() as u64, 0), "case {case}");
+        assert_ne!(queue.id(), id, "senders must learn of it");
+        assert_eq!(folder.path().join("damaged").exists(), case < 4);
+    }
+}
+
+#[test]
+fn a_write_that_was_interrupted_is_no_damage() {
+    let folder = TempDir::new().unwrap();
+    let Open { queue, consumers } = open(folder.path(), &["a"]);
+    append(&queue, 0, None).unwrap();
+    let id = queue.id();
+    drop((queue, consumers));
+    edit(&segments(folder.path())[0], |bytes| bytes.extend_from_within(..100));
+    let Open { queue, consumers } = open(folder.path(), &["a"]);
+    append(&queue, 1, None).unwrap();
+    assert_eq!((drain(&consumers[0]), queue.id()), (vec![0, 1], id));
+}
+
+#[test]
+fn a_damaged_cursor_or_head_loses_nothing() {
+    for file in ["a.cursor", "head"] {
+        let folder = TempDir::new().unwrap();
+        let Open { queue, .. } = open(folder.path(), &["a"]);
+        (0..5).for_each(|number| drop(append(&queue, number, None)));
+        drop(queue);
+        edit(&folder.path().join(file), |bytes| bytes[20] ^= 1);
+        assert_eq!(drain(&open(folder.path(), &["a"]).consumers[0]), [0, 1, 2, 3, 4]);
+    }
+}
+
+#[test]
+fn a_group_that_comes_again_is_stored_once_even_after_a_restart() {
+    let folder = TempDir::new().unwrap();
+    for _ in 0..2 {
+        let Open { queue, .. } = open(folder.path(), &["a"]);
+        assert_eq!(
+            [(1, 7), (2, 7), (1, 7), (1, 8)].map(|(number, sender)| append(&queue, number, Some(sender)).unwrap()),
+            [1, 2, 1, 3]
+        );
+    }
+}
+
+#[test]
+fn a_renamed_sink_keeps_its_backlog() {
+    let folder = TempDir::new().unwrap();
+    let Open { queue, consumers } = open(folder.path(), &["old"]);
+    append(&queue, 0, None).unwrap();
+    drain(&consumers[0]);
+    append(&queue, 1, None).unwrap();
+    assert_eq!(drain(&queue.consumers(&[("new", WhenFull::Block)]).unwrap()[0]), [1]);
+}
+
+#[test]
+fn a_queue_of_a_newer_release_is_left_alone() {
+    let folder = TempDir::new().unwrap();
+    let body = 2u64.to_le_bytes();
+    fs::write(folder.path().join("head"), [&body[..], &crc32fast::hash(&body).to_le_bytes()].concat()).unwrap();
+    assert!(matches!(Queue::open(folder.path(), 1 << 20, "test", Component::Queue), Err(OpenError::Newer(_))));
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Append(u64),
+    Take { consumer: usize, weight: usize },
+    Finish { consumer: usize, chunk: prop::sample::Index },
+    Restart,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        3 => (1..40u64).prop_map(Step::Append),
+        5 => (0..2usize, 0..30_000usize).prop_map(|(consumer, weight)| Step::Take { consumer, weight }),
+        5 => (0..2usize, any::<prop::sample::Index>()).prop_map(|(consumer, chunk)| Step::Finish { consumer, chunk }),
+        1 => Just(Step::Restart),
+    ]
+}
+
+proptest! {
+    #![proptest_config(millrace_common::testing::seeded(24))]
+
+    /// The model is, for each consumer, whether each event is done. A restart forgets what was done out of order.
+    #[test]
+    fn consumers_get_every_event_in_any_order_of_finishing(steps in prop::collection::vec(step(), 1..90)) {
+        let folder = TempDir::new().unwrap();
+        let mut open_queue = open(folder.path(), &["a", "b"]);
+        let mut done = [Vec::<bool>::new(), Vec::new()];
+        let mut in_hand = [Vec::<Chunk>::new(), Vec::new()];
+        let contiguous = |done: &Vec<bool>| done.iter().take_while(|&&is_done| is_done).count();
+        for step in steps {
+            let Open { queue, consumers } = &open_queue;
+            match step {
+                Step::Append(count) => for _ in 0..count {
+                    match append(queue, done[0].len() as u64, None) {
+                        Ok(_) => done.iter_mut().for_each(|done| done.push(false)),
+                        Err(_) => prop_assert!(queue.fill().0 > 48 << 10, "refused with room to spare"),
+                    }
+                },
+                Step::Take { consumer, weight } => in_hand[consumer].extend(consumers[consumer].next(weight).unwrap()),
+                Step::Finish { consumer, chunk } if !in_hand[consumer].is_empty() => {
+                    let chunk = in_hand[consumer].remove(chunk.index(in_hand[consumer].len()));
+                    prop_assert_eq!(numbers(&chunk), (chunk.from.event..chunk.to.event).collect::<Vec<_>>());
+                    for number in numbers(&chunk) {
+                        prop_assert!(!std::mem::replace(&mut done[consumer][number as usize], true));
+                    }
+                    finish(&consumers[consumer], &chunk);
+                }
+                Step::Finish { .. } => {}
+                Step::Restart => {
+                    drop(open_queue);
+                    open_queue = open(folder.path(), &["a", "b"]);
+                    in_hand = Default::default();
+                    for done in &mut done {
+                        let kept = contiguous(done);
+                        done[kept..].fill(false);
+                    }
+                }
+            }
+            prop_assert_eq!(open_queue.queue.progress().borrow().delivered, done.iter().map(contiguous).min().unwrap() as u64);
+            for (consumer, done) in open_queue.consumers.iter().zip(&done) {
+                let ledger = consumer.ledger();
+                let delivered = done.iter().filter(|&&is_done| is_done).count() as u64;
+                prop_assert_eq!((ledger.received, ledger.done.delivered, ledger.pending), (done.len() as u64, delivered, done.len() as u64 - delivered));
+            }
+        }
+        drop(open_queue);
+        prop_assert!(segments(folder.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 64 << 10);
+        for (consumer, done) in open(folder.path(), &["a", "b"]).consumers.iter().zip(&done) {
+            prop_assert_eq!(drain(consumer), (contiguous(done) as u64..done.len() as u64).collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! `key=value key="a \"quoted\" value" flag`
+
+use millrace_event::{Event, Span, Value, json};
+
+use super::Failure;
+
+/// The text must begin with a pair, so that a sentence with an `=` in it is not taken for flags.
+pub(super) fn find_pairs(event: &mut Event, text: Span, found: &mut Vec<(Span, Value)>) -> Result<(), Failure> {
+    let mut at = 0;
+    loop {
+        let bytes = event.bytes(text);
+        let until = |from: usize, ends: fn(u8) -> bool| {
+            bytes[from..].iter().position(|&byte| ends(byte)).map_or(bytes.len(), |length| from + length)
+        };
+        let start = until(at, |byte| byte > b' ');
+        if start == bytes.len() && !found.is_empty() {
+            return Ok(());
+        }
+        at = until(start, |byte| byte <= b' ' || byte == b'=' || byte == b'"');
+        let key = text.slice(start..at);
+        let value = match bytes[at..] {
+            [b'=', b'"', ..] if !key.is_empty() => {
+                let open = at + 1;
+                let (close, has_escapes) = json::closing_quote(bytes, open).ok_or("a quote is never closed")?;
+                at = close + 1;
+                let quoted = text.slice(open..at);
+                if has_escapes { unescape(event, quoted) } else { Value::Text(quoted.slice(1..quoted.len() - 1)) }
+            }
+            [b'=', ..] if !key.is_empty() => {
+                let start = at + 1;
+                at = until(start, |byte| byte <= b' ');
+                Value::Text(text.slice(start..at))
+            }
+            [] | [..=b' ', ..] if !found.is_empty() => Value::Json(event.store(b"true")),
+            _ => return Err(format!("not key=value at byte {start}").into()),
+        };
+        found.push((key, value));
+    }
+}
+
+/// Escapes are JSON's. Any other backslash stays, as in a Windows path.
+fn unescape(event: &mut Event, quoted: Span) -> Value {
+    Value::Text(event.store_with(|event, out| {
+        let quoted = event.bytes(quoted);
+        if !json::try_unquote(out, quoted) {
+            let mut inside = quoted[1..quoted.len() - 1].iter().peekable();
+            while let Some(&byte) = inside.next() {
+                out.push(*inside.next_if(|next| byte == b'\\' && matches!(next, b'"' | b'\\')).unwrap_or(&byte));
+            }
+        }
+    }))
+}

@@ -1,0 +1,34 @@
+//! The batch groups that one aggregator's queue has stored and not yet delivered.
+
+use std::{collections::BTreeSet, time::Duration};
+use tokio::time::Instant;
+
+/// An aggregator whose container restarts in place is back within this, with its queue.
+pub(super) const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Stored {
+    /// Position, then ticket.
+    pub tickets: BTreeSet<(u64, u64)>,
+    /// The highest position that we were given.
+    pub newest: u64,
+    pub delivered: u64,
+    pub is_polled: bool,
+    pub missing_since: Option<Instant>,
+    pub address: Option<std::net::SocketAddr>,
+}
+
+impl Stored {
+    pub fn add(&mut self, position: u64, ticket: u64) {
+        self.tickets.insert((position, ticket));
+        self.newest = self.newest.max(position);
+    }
+
+    /// Takes out the tickets up to `position`.
+    pub fn take_up_to(&mut self, position: u64) -> impl Iterator<Item = u64> {
+        std::iter::from_fn(move || {
+            self.tickets.first().filter(|(first, _)| *first <= position)?;
+            self.tickets.pop_first().map(|(_, ticket)| ticket)
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! Connections: listening, dialling and TLS.
+
+mod budget;
+mod dial;
+pub mod http;
+pub mod tls;
+
+pub use budget::{Budget, Lease, OverBudget};
+pub use dial::{Dialer, deflate};
+
+use std::{io, net::SocketAddr, time::Duration};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpSocket, TcpStream},
+};
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+/// For connecting, and again for each handshake.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct BindError {
+    pub address: SocketAddr,
+    pub cause: io::Error,
+}
+
+/// `0.0.0.0` takes IPv6 as well where there is any, as pods may have either.
+pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.set_keepalive(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    let both = address.ip().is_unspecified().then(|| listen((std::net::Ipv6Addr::UNSPECIFIED, address.port()).into()));
+    both.and_then(Result::ok).map_or_else(|| listen(address), Ok).map_err(|cause| BindError { address, cause })
+}
+
+/// Waits out errors, such as having no descriptor left.
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                let _ = stream.set_nodelay(true);
+                return (stream, (peer.ip().to_canonical(), peer.port()).into());
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// Splits `host:port` or `[v6]:port`.
+pub fn split_address(address: &str) -> Result<(&str, u16), String> {
+    let split = || {
+        let (host, port) = address.rsplit_once(':')?;
+        let host = match host.strip_prefix('[') {
+            Some(inner) => inner.strip_suffix(']').filter(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok())?,
+            None => Some(host)
+                .filter(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)))?,
+        };
+        Some((host, port.parse().ok()?)).filter(|&(host, port)| !host.is_empty() && port > 0)
+    };
+    split().ok_or_else(|| format!("{address:?} is not an address; write HOST:PORT"))
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// Fails with a time-out unless `step` ends within `limit`.
+pub async fn with_timeout<T, E: From<io::Error>>(
+    limit: Duration,
+    step: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("nothing came for {} s", limit.as_secs()));
+    tokio::time::timeout(limit, step).await.map_err(late)?
+}

@@ -1,0 +1,128 @@
+//! A message is `[tag, time, record, options?]`, or `[tag, entries, options?]` where the entries are an array of
+//! `[time, record]` or a string of them, perhaps compressed.
+
+use millrace_event::time;
+use serde_json::value::RawValue;
+
+use crate::{
+    Rejection, Session, inflate,
+    message_reader::Syntax,
+    msgpack::{Token, Tokens},
+    record::Records,
+};
+
+const SHAPE: &str = "a forward message is an array that begins with a tag";
+
+/// Adds a whole message's events to `session`, and the acknowledgement that it asks for to `acks`.
+pub(super) fn read(syntax: Syntax, message: &[u8], session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+    match syntax {
+        Syntax::MessagePack => read_msgpack(Tokens(message), session, acks),
+        Syntax::Json | Syntax::Lines => read_json(&String::from_utf8_lossy(message), session, acks),
+    }
+}
+
+#[derive(Default)]
+struct Options<'a> {
+    /// Encoded, as it goes back unchanged.
+    chunk: Option<&'a [u8]>,
+    compressed: Option<Token<'a>>,
+}
+
+fn read_options(mut from: Tokens<'_>) -> Result<Options<'_>, Rejection> {
+    let mut options = Options::default();
+    let Token::Map(members) = from.next()? else { return Ok(options) };
+    for _ in 0..members {
+        match (Tokens(from.skip(1)?).next()?, from.skip(1)?) {
+            (Token::Bytes(b"chunk"), value) if value != [rmp::Marker::Null.to_u8()] => options.chunk = Some(value),
+            (Token::Bytes(b"compressed"), value) => options.compressed = Some(Tokens(value).next()?),
+            _ => {}
+        }
+    }
+    Ok(options)
+}
+
+fn read_msgpack(mut from: Tokens, session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+    let (length, tag) = match from.next()? {
+        Token::Nil => return Ok(()),
+        Token::Array(length @ 2..) => (length, from.next()?),
+        _ => return Err(Rejection::malformed(SHAPE)),
+    };
+    let Token::Bytes(tag) = tag else { return Err(Rejection::malformed(SHAPE)) };
+    let second = { from }.next()?;
+    let is_single = !matches!(second, Token::Array(_) | Token::Bytes(_));
+    let mut after = from;
+    let parts = if is_single { 2 } else { 1 };
+    let options = if length > parts + 1 {
+        after.skip(parts).map_err(Rejection::from).and_then(|_| read_options(after))?
+    } else {
+        Options::default()
+    };
+    let mut records = Records::new(session, tag, options.chunk)?;
+    let mut inflated = Vec::new();
+    match from.next()? {
+        Token::Array(entries) => (0..entries).try_for_each(|_| read_entry(&mut from, &mut records))?,
+        Token::Bytes(packed) => {
+            let mut entries = Tokens(match options.compressed {
+                None | Some(Token::Nil | Token::Bytes(b"text")) => packed,
+                Some(Token::Bytes(b"gzip")) => {
+                    inflate(flate2::bufread::MultiGzDecoder::new(packed), &mut inflated).map(|()| &inflated)?
+                }
+                Some(Token::Bytes(b"zstd")) => {
+                    let mut decoder = zstd::Decoder::with_buffer(packed)?;
+                    decoder.window_log_max(millrace_event::limits::MESSAGE_BYTES.ilog2())?;
+                    inflate(decoder, &mut inflated).map(|()| &inflated)?
+                }
+                Some(_) => return Err(Rejection::malformed("compressed is not one of text, gzip and zstd")),
+            });
+            while !entries.0.is_empty() {
+                read_entry(&mut entries, &mut records)?;
+            }
+        }
+        Token::Map(_) => return Err(Rejection::malformed("a forward message has a time before its record")),
+        time => records.add_msgpack(&mut from, time.time())?,
+    }
+    if let Some(chunk) = options.chunk {
+        acks.extend([b"\x81\xa3ack", chunk].into_iter().flatten());
+    }
+    Ok(())
+}
+
+#[inline]
+fn read_entry(from: &mut Tokens, records: &mut Records) -> Result<(), Rejection> {
+    let Token::Array(length @ 2..) = from.next()? else {
+        return Err(Rejection::malformed("an entry is not [time, record]"));
+    };
+    // Fluent Bit sends `[time, metadata]`.
+    let (time, beside) = match from.next()? {
+        Token::Array(parts @ 1..) => (from.next()?, parts - 1),
+        time => (time, 0),
+    };
+    from.skip(time.children() + beside)?;
+    records.add_msgpack(from, time.time())?;
+    Ok(from.skip(length - 2).map(drop)?)
+}
+
+fn read_json(message: &str, session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+    #[derive(serde::Deserialize)]
+    struct Options {
+        chunk: Option<String>,
+    }
+    fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T, Rejection> {
+        serde_json::from_str(json)
+            .map_err(|error| Rejection::malformed(format!("{SHAPE}; column {} is not", error.column())))
+    }
+    let parts: Vec<&RawValue> = parse(message)?;
+    let (tag, entries, rest): (_, Vec<(&RawValue, &RawValue)>, _) = match &parts[..] {
+        [tag, entries, rest @ ..] if entries.get().starts_with('[') => (tag, parse(entries.get())?, rest),
+        [tag, time, record, rest @ ..] => (tag, vec![(time, record)], rest),
+        _ => return Err(Rejection::malformed(SHAPE)),
+    };
+    let tag: String = parse(tag.get())?;
+    let chunk = rest.first().and_then(|options| parse::<Options>(options.get()).ok()?.chunk);
+    let mut records = Records::new(session, tag.as_bytes(), chunk.as_deref().map(str::as_bytes))?;
+    for (time, record) in entries {
+        records.add_json(record.get(), time::parse_instant(time.get().as_bytes()))?;
+    }
+    acks.extend(chunk.into_iter().flat_map(|chunk| serde_json::json!({"ack": chunk}).to_string().into_bytes()));
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Each decoder as a function of any bytes. It panics only on a fault of ours, such as a document that is not JSON.
+
+use millrace_crds::{Transform, yaml};
+use millrace_event::{Event, batch::BatchGroup, testing::group_of};
+use millrace_transform::Processor;
+use serde::de::IgnoredAny;
+
+use super::Listening;
+
+pub type Decoder = Box<dyn FnMut(&[u8])>;
+type Named = (&'static str, fn() -> Decoder);
+
+pub const DECODERS: [Named; 5] = [
+    ("flume", || listener("avro: {port: 1}")),
+    ("forward", || listener("forward: {port: 1}")),
+    ("http", || listener("http: {port: 1}")),
+    ("parcel", group),
+    ("line", line),
+];
+
+fn listener(kind: &str) -> Decoder {
+    let listening = Listening::new(kind);
+    Box::new(move |bytes| drop(listening.serve_stream(bytes, 1 + bytes.len() / 3)))
+}
+
+/// A second line would be a request of its own to the store.
+fn one_line(event: &mut Event) -> Vec<u8> {
+    let mut text = Vec::new();
+    event.write_document(&mut text);
+    assert!(!text.contains(&b'\n'));
+    text
+}
+
+fn check_document(event: &mut Event) {
+    let text = String::from_utf8(one_line(event)).expect("a document is UTF-8");
+    assert!(serde_json::from_str::<IgnoredAny>(&text).is_ok(), "{text}");
+}
+
+fn group() -> Decoder {
+    let mut processor = Processor::new(&[]).unwrap();
+    Box::new(move |bytes| {
+        let Ok(group) = BatchGroup::decode(bytes.to_vec().into()) else { return };
+        for batch in group.batches() {
+            // A peer is trusted to have checked its JSON values.
+            let _ = processor.process(&batch, |event, _| drop(one_line(event)));
+        }
+    })
+}
+
+fn line() -> Decoder {
+    let transforms = "[{json: {}}, {logfmt: {}}, {timestamp: {field: t}}, {convert: {fields: {i: int, f: float, b: bool}}},
+        {rename: {fields: {a.b: c}}}, {set: {fields: {s: '${a.c}%Y'}}}, {remove: {fields: [a.d]}}, {redact: {preset: email}}]";
+    let mut processor = Processor::new(&yaml::from_str::<Vec<Transform>>(transforms).unwrap()).unwrap();
+    Box::new(move |bytes| processor.process(&group_of([bytes]).batches()[0], |event, _| check_document(event)).unwrap())
+}

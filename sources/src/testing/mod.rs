@@ -1,0 +1,7 @@
+//! What tests and the fuzzer share.
+
+mod decoders;
+mod listening;
+
+pub use decoders::{DECODERS, Decoder};
+pub use listening::{Conversation, Listening};
