@@ -21,9 +21,10 @@ demo: release ## Start a cluster and an OpenSearch, install the chart, and searc
 test: ## Unit tests, property tests, and the binary against stand-ins
 	cargo test --workspace --locked -- --test-threads 5
 
-check: debug ## Formatting, lints, alert tests, and whether generated files are current
+check: debug ## Formatting, lints, dependency policy, alert tests, and whether generated files are current
 	cargo fmt --all --check && rustfmt --check --edition 2024 fuzz/main.rs
 	cargo clippy --workspace --locked --all-targets $(SUITES:%=--test %) --test scale -- -D warnings
+	$(TOOL) cargo-deny --locked check --deny warnings licenses sources bans
 	$(TOOL) shellcheck -x .ci/run e2e/run e2e/demo e2e/servers/* packaging/*
 	$(TOOL) actionlint
 	$(TOOL) helm lint --strict --quiet charts/millrace --set monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboards=true
