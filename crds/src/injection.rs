@@ -1,9 +1,10 @@
 //! What the operator and the containers that it makes agree on.
 
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, path::PathBuf};
+use serde_json::json;
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
-use crate::report::SidecarSources;
+use crate::{Resources, report::SidecarSources};
 
 /// The name of the injected container.
 pub const SIDECAR_CONTAINER: &str = "millrace";
@@ -117,15 +118,118 @@ pub enum StdoutMode {
     LogApi,
 }
 
+impl StdoutMode {
+    /// As in a pipeline's status.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NodeFolder => "NodeFolder",
+            Self::LogApi => "LogApi",
+        }
+    }
+}
+
 /// What a pod was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Injected {
     /// For each pipeline, what it needed of the pod then. If it needs more now, only a new pod can have that.
-    pub pipelines: BTreeMap<String, Vec<String>>,
+    pub pipelines: BTreeMap<String, Vec<PodRequirement>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<StdoutMode>,
-    /// Folders that could not be shared, each with the reason.
+    /// Folders that could not be shared, each with the reason. These are only shown to people.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl Injected {
+    /// Nothing, for a pod without a sidecar.
+    pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Self {
+        annotations.get(INJECTED).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+}
+
+/// Something that a pipeline needs of a pod's spec, which cannot change once the pod exists.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum PodRequirement {
+    Stdout,
+    /// The sidecar sees this folder of the application.
+    Folder(PathBuf),
+    /// The sidecar mounts this key.
+    SecretKey {
+        secret: String,
+        key: String,
+    },
+    /// The sidecar has these requests and limits.
+    Resources(Resources),
+    /// Written by a later release.
+    Unknown(String),
+}
+
+/// The stored form is that of 0.1.0, which running pods carry and which an operator that was rolled back can read.
+/// It only looks like prose: messages use `Display`, and may be reworded.
+impl PodRequirement {
+    const STDOUT: &str = "stdout";
+    const FOLDER: &str = "the folder ";
+    const KEY: &str = "the key ";
+    const OF_SECRET: &str = " of the Secret ";
+    const RESOURCES: &str = "the resources ";
+
+    pub fn encode(&self) -> String {
+        match self {
+            Self::Stdout => Self::STDOUT.into(),
+            Self::Folder(path) => [Self::FOLDER, &path.to_string_lossy()].concat(),
+            Self::SecretKey { secret, key } => [Self::KEY, key, Self::OF_SECRET, secret].concat(),
+            Self::Resources(resources) => [Self::RESOURCES, &json!(resources).to_string()].concat(),
+            Self::Unknown(stored) => stored.clone(),
+        }
+    }
+
+    fn decode(stored: &str) -> Option<Self> {
+        if stored == Self::STDOUT {
+            return Some(Self::Stdout);
+        }
+        if let Some(path) = stored.strip_prefix(Self::FOLDER) {
+            return Some(Self::Folder(path.into()));
+        }
+        if let Some(json) = stored.strip_prefix(Self::RESOURCES) {
+            return serde_json::from_str(json).ok().map(Self::Resources);
+        }
+        let (key, secret) = stored.strip_prefix(Self::KEY)?.split_once(Self::OF_SECRET)?;
+        Some(Self::SecretKey { secret: secret.into(), key: key.into() })
+    }
+}
+
+impl PodRequirement {
+    /// Whether a pod that meets this one also meets `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Folder(outer), Self::Folder(inner)) => inner.starts_with(outer),
+            _ => self == other,
+        }
+    }
+}
+
+impl From<String> for PodRequirement {
+    fn from(stored: String) -> Self {
+        Self::decode(&stored).unwrap_or(Self::Unknown(stored))
+    }
+}
+
+impl From<PodRequirement> for String {
+    fn from(requirement: PodRequirement) -> Self {
+        requirement.encode()
+    }
+}
+
+impl fmt::Display for PodRequirement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Stdout => f.write_str("stdout"),
+            Self::Folder(path) => write!(f, "the folder {}", path.display()),
+            Self::SecretKey { secret, key } => write!(f, "the key {key} of the Secret {secret}"),
+            Self::Resources(resources) => write!(f, "the resources {}", json!(resources)),
+            Self::Unknown(stored) => f.write_str(stored),
+        }
+    }
 }

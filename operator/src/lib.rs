@@ -3,51 +3,44 @@
 //! What decides is pure: `inject` makes a pod's patch, `reconcile::build` a pipeline's objects, and
 //! `reconcile::status` its status. The modules around them fetch and apply.
 
+mod conditions;
+mod container;
+mod error;
 mod inject;
+mod kinds;
 mod lease;
 mod log_access;
 mod metrics;
 mod names;
 mod pki;
 mod reconcile;
+mod requirements;
 mod settings;
 #[cfg(test)]
 mod testing;
+mod volumes;
 mod watch;
 mod webhook;
 
-pub use inject::{has_opted_out, needs, unmet};
+pub use conditions::{ConditionType, is_true};
+pub use error::Error;
+pub use inject::has_opted_out;
+pub use requirements::{first_unmet, requirements};
 pub use settings::Settings;
 
 use kube::Client;
-use millrace_transport::{admin, net::BindError};
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use millrace_transport::admin;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 use tokio_util::sync::CancellationToken;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{}", describe(.0))]
-    Cluster(#[from] kube::Error),
-    #[error("cannot issue a certificate: {0}")]
-    Certificate(#[from] rcgen::Error),
-    #[error(transparent)]
-    Tls(#[from] millrace_transport::net::tls::TlsError),
-    #[error(transparent)]
-    Bind(#[from] BindError),
-    #[error("the {kind} {name} exists and is not this pipeline's; delete it, or give the pipeline another name")]
-    NameTaken { kind: String, name: String },
-}
-
-fn describe(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error { status.message.clone() } else { millrace_common::error_chain(error) }
-}
-
-fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
-}
+/// The API server learns a little late that a replica is going, and a pod that meets no webhook gets no sidecar.
+const SHUTDOWN_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Operator {
     client: Client,
@@ -56,17 +49,20 @@ pub struct Operator {
 }
 
 #[derive(Default)]
-struct Health(AtomicBool);
+struct Health {
+    is_ready: AtomicBool,
+}
 
 impl admin::Handler for Health {
     fn is_ready(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.is_ready.load(Ordering::Relaxed)
     }
 }
 
 impl Operator {
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
-        Ok(Self { client: Client::try_default().await?, settings: settings.into(), health: Arc::default() })
+        let client = Client::try_default().await?;
+        Ok(Self { client, settings: settings.into(), health: Arc::default() })
     }
 
     /// Ready once the webhooks can answer for every pipeline.
@@ -76,15 +72,16 @@ impl Operator {
 
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
         let Self { client, settings, health } = self;
-        let admit = webhook::serve(client.clone(), settings.clone(), || health.0.store(true, Ordering::Relaxed));
-        let lead = async {
-            lease::lead(&client, &settings, &stop, || reconcile::run(client.clone(), settings.clone())).await;
-            // The API server learns of our going a little later, and a pod that meets no webhook gets no sidecar.
-            tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        let on_ready = || health.is_ready.store(true, Ordering::Relaxed);
+        let webhooks = webhook::serve(client.clone(), settings.clone(), on_ready);
+        let reconciler = async {
+            let election = lease::Election::new(&client, &settings, millrace_common::host_name());
+            election.run(&stop, || reconcile::run(client.clone(), settings.clone())).await;
+            tokio::time::sleep(SHUTDOWN_DELAY).await;
         };
         tokio::select! {
-            failed = admit => failed,
-            () = lead => Ok(()),
+            failed = webhooks => failed,
+            () = reconciler => Ok(()),
         }
     }
 }

@@ -1,70 +1,110 @@
 //! A short-lived token for the pod log API, which only sidecars mount.
 //!
-//! A token of the pod's own account would give the application the right as well. So each pipeline gets an account
-//! of its own, once a pod of it needs one.
+//! A token of the pod's own ServiceAccount would give the application the permission as well. So each pipeline gets
+//! an account of its own, once a pod of it needs one.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{
     ByteString,
     api::{
         authentication::v1::{TokenRequest, TokenRequestSpec},
-        core::v1::{Secret, ServiceAccount},
-        rbac::v1::RoleBinding,
+        core::v1::{ConfigMapProjection, Secret, ServiceAccount, VolumeProjection},
+        rbac::v1::{RoleBinding, RoleRef, Subject},
     },
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-    core::NamespaceResourceScope,
+    Api, Client,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
 };
 use millrace_crds::LogPipeline;
-use serde_json::{Value, json};
 
-use crate::{Error, Settings, metrics, names, reconcile::is_ours};
+use crate::{
+    error::Error,
+    kinds::{Kind, Object},
+    metrics, names, pki,
+    settings::Settings,
+    volumes::{self, WhenMissing},
+};
 
+/// Its objects, which are all named [`names::log_access`].
+pub const KINDS: [Kind; 3] = [Kind::Secret, Kind::RoleBinding, Kind::ServiceAccount];
 const LIFETIME: SignedDuration = SignedDuration::from_hours(1);
 /// What is left lets the operator be down for a while.
 const RENEW_AFTER: SignedDuration = SignedDuration::from_mins(15);
-pub const TOKEN: &str = "token";
-
-async fn apply<K>(client: &Client, pipeline: &LogPipeline, mut object: Value) -> Result<K, Error>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + std::fmt::Debug
-        + serde::de::DeserializeOwned,
-{
-    let api = Api::<K>::namespaced(client.clone(), &pipeline.namespace().unwrap_or_default());
-    let name = names::log_access(pipeline);
-    if api.get_metadata_opt(&name).await?.is_some_and(|existing| !is_ours(existing.meta(), pipeline)) {
-        return Err(Error::NameTaken { kind: K::kind(&()).into(), name });
-    }
-    let annotations = object["annotations"].take();
-    object.as_object_mut().map(|members| members.remove("annotations"));
-    object["apiVersion"] = K::api_version(&()).into();
-    object["kind"] = K::kind(&()).into();
-    object["metadata"] = names::metadata(pipeline, name.clone());
-    object["metadata"]["annotations"] = annotations;
-    metrics::WRITES.with_label_values(&[&K::kind(&())]).inc();
-    Ok(api.patch(&name, &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(object)).await?)
-}
+const TOKEN: &str = "token";
 
 /// Makes the account, its binding and a new token.
 pub async fn grant(client: &Client, settings: &Settings, pipeline: &LogPipeline) -> Result<(), Error> {
-    let namespace = pipeline.namespace().unwrap_or_default();
-    let name = names::log_access(pipeline);
-    apply::<ServiceAccount>(client, pipeline, json!({"automountServiceAccountToken": false})).await?;
-    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("{}-log-reader", settings.name)});
-    let binding =
-        json!({"roleRef": role, "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]});
-    apply::<RoleBinding>(client, pipeline, binding).await?;
+    apply(client, pipeline, service_account(pipeline).into()).await?;
+    apply(client, pipeline, role_binding(pipeline, settings).into()).await?;
+    let token = request_token(client, pipeline).await?;
+    apply(client, pipeline, secret(pipeline, token, Timestamp::now() + RENEW_AFTER).into()).await
+}
+
+/// The token and the cluster's certificate authority, in the pipeline's folder of a sidecar's identity volume.
+pub fn projections(pipeline: &LogPipeline) -> [VolumeProjection; 2] {
+    let items = |key: &str, file: &str| vec![volumes::item(key, format!("{}/{file}", pipeline.name()))];
+    let cluster_ca = ConfigMapProjection {
+        name: "kube-root-ca.crt".into(),
+        items: Some(items("ca.crt", "cluster.crt")),
+        optional: Some(true),
+    };
+    [
+        volumes::secret_projection(&names::log_access(pipeline), items(TOKEN, "token"), WhenMissing::Start),
+        VolumeProjection { config_map: Some(cluster_ca), ..VolumeProjection::default() },
+    ]
+}
+
+fn service_account(pipeline: &LogPipeline) -> ServiceAccount {
+    ServiceAccount {
+        metadata: names::metadata(pipeline, names::log_access(pipeline)),
+        automount_service_account_token: Some(false),
+        ..ServiceAccount::default()
+    }
+}
+
+fn role_binding(pipeline: &LogPipeline, settings: &Settings) -> RoleBinding {
+    let account = Subject {
+        kind: Kind::ServiceAccount.name().into(),
+        name: names::log_access(pipeline),
+        namespace: Some(names::namespace(pipeline)),
+        api_group: None,
+    };
+    RoleBinding {
+        metadata: names::metadata(pipeline, names::log_access(pipeline)),
+        role_ref: RoleRef {
+            api_group: "rbac.authorization.k8s.io".into(),
+            kind: "ClusterRole".into(),
+            name: format!("{}-log-reader", settings.name),
+        },
+        subjects: Some(vec![account]),
+    }
+}
+
+fn secret(pipeline: &LogPipeline, token: String, renew_at: Timestamp) -> Secret {
+    let mut metadata = names::metadata(pipeline, names::log_access(pipeline));
+    metadata.annotations = Some([(pki::RENEW_AT.into(), renew_at.to_string())].into());
+    Secret { metadata, data: Some([(TOKEN.into(), ByteString(token.into()))].into()), ..Secret::default() }
+}
+
+async fn request_token(client: &Client, pipeline: &LogPipeline) -> Result<String, Error> {
     let spec = TokenRequestSpec { expiration_seconds: Some(LIFETIME.as_secs()), ..TokenRequestSpec::default() };
     let request = TokenRequest { spec, ..TokenRequest::default() };
-    let issued = Api::<ServiceAccount>::namespaced(client.clone(), &namespace)
-        .create_token_request(&name, &PostParams::default(), &request)
-        .await?;
-    let token: Option<String> = issued.status.and_then(|status| status.token.into());
-    let annotations = json!({"millrace.dev/renew-at": (Timestamp::now() + RENEW_AFTER).to_string()});
-    let secret = json!({"annotations": annotations, "data": {TOKEN: ByteString(token.unwrap_or_default().into())}});
-    apply::<Secret>(client, pipeline, secret).await.map(drop)
+    let accounts = names::api::<ServiceAccount>(client, pipeline);
+    let issued = accounts.create_token_request(&names::log_access(pipeline), &PostParams::default(), &request).await?;
+    Ok(issued.status.map(|status| status.token).unwrap_or_default())
+}
+
+/// The webhook calls this too, in replicas that have no cache of the pipeline's objects.
+async fn apply(client: &Client, pipeline: &LogPipeline, object: Object) -> Result<(), Error> {
+    let kind = object.kind();
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &names::namespace(pipeline), &kind.api_resource());
+    if let Some(existing) = api.get_metadata_opt(object.name()).await?
+        && !names::is_managed(&existing.metadata, pipeline)
+    {
+        return Err(Error::NameTaken { kind: kind.name().into(), name: object.name().into() });
+    }
+    metrics::count_write(kind.name());
+    api.patch_metadata(object.name(), &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(&object)).await?;
+    Ok(())
 }

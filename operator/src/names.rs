@@ -1,15 +1,18 @@
 //! The names and labels of what the operator makes for a pipeline.
 
-use kube::{Resource, ResourceExt};
-use millrace_crds::{HOP_PORT, LogPipeline, PIPELINE_LABEL, Sink, Source, mounts};
-use serde_json::{Value, json};
-use std::collections::BTreeSet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::{Api, Client, Resource, ResourceExt, core::NamespaceResourceScope};
+use millrace_crds::{HOP_PORT, LogPipeline, PIPELINE_LABEL};
+use std::collections::BTreeMap;
 
 pub const MANAGER: &str = "millrace";
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const COMPONENT: &str = "app.kubernetes.io/component";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const APPLICATION: &str = "app.kubernetes.io/name";
 /// Selects everything that the operator has made.
-pub const OURS: &str = "app.kubernetes.io/managed-by=millrace";
+pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=millrace";
+
+pub type Labels = BTreeMap<String, String>;
 
 /// The aggregators' workload, their ConfigMap and Secret, and the Service of their listeners.
 pub fn main(pipeline: &LogPipeline) -> String {
@@ -21,60 +24,67 @@ pub fn hop(pipeline: &LogPipeline) -> String {
     format!("{}-millrace-hop", pipeline.name())
 }
 
-/// The account that may read pod logs, its binding, and the Secret with its token.
+/// The ServiceAccount that may read pod logs, its RoleBinding, and the Secret with its token.
 pub fn log_access(pipeline: &LogPipeline) -> String {
     format!("{}-millrace-logs", pipeline.name())
 }
 
+/// Where the pipeline's objects are.
+pub fn namespace(pipeline: &LogPipeline) -> String {
+    pipeline.namespace().unwrap_or_default()
+}
+
+/// For objects of one kind in that namespace.
+pub fn api<K>(client: &Client, pipeline: &LogPipeline) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    Api::namespaced(client.clone(), &namespace(pipeline))
+}
+
 pub fn hop_host(pipeline: &LogPipeline) -> String {
-    format!("{}.{}.svc", hop(pipeline), pipeline.namespace().unwrap_or_default())
+    format!("{}.{}.svc", hop(pipeline), namespace(pipeline))
 }
 
 pub fn hop_address(pipeline: &LogPipeline) -> String {
     format!("{}:{HOP_PORT}", hop_host(pipeline))
 }
 
-pub fn aggregator_labels(pipeline: &LogPipeline) -> Value {
-    json!({PIPELINE_LABEL: pipeline.name(), COMPONENT: "aggregator"})
+/// On every object of the pipeline.
+pub fn common_labels(pipeline: &LogPipeline) -> Labels {
+    Labels::from([
+        (MANAGED_BY.into(), MANAGER.into()),
+        (APPLICATION.into(), "millrace".into()),
+        (PIPELINE_LABEL.into(), pipeline.name().into()),
+    ])
 }
 
-pub fn metadata(pipeline: &LogPipeline, name: String) -> Value {
-    json!({
-        "name": name,
-        "namespace": pipeline.namespace(),
-        "labels": {MANAGED_BY: MANAGER, "app.kubernetes.io/name": "millrace", PIPELINE_LABEL: pipeline.name()},
-        "ownerReferences": [pipeline.controller_owner_ref(&())],
-    })
+/// Selects all of the pipeline's aggregator pods.
+pub fn aggregator_labels(pipeline: &LogPipeline) -> Labels {
+    Labels::from([(PIPELINE_LABEL.into(), pipeline.name().into()), (COMPONENT.into(), "aggregator".into())])
 }
 
-/// Secrets' keys, each as the Secret's name and the key.
-pub type SecretKeys = BTreeSet<(String, String)>;
-
-/// Points credentials at the files where their Secrets are mounted, and notes which those are.
-pub fn mount_credentials<'a>(sources: impl IntoIterator<Item = &'a mut Source>, sinks: &'a mut [Sink]) -> SecretKeys {
-    let all =
-        sources.into_iter().flat_map(Source::credentials_mut).chain(sinks.iter_mut().flat_map(Sink::credentials_mut));
-    let mounted = all.filter_map(|(_, credential)| {
-        let secret = credential.secret_key_ref.take()?;
-        credential.file = Some(format!("{}/{}/{}", mounts::SECRETS, secret.name, secret.key));
-        Some((secret.name, secret.key))
-    });
-    mounted.collect()
+pub fn selector(labels: Labels) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
 }
 
-/// One volume with just these keys. A Secret that is missing leaves its files out, and holds up no pod.
-pub fn secrets_volume(name: &str, keys: &SecretKeys) -> Value {
-    let source = |(secret, key): &(String, String)| json!({"secret": {"name": secret, "optional": true, "items": [{"key": key, "path": format!("{secret}/{key}")}]}});
-    json!({"name": name, "projected": {"sources": keys.iter().map(source).collect::<Vec<_>>()}})
+pub fn metadata(pipeline: &LogPipeline, name: String) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name),
+        namespace: pipeline.namespace(),
+        labels: Some(common_labels(pipeline)),
+        owner_references: pipeline.controller_owner_ref(&()).map(|owner| vec![owner]),
+        ..ObjectMeta::default()
+    }
 }
 
-/// What the `restricted` Pod Security level asks of a container, and a root file system that cannot be written.
-pub fn restricted() -> Value {
-    json!({
-        "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]},
-        "readOnlyRootFilesystem": true,
-        "runAsNonRoot": true,
-        "seccompProfile": {"type": "RuntimeDefault"},
-    })
+/// The name of the pipeline that an object is labelled with.
+pub fn pipeline_of(metadata: &ObjectMeta) -> Option<&str> {
+    metadata.labels.as_ref()?.get(PIPELINE_LABEL).map(String::as_str)
+}
+
+/// Whether the operator made this object for a pipeline of this name.
+pub fn is_managed(metadata: &ObjectMeta, pipeline: &LogPipeline) -> bool {
+    let manager = metadata.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY));
+    manager.is_some_and(|manager| manager == MANAGER) && pipeline_of(metadata) == Some(pipeline.name())
 }

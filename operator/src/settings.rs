@@ -1,6 +1,7 @@
+use k8s_openapi::api::core::v1::{LocalObjectReference, PodSecurityContext};
 use millrace_crds::{Resources, Span};
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value, json};
 
 /// What only an administrator decides. The chart writes it.
 #[derive(Clone, Debug, Deserialize)]
@@ -13,12 +14,39 @@ pub struct Settings {
     pub webhook_port: u16,
     pub image: String,
     pub image_pull_policy: String,
-    pub image_pull_secrets: Vec<Value>,
+    pub image_pull_secrets: Vec<LocalObjectReference>,
     pub sidecar_resources: Resources,
     pub aggregator_resources: Resources,
-    pub aggregator_pod_security_context: Value,
+    #[serde(deserialize_with = "strict_security_context")]
+    pub aggregator_pod_security_context: PodSecurityContext,
     /// The kubelet's `podLogsDir`, unless sidecars are never to mount it.
     pub node_log_folder: Option<String>,
     pub network_policies: bool,
     pub certificate_lifetime: Span,
+}
+
+/// Kubernetes' types skip fields that they do not know, and a security setting must not vanish silently.
+fn strict_security_context<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PodSecurityContext, D::Error> {
+    let written = Map::<String, Value>::deserialize(deserializer)?;
+    let context = PodSecurityContext::deserialize(json!(written)).map_err(de::Error::custom)?;
+    let kept = json!(context);
+    for (field, value) in &written {
+        if !value.is_null() && kept.get(field).is_none() {
+            return Err(de::Error::custom(format_args!("aggregator.podSecurityContext has no field {field}")));
+        }
+    }
+    Ok(context)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_security_setting_is_refused() {
+        let context = strict_security_context(json!({"runAsUser": 7, "fsGroup": null})).unwrap();
+        assert_eq!(context.run_as_user, Some(7));
+        let error = strict_security_context(json!({"runAsUsr": 7})).unwrap_err();
+        assert_eq!(error.to_string(), "aggregator.podSecurityContext has no field runAsUsr");
+    }
 }

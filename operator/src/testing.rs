@@ -1,6 +1,6 @@
 use millrace_crds::{LogPipeline, validation::Platform, yaml};
 
-use crate::Settings;
+use crate::settings::Settings;
 
 pub fn settings() -> Settings {
     yaml::from_str(
@@ -14,9 +14,10 @@ pub fn settings() -> Settings {
 /// `spec` is the inside of a YAML flow map. It goes through admission's checks.
 pub fn pipeline(spec: &str) -> LogPipeline {
     let sinks = if spec.contains("sinks:") { "" } else { "sinks: [{name: out, console: {}}]," };
-    let heading =
-        "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {name: logs, namespace: shop, uid: u}";
-    let (_, pipeline) = yaml::parse(&format!("{heading}\nspec: {{selector: {{}}, {sinks} {spec}}}")).unwrap().remove(0);
+    let heading = "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline";
+    let metadata = "metadata: {name: logs, namespace: shop, uid: u, generation: 3}";
+    let text = format!("{heading}\n{metadata}\nspec: {{selector: {{}}, {sinks} {spec}}}");
+    let (_, pipeline) = yaml::parse(&text).unwrap().remove(0);
     assert_eq!(millrace_validation::problems(&pipeline, Platform::Cluster), []);
     pipeline
 }

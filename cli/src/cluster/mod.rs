@@ -1,6 +1,8 @@
 //! What `status`, `why` and `tap` share: kubectl's flags, and reaching Millrace's pods through the API server.
 
 pub mod diagnosis;
+pub mod finding;
+pub mod reports;
 pub mod summary;
 
 use anyhow::{Context, Result, bail};
@@ -19,6 +21,8 @@ use millrace_crds::{
     report::{AggregatorReport, Report},
 };
 use std::{path::PathBuf, time::Duration};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct ClusterFlags {
@@ -51,7 +55,7 @@ pub struct Cluster {
 }
 
 /// The API server's own words, without the client's wrapping.
-pub fn plain(error: kube::Error) -> anyhow::Error {
+pub fn api_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow::anyhow!("{}", status.message.trim_end()),
         other => other.into(),
@@ -82,48 +86,53 @@ impl Cluster {
     /// The one with this name, or all of the namespace.
     pub async fn pipelines(&self, name: Option<&str>) -> Result<Vec<LogPipeline>> {
         let api = Api::<DeserializeGuard<LogPipeline>>::namespaced(self.client.clone(), &self.namespace);
-        let stored = api.list(&ListParams::default()).await.map_err(plain).context("cannot list the pipelines")?;
-        let mut all: Vec<_> = stored.into_iter().filter_map(|it| it.0.ok()).collect();
-        if let Some(name) = name.filter(|&name| all.iter().all(|it| it.name() != name)) {
-            bail!("there is no pipeline {name} in {}; {}", self.namespace, choices(&all));
+        let stored = api.list(&ListParams::default()).await.map_err(api_error).context("cannot list the pipelines")?;
+        let mut all: Vec<_> = stored.into_iter().filter_map(|stored| stored.0.ok()).collect();
+        let Some(name) = name else { return Ok(all) };
+        match all.iter().position(|pipeline| pipeline.name() == name) {
+            Some(index) => Ok(vec![all.swap_remove(index)]),
+            None => bail!("there is no pipeline {name} in {}; {}", self.namespace, choices(&all)),
         }
-        all.retain(|it| name.is_none_or(|name| it.name() == name));
-        Ok(all)
     }
 
     pub async fn running_aggregators(&self, pipeline: &LogPipeline) -> Result<Vec<String>> {
         let running = ListParams::default()
             .labels(&format!("{PIPELINE_LABEL}={}", pipeline.name()))
             .fields("status.phase=Running");
-        Ok(self.pods().list_metadata(&running).await.map_err(plain)?.iter().map(ResourceExt::name_any).collect())
+        let pods = self.pods().list_metadata(&running).await.map_err(api_error)?;
+        Ok(pods.iter().map(ResourceExt::name_any).collect())
     }
 
     /// A request to a pod's admin port.
     pub fn admin_request(&self, pod: &str, path: &str, query: &[(&str, &str)]) -> Result<Request<Vec<u8>>> {
         let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
-        Ok(Request::get(format!("/api/v1/namespaces/{}/pods/{pod}:{ADMIN_PORT}/proxy{path}?{query}", self.namespace))
-            .body(Vec::new())?)
+        let uri = format!("/api/v1/namespaces/{}/pods/{pod}:{ADMIN_PORT}/proxy{path}?{query}", self.namespace);
+        Ok(Request::get(uri).body(Vec::new())?)
     }
 
-    pub async fn report(&self, pod: &str, host: &str) -> Result<Report> {
-        let request = self.client.request(self.admin_request(pod, "/status", &[("host", host)])?);
-        tokio::time::timeout(Duration::from_secs(10), request)
-            .await
-            .with_context(|| format!("{pod} does not answer"))?
-            .map_err(plain)
+    /// With `host`, an aggregator also says what became of that host's events.
+    pub async fn report(&self, pod: &str, host: Option<&str>) -> Result<Report> {
+        let request = self.admin_request(pod, "/status", &[("host", host.unwrap_or_default())])?;
+        let answer = tokio::time::timeout(REPORT_TIMEOUT, self.client.request(request)).await;
+        answer.with_context(|| format!("{pod} does not answer"))?.map_err(api_error)
     }
 
-    /// With what became of `host`'s events, if that is not empty.
-    pub async fn aggregator_reports(&self, pipeline: &LogPipeline, host: &str) -> Result<Vec<AggregatorReport>> {
+    pub async fn aggregator_reports(
+        &self,
+        pipeline: &LogPipeline,
+        host: Option<&str>,
+    ) -> Result<Vec<AggregatorReport>> {
         let pods = self.running_aggregators(pipeline).await?;
         let reports = try_join_all(pods.iter().map(|pod| self.report(pod, host))).await?;
         Ok(reports.into_iter().filter_map(|report| report.aggregator).collect())
     }
 }
 
+/// Ends a message about a namespace.
 pub fn choices(pipelines: &[LogPipeline]) -> String {
-    match pipelines.iter().map(LogPipeline::name).collect::<Vec<_>>().join(", ") {
-        names if names.is_empty() => "it has none".into(),
-        names => format!("it has {names}"),
+    if pipelines.is_empty() {
+        return "it has none".into();
     }
+    let names: Vec<_> = pipelines.iter().map(LogPipeline::name).collect();
+    format!("it has {}", names.join(", "))
 }

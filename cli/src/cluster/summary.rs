@@ -1,11 +1,10 @@
 //! A pipeline from its sources to its sinks, from its status and from its aggregators' own reports.
 
-use millrace_crds::{
-    LogPipeline,
-    report::{AggregatorReport, Fault, SinkReport},
-};
+use millrace_crds::{LogPipeline, LogPipelineStatus, Sink, Source, report::AggregatorReport};
 use serde::Serialize;
 use std::fmt;
+
+use super::reports::{Readings, of_sink};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,7 +20,7 @@ pub struct Summary {
     queue_bytes: u64,
     queue_capacity: u64,
     sinks: Vec<SinkSummary>,
-    faults: Vec<Fault>,
+    faults: Vec<FaultSummary>,
     /// Why figures are missing.
     pub note: Option<String>,
 }
@@ -57,26 +56,11 @@ struct SinkSummary {
     error: Option<String>,
 }
 
-/// The aggregators' reports at two times.
-pub struct Readings {
-    pub before: Vec<AggregatorReport>,
-    pub after: Vec<AggregatorReport>,
-    pub seconds: f64,
-}
-
-fn of_sink<'r>(reports: &'r [AggregatorReport], name: &str) -> Vec<&'r SinkReport> {
-    reports.iter().flat_map(|report| &report.sinks).filter(|sink| sink.name == name).collect()
-}
-
-impl Readings {
-    fn total(reports: &[AggregatorReport], name: &str, figure: fn(&SinkReport) -> u64) -> Option<u64> {
-        of_sink(reports, name).into_iter().map(figure).reduce(u64::saturating_add)
-    }
-
-    fn rate(&self, name: &str, figure: fn(&SinkReport) -> u64) -> Option<u64> {
-        let change = Self::total(&self.after, name, figure)?.checked_sub(Self::total(&self.before, name, figure)?)?;
-        (self.before.len() == self.after.len()).then(|| (change as f64 / self.seconds).round() as u64)
-    }
+#[derive(Serialize)]
+struct FaultSummary {
+    /// A sidecar's begins with its host.
+    part: String,
+    cause: String,
 }
 
 impl Summary {
@@ -84,112 +68,150 @@ impl Summary {
         let spec = &pipeline.spec;
         let status = pipeline.status.clone().unwrap_or_default();
         let reports = &readings.after;
-        let sources = spec.sources.iter().map(|source| {
-            let seen = || reports.iter().flat_map(|report| &report.fleet.sources).filter(|it| it.name == source.name);
-            SourceSummary {
-                name: source.name.clone(),
-                kind: source.kind().map_or("", |kind| kind.name()),
-                port: source.listener().map(|listener| listener.port),
-                files: seen().map(|it| it.files).sum(),
-                unread_bytes: seen().map(|it| it.unread_bytes).sum(),
-            }
+        let conditions = status.conditions.iter().cloned().map(|condition| ConditionSummary {
+            r#type: condition.type_,
+            status: condition.status,
+            message: condition.message,
         });
-        let sinks = spec.sinks.iter().map(|sink| {
-            let name = &sink.name;
-            let live = of_sink(reports, &sink.name);
-            let stored = status.sinks.iter().find(|it| it.name == *name).cloned().unwrap_or_default();
-            SinkSummary {
-                name: name.clone(),
-                kind: sink.kind().map_or("", |kind| kind.name()),
-                events_per_second: readings.rate(name, |it| it.delivered),
-                delivered: Readings::total(reports, name, |it| it.delivered),
-                backlog: Readings::total(reports, name, |it| it.pending),
-                lag_seconds: live.iter().map(|it| it.lag_seconds).reduce(f64::max).unwrap_or(stored.lag_seconds as f64),
-                dead_letters: Readings::total(reports, name, |it| it.dead_lettered)
-                    .unwrap_or(stored.dead_letters as u64),
-                lost: Readings::total(reports, name, |it| it.lost),
-                error: if live.is_empty() { stored.error } else { live.iter().find_map(|it| it.error.clone()) },
-            }
-        });
-        let of_sidecars = reports.iter().flat_map(|report| &report.fleet.faults);
-        let of_sidecars = of_sidecars
-            .map(|(host, fault)| Fault { part: format!("{host}: {}", fault.part).into(), cause: fault.cause.clone() });
-        let live_rate = spec.sinks.first().and_then(|sink| readings.rate(&sink.name, |it| it.received));
+        let live_rate = spec.sinks.first().and_then(|sink| readings.rate(&sink.name, |sink| sink.received));
+        let stored_rate = pipeline.status.as_ref().map(|status| status.events_per_second as u64);
         Self {
             name: pipeline.qualified_name().unwrap_or(pipeline.name().into()),
-            conditions: status
-                .conditions
-                .iter()
-                .cloned()
-                .map(|it| ConditionSummary { r#type: it.type_, status: it.status, message: it.message })
-                .collect(),
+            conditions: conditions.collect(),
             pods: pipeline.status.as_ref().map(|status| status.pods.clone()),
-            sources: sources.collect(),
+            sources: spec.sources.iter().map(|source| SourceSummary::new(source, reports)).collect(),
             transforms: spec.transforms.iter().filter_map(|transform| Some(transform.kind()?.name())).collect(),
             aggregators: if reports.is_empty() { status.ready_aggregators as usize } else { reports.len() },
-            events_per_second: live_rate.or(pipeline.status.as_ref().map(|status| status.events_per_second as u64)),
+            events_per_second: live_rate.or(stored_rate),
             queue_bytes: reports.iter().map(|report| report.queue_bytes).sum(),
             queue_capacity: reports.iter().map(|report| report.queue_capacity).sum(),
-            sinks: sinks.collect(),
-            faults: reports.iter().flat_map(|report| report.faults.clone()).chain(of_sidecars).collect(),
+            sinks: spec.sinks.iter().map(|sink| SinkSummary::new(sink, readings, &status)).collect(),
+            faults: faults(reports),
             note: None,
         }
     }
 }
 
+impl SourceSummary {
+    fn new(source: &Source, reports: &[AggregatorReport]) -> Self {
+        let all = reports.iter().flat_map(|report| &report.fleet.sources);
+        let live: Vec<_> = all.filter(|report| report.name == source.name).collect();
+        Self {
+            name: source.name.clone(),
+            kind: source.kind().map_or("", |kind| kind.name()),
+            port: source.listener().map(|listener| listener.port),
+            files: live.iter().map(|report| report.files).sum(),
+            unread_bytes: live.iter().map(|report| report.unread_bytes).sum(),
+        }
+    }
+
+    fn row(&self) -> [String; 4] {
+        match self.port {
+            Some(port) => [self.name.clone(), format!("{} :{port}", self.kind), "-".into(), "-".into()],
+            None => [self.name.clone(), self.kind.into(), self.files.to_string(), size(self.unread_bytes)],
+        }
+    }
+}
+
+impl SinkSummary {
+    /// The status stands in for aggregators that could not be asked.
+    fn new(sink: &Sink, readings: &Readings, status: &LogPipelineStatus) -> Self {
+        let name = &sink.name;
+        let live: Vec<_> = of_sink(&readings.after, name).collect();
+        let stored = status.sinks.iter().find(|stored| stored.name == *name).cloned().unwrap_or_default();
+        let live_lag = live.iter().map(|report| report.lag_seconds).reduce(f64::max);
+        Self {
+            name: name.clone(),
+            kind: sink.kind().map_or("", |kind| kind.name()),
+            events_per_second: readings.rate(name, |report| report.delivered),
+            delivered: readings.total(name, |report| report.delivered),
+            backlog: readings.total(name, |report| report.pending),
+            lag_seconds: live_lag.unwrap_or(stored.lag_seconds as f64),
+            dead_letters: readings.total(name, |report| report.dead_lettered).unwrap_or(stored.dead_letters as u64),
+            lost: readings.total(name, |report| report.lost),
+            error: if live.is_empty() { stored.error } else { live.iter().find_map(|report| report.error.clone()) },
+        }
+    }
+
+    fn row(&self) -> [String; 8] {
+        [
+            self.name.clone(),
+            self.kind.into(),
+            figure(self.events_per_second),
+            figure(self.delivered),
+            figure(self.backlog),
+            format!("{:.1}s", self.lag_seconds),
+            self.dead_letters.to_string(),
+            figure(self.lost),
+        ]
+    }
+}
+
+fn faults(reports: &[AggregatorReport]) -> Vec<FaultSummary> {
+    let mut faults = Vec::new();
+    for fault in reports.iter().flat_map(|report| &report.faults) {
+        faults.push(FaultSummary { part: fault.part.to_string(), cause: fault.cause.clone() });
+    }
+    for (host, fault) in reports.iter().flat_map(|report| &report.fleet.faults) {
+        faults.push(FaultSummary { part: format!("{host}: {}", fault.part), cause: fault.cause.clone() });
+    }
+    faults
+}
+
+fn figure(count: Option<u64>) -> String {
+    count.map_or("-".into(), |count| count.to_string())
+}
+
+fn size(bytes: u64) -> String {
+    indicatif::HumanBytes(bytes).to_string()
+}
+
 fn table<const N: usize>(
     f: &mut fmt::Formatter,
     heading: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    body: impl IntoIterator<Item = [String; N]>,
 ) -> fmt::Result {
-    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let mut rows = vec![heading.map(String::from)];
+    rows.extend(body);
     let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     writeln!(f)?;
-    rows.iter().try_for_each(|row| {
+    for row in &rows {
         let line: String = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
-        writeln!(f, "{}", line.trim_end())
-    })
+        writeln!(f, "{}", line.trim_end())?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let known = |figure: Option<u64>| figure.map_or("-".into(), |figure| figure.to_string());
-        let size = |bytes| indicatif::HumanBytes(bytes).to_string();
-        writeln!(
-            f,
-            "{}{}",
-            self.name,
-            self.pods.as_ref().map(|pods| format!(": {pods} pods have a sidecar")).unwrap_or_default()
-        )?;
-        self.conditions.iter().try_for_each(|it| writeln!(f, "  {:10}  {:7}  {}", it.r#type, it.status, it.message))?;
-        let sources = self.sources.iter().map(|it| match it.port {
-            Some(port) => [it.name.clone(), format!("{} :{port}", it.kind), "-".into(), "-".into()],
-            None => [it.name.clone(), it.kind.into(), it.files.to_string(), size(it.unread_bytes)],
-        });
-        table(f, ["SOURCE", "KIND", "FILES", "UNREAD"], sources)?;
+        match &self.pods {
+            Some(pods) => writeln!(f, "{}: {pods} pods have a sidecar", self.name)?,
+            None => writeln!(f, "{}", self.name)?,
+        }
+        for condition in &self.conditions {
+            writeln!(f, "  {:10}  {:7}  {}", condition.r#type, condition.status, condition.message)?;
+        }
+        table(f, ["SOURCE", "KIND", "FILES", "UNREAD"], self.sources.iter().map(SourceSummary::row))?;
+
         let transforms = if self.transforms.is_empty() { "none".into() } else { self.transforms.join(" > ") };
         let queue = format!("{} of {}", size(self.queue_bytes), size(self.queue_capacity));
-        table(
-            f,
-            ["AGGREGATORS", "EVENTS/S", "QUEUE", "TRANSFORMS"],
-            [[self.aggregators.to_string(), known(self.events_per_second), queue, transforms]].into_iter(),
-        )?;
-        let sinks = self.sinks.iter().map(|it| {
-            let lag = format!("{:.1}s", it.lag_seconds);
-            [
-                it.name.clone(),
-                it.kind.into(),
-                known(it.events_per_second),
-                known(it.delivered),
-                known(it.backlog),
-                lag,
-                it.dead_letters.to_string(),
-                known(it.lost),
-            ]
-        });
-        table(f, ["SINK", "KIND", "EVENTS/S", "DELIVERED", "BACKLOG", "LAG", "DEAD LETTERS", "LOST"], sinks)?;
-        let errors = self.sinks.iter().filter_map(|sink| Some(format!("sink {}: {}", sink.name, sink.error.as_ref()?)));
-        let errors = errors.chain(self.faults.iter().map(|fault| format!("{}: {}", fault.part, fault.cause)));
-        errors.chain(self.note.clone()).try_for_each(|line| write!(f, "\n  ! {line}\n"))
+        let row = [self.aggregators.to_string(), figure(self.events_per_second), queue, transforms];
+        table(f, ["AGGREGATORS", "EVENTS/S", "QUEUE", "TRANSFORMS"], [row])?;
+
+        let heading = ["SINK", "KIND", "EVENTS/S", "DELIVERED", "BACKLOG", "LAG", "DEAD LETTERS", "LOST"];
+        table(f, heading, self.sinks.iter().map(SinkSummary::row))?;
+
+        for sink in &self.sinks {
+            if let Some(error) = &sink.error {
+                writeln!(f, "\n  ! sink {}: {error}", sink.name)?;
+            }
+        }
+        for fault in &self.faults {
+            writeln!(f, "\n  ! {}: {}", fault.part, fault.cause)?;
+        }
+        if let Some(note) = &self.note {
+            writeln!(f, "\n  ! {note}")?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures::future::join_all;
 use millrace_crds::{LogPipeline, Sink, Source, report::AggregatorReport};
@@ -9,10 +9,7 @@ use std::{
 };
 
 use crate::{
-    cluster::{
-        ClusterFlags, Output,
-        summary::{Readings, Summary},
-    },
+    cluster::{Cluster, ClusterFlags, Output, reports::Readings, summary::Summary},
     process,
 };
 
@@ -59,38 +56,39 @@ impl Status {
         if pipelines.is_empty() {
             eprintln!("No pipelines in {}.", cluster.namespace);
         }
-        let summarise =
-            async |pipeline: &LogPipeline| match read_twice(async || cluster.aggregator_reports(pipeline, "").await)
-                .await
-            {
-                Ok(readings) => Summary::new(pipeline, &readings),
-                Err(error) => {
-                    let mut summary =
-                        Summary::new(pipeline, &Readings { before: Vec::new(), after: Vec::new(), seconds: 1.0 });
-                    summary.note = Some(format!(
-                        "showing only the pipeline's status, as the aggregators cannot be asked: {error:#}"
-                    ));
-                    summary
-                }
-            };
-        Ok(join_all(pipelines.iter().map(summarise)).await)
+        Ok(join_all(pipelines.iter().map(|pipeline| of_pipeline(&cluster, pipeline))).await)
+    }
+}
+
+async fn of_pipeline(cluster: &Cluster, pipeline: &LogPipeline) -> Summary {
+    match read_twice(async || cluster.aggregator_reports(pipeline, None).await).await {
+        Ok(readings) => Summary::new(pipeline, &readings),
+        Err(error) => {
+            let mut summary = Summary::new(pipeline, &Readings::default());
+            summary.note =
+                Some(format!("showing only the pipeline's status, as the aggregators cannot be asked: {error:#}"));
+            summary
+        }
     }
 }
 
 /// There is no resource to read, so the pipeline is as much as the report tells.
 async fn of_host(address: &str) -> Result<Summary> {
-    let read = async || {
-        let report =
-            net::http::report(address).await.map_err(|error| anyhow::anyhow!("cannot ask {address}: {error}"))?;
-        Ok(vec![report.aggregator.ok_or_else(|| {
-            anyhow::anyhow!("{address} is not an aggregator's admin port; its own state is at /status")
-        })?])
-    };
-    let readings = read_twice(read).await?;
+    let readings = read_twice(async || Ok(vec![aggregator_report(address).await?])).await?;
     let report = &readings.after[0];
-    let mut pipeline = LogPipeline::new(&readings.after[0].pipeline, Default::default());
-    pipeline.spec.sources =
-        report.fleet.sources.iter().map(|it| Source { name: it.name.clone(), ..Source::default() }).collect();
-    pipeline.spec.sinks = report.sinks.iter().map(|it| Sink { name: it.name.clone(), ..Sink::default() }).collect();
+    let mut pipeline = LogPipeline::new(&report.pipeline, Default::default());
+    for source in &report.fleet.sources {
+        pipeline.spec.sources.push(Source { name: source.name.clone(), ..Source::default() });
+    }
+    for sink in &report.sinks {
+        pipeline.spec.sinks.push(Sink { name: sink.name.clone(), ..Sink::default() });
+    }
     Ok(Summary::new(&pipeline, &readings))
+}
+
+async fn aggregator_report(address: &str) -> Result<AggregatorReport> {
+    let report = net::http::report(address).await.map_err(|error| anyhow!("cannot ask {address}: {error}"))?;
+    report
+        .aggregator
+        .with_context(|| format!("{address} is not an aggregator's admin port; its own state is at /status"))
 }

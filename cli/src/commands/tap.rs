@@ -8,13 +8,16 @@ use serde_json::{Map, Value};
 use std::{io::Write, time::Duration};
 
 use crate::{
-    cluster::{Cluster, ClusterFlags, Output, choices, plain},
+    cluster::{Cluster, ClusterFlags, Output, api_error, choices},
     process,
 };
 
+const KEY_ATTEMPTS: usize = 50;
+const KEY_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
 /// Print a pipeline's events as they pass, after the transforms
 ///
-/// It needs the rights to get pods/log and pods/proxy in the namespace. Delivery never waits for a tap: one that
+/// It needs permission to get pods/log and pods/proxy in the namespace. Delivery never waits for a tap: one that
 /// falls behind skips events, and says how many.
 #[derive(Args)]
 #[command(
@@ -24,7 +27,7 @@ pub struct Tap {
     /// [default: the only one in the namespace]
     pipeline: Option<String>,
     /// FIELD=VALUE, FIELD!=VALUE or FIELD~REGEX. Events must pass all of these
-    #[arg(long = "where", value_name = "TEST", value_parser = test)]
+    #[arg(long = "where", value_name = "TEST", value_parser = parse_test)]
     tests: Vec<When>,
     /// A test as in a pipeline's `when`
     #[arg(long, value_name = "YAML", value_parser = |text: &str| yaml::from_str::<When>(text).map(Box::new))]
@@ -36,21 +39,44 @@ pub struct Tap {
     cluster: ClusterFlags,
 }
 
-fn test(text: &str) -> Result<When, String> {
-    let (field, rest) = text.split_at(text.find(['=', '~']).ok_or("write FIELD=VALUE, FIELD!=VALUE or FIELD~REGEX")?);
-    let mut when = When { field: Some(field.trim_end_matches('!').into()), ..When::default() };
-    when.matches = rest.strip_prefix('~').map(Into::into);
-    when.equals = rest.strip_prefix('=').map(Into::into);
-    Ok(if field.ends_with('!') { When { not: Some(when.into()), ..When::default() } } else { when })
+fn parse_test(text: &str) -> Result<When, String> {
+    let operator_at = text.find(['=', '~']).ok_or("write FIELD=VALUE, FIELD!=VALUE or FIELD~REGEX")?;
+    let (field, rest) = text.split_at(operator_at);
+    let when = When {
+        field: Some(field.trim_end_matches('!').into()),
+        matches: rest.strip_prefix('~').map(Into::into),
+        equals: rest.strip_prefix('=').map(Into::into),
+        ..When::default()
+    };
+    if field.ends_with('!') {
+        return Ok(When { not: Some(when.into()), ..When::default() });
+    }
+    Ok(when)
+}
+
+/// One line of an aggregator's answer.
+enum TapLine {
+    /// A JSON document.
+    Event(String),
+    Skipped(u64),
+    KeepAlive,
+}
+
+impl TapLine {
+    fn parse(line: String) -> Self {
+        if line.is_empty() {
+            return Self::KeepAlive;
+        }
+        match line.parse() {
+            Ok(count) => Self::Skipped(count),
+            Err(_) => Self::Event(line),
+        }
+    }
 }
 
 impl Tap {
     pub fn run(self) -> Result<()> {
-        let tests: Vec<_> = self.tests.iter().chain(self.when.as_deref()).cloned().collect();
-        tests.iter().try_for_each(|test| Condition::new(test).map(drop)).context("the filter is not valid")?;
-        let filter = (!tests.is_empty())
-            .then(|| serde_json::to_string(&When { all: Some(tests), ..When::default() }))
-            .transpose()?;
+        let filter = self.filter()?;
         process::on_one_thread(async {
             let cluster = self.cluster.connect().await?;
             let pipelines = cluster.pipelines(self.pipeline.as_deref()).await?;
@@ -59,81 +85,100 @@ impl Tap {
             };
             let pods = cluster.running_aggregators(pipeline).await?;
             ensure!(!pods.is_empty(), "the pipeline has no running aggregator");
-            let mut lines = futures::stream::select_all(
-                try_join_all(pods.iter().map(|pod| open(&cluster, pod, filter.as_deref()))).await?,
-            );
+            let taps = try_join_all(pods.iter().map(|pod| open(&cluster, pod, filter.as_deref()))).await?;
             eprintln!("tapping {} aggregators of {}", pods.len(), pipeline.name());
-            let mut printed = 0;
-            while self.limit.is_none_or(|limit| printed < limit) {
-                match lines
-                    .try_next()
-                    .await
-                    .context("an aggregator has gone; tap again")?
-                    .context("the aggregators have gone")?
-                {
-                    line if line.starts_with('{') => {
-                        let line = if self.cluster.output == Output::Json { line } else { as_text(&line)? };
-                        writeln!(std::io::stdout(), "{line}")?;
-                        printed += 1;
-                    }
-                    line if line.is_empty() => {}
-                    count => eprintln!("({count} events were skipped, as the tap fell behind)"),
-                }
-            }
-            Ok(())
+            self.print(futures::stream::select_all(taps)).await
         })
+    }
+
+    /// All the tests as one `when`, in JSON.
+    fn filter(&self) -> Result<Option<String>> {
+        let tests: Vec<_> = self.tests.iter().chain(self.when.as_deref()).cloned().collect();
+        if tests.is_empty() {
+            return Ok(None);
+        }
+        for test in &tests {
+            Condition::new(test).context("the filter is not valid")?;
+        }
+        Ok(Some(serde_json::to_string(&When { all: Some(tests), ..When::default() })?))
+    }
+
+    async fn print(&self, mut lines: impl Stream<Item = std::io::Result<String>> + Unpin) -> Result<()> {
+        let mut printed = 0;
+        while self.limit.is_none_or(|limit| printed < limit) {
+            let line = lines.try_next().await.context("an aggregator has gone; tap again")?;
+            match TapLine::parse(line.context("the aggregators have gone")?) {
+                TapLine::Event(document) => {
+                    let text = match self.cluster.output {
+                        Output::Json => document,
+                        Output::Text => as_text(&document)?,
+                    };
+                    writeln!(std::io::stdout(), "{text}")?;
+                    printed += 1;
+                }
+                TapLine::Skipped(count) => eprintln!("({count} events were skipped, as the tap fell behind)"),
+                TapLine::KeepAlive => {}
+            }
+        }
+        Ok(())
     }
 }
 
-/// The aggregator writes a key to its log, and serves whoever could read it there.
 async fn open(
     cluster: &Cluster,
     pod: &str,
     filter: Option<&str>,
 ) -> Result<impl Stream<Item = std::io::Result<String>> + Unpin + use<>> {
-    let recent = LogParams { since_seconds: Some(30), ..LogParams::default() };
-    let read_log = async || {
-        cluster
-            .pods()
-            .logs(pod, &recent)
-            .await
-            .map_err(plain)
-            .context("tap needs the right to read this namespace's pod logs")
-    };
-    read_log().await?;
-    let name = cluster.client.request_text(cluster.admin_request(pod, "/tap/key", &[])?).await.map_err(plain)?;
-    for _ in 0..50 {
-        if let Some(key) =
-            read_log().await?.split_once(&format!("{}=", name.trim())).and_then(|(_, rest)| rest.lines().next())
-        {
-            let query: Vec<_> = [("key", key)].into_iter().chain(filter.map(|filter| ("when", filter))).collect();
-            return Ok(Box::pin(
-                cluster
-                    .client
-                    .request_stream(cluster.admin_request(pod, "/tap", &query)?)
-                    .await
-                    .map_err(plain)?
-                    .lines(),
-            ));
+    let key = obtain_key(cluster, pod).await?;
+    let mut query = vec![("key", key.as_str())];
+    if let Some(filter) = filter {
+        query.push(("when", filter));
+    }
+    let body = cluster.client.request_stream(cluster.admin_request(pod, "/tap", &query)?).await.map_err(api_error)?;
+    Ok(Box::pin(body.lines()))
+}
+
+/// The aggregator writes `NAME=KEY` to its log, and serves whoever could read it there.
+async fn obtain_key(cluster: &Cluster, pod: &str) -> Result<String> {
+    // Someone who may not read it should not use up a key.
+    recent_log(cluster, pod).await?;
+    let name = cluster.client.request_text(cluster.admin_request(pod, "/tap/key", &[])?).await.map_err(api_error)?;
+    let marker = format!("{}=", name.trim());
+    for _ in 0..KEY_ATTEMPTS {
+        let log = recent_log(cluster, pod).await?;
+        if let Some(key) = log.split_once(&marker).and_then(|(_, rest)| rest.lines().next()) {
+            return Ok(key.into());
         }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        tokio::time::sleep(KEY_RETRY_INTERVAL).await;
     }
     bail!("{pod} has not written the tap's key to its log")
+}
+
+async fn recent_log(cluster: &Cluster, pod: &str) -> Result<String> {
+    let recent = LogParams { since_seconds: Some(30), ..LogParams::default() };
+    let log = cluster.pods().logs(pod, &recent).await.map_err(api_error);
+    log.context("tap needs the right to read this namespace's pod logs")
 }
 
 /// `TIME HOST MESSAGE key=value …`, without the control characters that would act on a terminal.
 fn as_text(document: &str) -> Result<String> {
     let mut fields: Map<String, Value> = serde_json::from_str(document)?;
-    let mut take = |key: &str| fields.shift_remove(key).unwrap_or_default();
-    let time = take("@timestamp");
-    let mut own = take("millrace");
-    let message = take("message");
-    let _ = take("kubernetes");
-    fields.extend(own.get_mut("error").map(|error| ("millrace.error".into(), error.take())));
-    let leading = [&time, &own["host"], &message]
-        .into_iter()
-        .filter(|it| !it.is_null())
-        .map(|it| it.as_str().map_or(it.to_string(), String::from));
-    let line = leading.chain(fields.iter().map(|(key, value)| format!("{key}={value}"))).collect::<Vec<_>>().join(" ");
-    Ok(line.replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}"))
+    let time = fields.shift_remove("@timestamp").unwrap_or_default();
+    let message = fields.shift_remove("message").unwrap_or_default();
+    let metadata = fields.shift_remove("millrace").unwrap_or_default();
+    fields.shift_remove("kubernetes");
+    if let Some(error) = metadata.get("error") {
+        fields.insert("millrace.error".into(), error.clone());
+    }
+    let mut words = Vec::new();
+    for value in [&time, &metadata["host"], &message] {
+        match value {
+            Value::Null => {}
+            Value::String(text) => words.push(text.clone()),
+            other => words.push(other.to_string()),
+        }
+    }
+    words.extend(fields.iter().map(|(key, value)| format!("{key}={value}")));
+    let is_unsafe = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
+    Ok(words.join(" ").replace(is_unsafe, "\u{fffd}"))
 }

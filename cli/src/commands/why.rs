@@ -1,14 +1,12 @@
 use anyhow::{Context, Result};
 use clap::Args;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use millrace_crds::{Injected, LogPipeline, report::SidecarReport};
 use std::io::Write;
 
 use crate::{
-    cluster::{
-        ClusterFlags, Output,
-        diagnosis::{self, Finding},
-        plain,
-    },
+    cluster::{Cluster, ClusterFlags, Output, api_error, diagnosis, finding::Finding},
     process,
 };
 
@@ -25,47 +23,58 @@ pub struct Why {
 
 impl Why {
     pub fn run(self) -> Result<()> {
-        let findings = process::on_one_thread(self.find())?;
+        let findings = process::on_one_thread(self.diagnose())?;
         let mut out = std::io::stdout().lock();
         if self.cluster.output == Output::Json {
-            return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?);
+            writeln!(out, "{}", serde_json::to_string_pretty(&findings)?)?;
+            return Ok(());
         }
         for Finding { pipeline, message, remedy, .. } in findings {
-            writeln!(out, "{}{message}", pipeline.map(|name| format!("pipeline {name}: ")).unwrap_or_default())?;
-            remedy.map(|remedy| writeln!(out, "  to do: {remedy}")).transpose()?;
+            if let Some(name) = pipeline {
+                write!(out, "pipeline {name}: ")?;
+            }
+            writeln!(out, "{message}")?;
+            if let Some(remedy) = remedy {
+                writeln!(out, "  to do: {remedy}")?;
+            }
         }
         Ok(())
     }
 
-    async fn find(&self) -> Result<Vec<Finding>> {
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
         let cluster = self.cluster.connect().await?;
         let name = self.pod.rsplit('/').next().unwrap_or_default();
-        let pod = cluster
-            .pods()
-            .get(name)
-            .await
-            .map_err(plain)
-            .with_context(|| format!("in the namespace {}", cluster.namespace))?;
+        let pod = cluster.pods().get(name).await.map_err(api_error);
+        let pod = pod.with_context(|| format!("in the namespace {}", cluster.namespace))?;
         let pipelines = cluster.pipelines(None).await?;
-        let given = diagnosis::injected(&pod).pipelines;
         let mut findings = Vec::new();
-        for pipeline in pipelines.iter().filter(|it| it.selects(pod.labels()) || given.contains_key(it.name())) {
-            let mut found = vec![diagnosis::without_sidecar(&pod, pipeline)];
-            if given.contains_key(pipeline.name()) {
-                let own = |report: millrace_crds::report::Report| {
-                    report.sidecars.into_iter().find(|it| it.pipeline == pipeline.name()).context("it has not started")
-                };
-                let sidecar = cluster.report(name, "").await.and_then(own).map_err(|error| format!("{error:#}"));
-                let aggregators =
-                    cluster.aggregator_reports(pipeline, name).await.map_err(|error| format!("{error:#}"));
-                found = diagnosis::with_sidecar(&pod, pipeline, sidecar, aggregators);
+        for pipeline in &pipelines {
+            for finding in diagnose_pipeline(&cluster, &pod, pipeline).await {
+                findings.push(Finding { pipeline: Some(pipeline.name().into()), ..finding });
             }
-            findings
-                .extend(found.into_iter().map(|finding| Finding { pipeline: Some(pipeline.name().into()), ..finding }));
         }
         if findings.is_empty() {
             findings.push(diagnosis::unmatched(&pod, &pipelines));
         }
         Ok(findings)
     }
+}
+
+/// Nothing, if the pipeline has nothing to do with the pod.
+async fn diagnose_pipeline(cluster: &Cluster, pod: &Pod, pipeline: &LogPipeline) -> Vec<Finding> {
+    if Injected::from_annotations(pod.annotations()).pipelines.contains_key(pipeline.name()) {
+        let name = pod.name_any();
+        let sidecar = sidecar_report(cluster, &name, pipeline).await;
+        let aggregators = cluster.aggregator_reports(pipeline, Some(&name)).await;
+        diagnosis::with_sidecar(pod, pipeline, sidecar, aggregators)
+    } else if pipeline.selects(pod.labels()) {
+        vec![diagnosis::without_sidecar(pod, pipeline)]
+    } else {
+        Vec::new()
+    }
+}
+
+async fn sidecar_report(cluster: &Cluster, pod: &str, pipeline: &LogPipeline) -> Result<SidecarReport> {
+    let reports = cluster.report(pod, None).await?.sidecars;
+    reports.into_iter().find(|report| report.pipeline == pipeline.name()).context("it has not started")
 }

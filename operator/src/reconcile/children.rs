@@ -2,32 +2,27 @@
 //! last apply returned has not drifted, and is not written again.
 
 use futures::{Stream, StreamExt, stream};
-use k8s_openapi::{
-    api::{
-        apps::v1::{Deployment, StatefulSet},
-        autoscaling::v2::HorizontalPodAutoscaler,
-        core::v1::{ConfigMap, Secret, Service, ServiceAccount},
-        networking::v1::NetworkPolicy,
-        policy::v1::PodDisruptionBudget,
-        rbac::v1::RoleBinding,
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DeleteParams, Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams},
     core::{DynamicObject, PartialObjectMeta},
     runtime::reflector::{ObjectRef, Store},
 };
 use millrace_crds::{LogPipeline, PIPELINE_LABEL};
-use serde_json::Value;
+use serde_json::json;
 use std::{
     collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Error, has_code, metrics, names, watch};
+use crate::{
+    error::{Error, ignore_not_found},
+    kinds::{Kind, Object},
+    metrics, names, watch,
+};
 
 /// The cache may not show our own write for this long.
 pub const CACHE_LAG: Duration = Duration::from_secs(3);
@@ -36,154 +31,156 @@ type Child = PartialObjectMeta<DynamicObject>;
 
 pub struct Children {
     client: Client,
-    kinds: HashMap<String, (ApiResource, Store<Child>)>,
+    stores: HashMap<Kind, Store<Child>>,
+}
+
+/// Whether something had to be written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Unchanged,
+    Written,
 }
 
 /// What was last applied, for each kind and name.
 #[derive(Default)]
-pub struct Applied(HashMap<(String, String), Write>);
+pub struct Applied(HashMap<(Kind, String), LastApplied>);
 
-struct Write {
-    hash: u64,
-    version: String,
+struct LastApplied {
+    /// Of what we sent. `None` for an object that we found as it should be.
+    hash: Option<u64>,
+    version: Version,
     at: Instant,
 }
 
-pub fn is_ours(metadata: &ObjectMeta, pipeline: &LogPipeline) -> bool {
-    let label = |key| metadata.labels.as_ref()?.get(key).map(String::as_str);
-    label(names::MANAGED_BY) == Some(names::MANAGER) && label(PIPELINE_LABEL) == Some(pipeline.name())
+/// Changes with the object, but not with its status where that can be told.
+#[derive(PartialEq)]
+struct Version {
+    uid: Option<String>,
+    revision: Revision,
 }
 
-/// Changes with the object, but not with its status where that can be told.
-fn version(metadata: &ObjectMeta) -> String {
-    let change = metadata.generation.map(|generation| generation.to_string()).or(metadata.resource_version.clone());
-    format!("{}/{}", metadata.uid.as_deref().unwrap_or_default(), change.unwrap_or_default())
+#[derive(PartialEq)]
+enum Revision {
+    Generation(i64),
+    ResourceVersion(Option<String>),
+}
+
+impl Version {
+    fn of(metadata: &ObjectMeta) -> Self {
+        let revision = match metadata.generation {
+            Some(generation) => Revision::Generation(generation),
+            None => Revision::ResourceVersion(metadata.resource_version.clone()),
+        };
+        Self { uid: metadata.uid.clone(), revision }
+    }
 }
 
 impl Applied {
-    pub fn note(&mut self, kind: &str, metadata: &ObjectMeta, hash: u64) {
-        self.0.insert(
-            (kind.into(), metadata.name.clone().unwrap_or_default()),
-            Write { hash, version: version(metadata), at: Instant::now() },
-        );
+    fn get(&self, kind: Kind, name: &str) -> Option<&LastApplied> {
+        self.0.get(&(kind, name.into()))
+    }
+
+    fn insert(&mut self, kind: Kind, metadata: &ObjectMeta, hash: Option<u64>) {
+        let last = LastApplied { hash, version: Version::of(metadata), at: Instant::now() };
+        self.0.insert((kind, metadata.name.clone().unwrap_or_default()), last);
+    }
+
+    /// Takes an object as it is for what it should be.
+    pub fn accept(&mut self, kind: Kind, metadata: &ObjectMeta) {
+        self.insert(kind, metadata, None);
     }
 
     /// Whether the cache may be hiding a change.
-    pub fn is_fresh(&self) -> bool {
-        self.0.values().any(|write| write.at.elapsed() < CACHE_LAG)
+    pub fn has_recent_write(&self) -> bool {
+        self.0.values().any(|last| last.at.elapsed() < CACHE_LAG)
     }
+}
+
+fn trim(child: &mut Child) {
+    child.types = None;
+    child.metadata.owner_references = None;
+    child.labels_mut().retain(|key, _| key == PIPELINE_LABEL);
 }
 
 impl Children {
     /// The stream gives the metadata of each child that changes.
     pub fn watch(client: &Client) -> (Self, impl Stream<Item = ObjectMeta> + Send + use<>) {
-        let resources = [
-            ApiResource::erase::<ConfigMap>(&()),
-            ApiResource::erase::<Secret>(&()),
-            ApiResource::erase::<Service>(&()),
-            ApiResource::erase::<ServiceAccount>(&()),
-            ApiResource::erase::<RoleBinding>(&()),
-            ApiResource::erase::<NetworkPolicy>(&()),
-            ApiResource::erase::<PodDisruptionBudget>(&()),
-            ApiResource::erase::<HorizontalPodAutoscaler>(&()),
-            ApiResource::erase::<Deployment>(&()),
-            ApiResource::erase::<StatefulSet>(&()),
-        ];
-        let mut kinds = HashMap::new();
-        let mut changes = Vec::new();
-        for resource in resources {
-            let (store, changed) = watch::cached(
-                Api::<Child>::all_with(client.clone(), &resource),
-                resource.clone(),
-                names::OURS,
-                |child| {
-                    child.types = None;
-                    child.metadata.owner_references = None;
-                    child.labels_mut().retain(|key, _| key == PIPELINE_LABEL);
-                },
-            );
-            changes.push(changed.map(|child| child.metadata).boxed());
-            kinds.insert(resource.kind.clone(), (resource, store));
+        let mut stores = HashMap::new();
+        let mut streams = Vec::new();
+        for &kind in Kind::ALL {
+            let api = Api::<Child>::all_with(client.clone(), &kind.api_resource());
+            let (store, changes) = watch::cached(api, kind.api_resource(), names::MANAGED_SELECTOR, trim);
+            stores.insert(kind, store);
+            streams.push(changes.map(|child| child.metadata).boxed());
         }
-        (Self { client: client.clone(), kinds }, stream::select_all(changes))
+        (Self { client: client.clone(), stores }, stream::select_all(streams))
     }
 
     pub async fn wait_until_ready(&self) {
-        for (_, store) in self.kinds.values() {
+        for store in self.stores.values() {
             let _ = store.wait_until_ready().await;
         }
     }
 
-    pub fn api(&self, kind: &str, pipeline: &LogPipeline) -> Api<DynamicObject> {
-        Api::namespaced_with(self.client.clone(), &pipeline.namespace().unwrap_or_default(), &self.kinds[kind].0)
+    fn api(&self, kind: Kind, pipeline: &LogPipeline) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), &names::namespace(pipeline), &kind.api_resource())
     }
 
-    pub fn get(&self, kind: &str, name: &str, pipeline: &LogPipeline) -> Option<Arc<Child>> {
-        let (resource, store) = &self.kinds[kind];
-        let child =
-            store.get(&ObjectRef::new_with(name, resource.clone()).within(&pipeline.namespace().unwrap_or_default()));
-        child.filter(|child| child.labels().get(PIPELINE_LABEL).is_some_and(|owner| owner == pipeline.name()))
+    /// From the cache.
+    pub fn get(&self, kind: Kind, name: &str, pipeline: &LogPipeline) -> Option<Arc<Child>> {
+        let reference = ObjectRef::new_with(name, kind.api_resource()).within(&names::namespace(pipeline));
+        let child = self.stores.get(&kind)?.get(&reference);
+        child.filter(|child| names::pipeline_of(&child.metadata) == Some(pipeline.name()))
     }
 
-    /// Whether the object is as we last left it, after applying what has this `hash`.
-    pub fn is_unchanged(&self, kind: &str, name: &str, hash: u64, pipeline: &LogPipeline, applied: &Applied) -> bool {
-        applied.0.get(&(kind.into(), name.into())).filter(|write| write.hash == hash).is_some_and(|write| {
-            write.at.elapsed() < CACHE_LAG
-                || self.get(kind, name, pipeline).is_some_and(|child| version(&child.metadata) == write.version)
-        })
+    /// Whether the object is as we last left it.
+    pub fn is_unchanged(&self, kind: Kind, name: &str, pipeline: &LogPipeline, applied: &Applied) -> bool {
+        let Some(last) = applied.get(kind, name) else { return false };
+        last.at.elapsed() < CACHE_LAG
+            || self.get(kind, name, pipeline).is_some_and(|child| Version::of(&child.metadata) == last.version)
     }
 
-    /// Returns whether it had to.
-    pub async fn apply(&self, object: &Value, pipeline: &LogPipeline, applied: &mut Applied) -> Result<bool, Error> {
-        let hash = xxhash_rust::xxh3::xxh3_64(object.to_string().as_bytes());
-        let kind = object["kind"].as_str().unwrap_or_default();
-        let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        if self.is_unchanged(kind, name, hash, pipeline, applied) {
-            return Ok(false);
+    /// Applies an object if it has changed or drifted, unless that would take over someone else's.
+    pub async fn apply(&self, object: &Object, pipeline: &LogPipeline, applied: &mut Applied) -> Result<Change, Error> {
+        let kind = object.kind();
+        let name = object.name();
+        let body = json!(object);
+        let hash = Some(xxh3_64(body.to_string().as_bytes()));
+        let is_same_as_last = applied.get(kind, name).is_some_and(|last| last.hash == hash);
+        if is_same_as_last && self.is_unchanged(kind, name, pipeline, applied) {
+            return Ok(Change::Unchanged);
         }
-        let metadata = self.write(object, pipeline, applied).await?;
-        applied.note(kind, &metadata, hash);
-        Ok(true)
-    }
-
-    /// Applies an object, unless that would take over someone else's.
-    pub async fn write(&self, object: &Value, pipeline: &LogPipeline, applied: &Applied) -> Result<ObjectMeta, Error> {
-        let kind = object["kind"].as_str().unwrap_or_default();
-        let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let api = self.api(kind, pipeline);
         if self.get(kind, name, pipeline).is_none()
             && let Some(existing) = api.get_metadata_opt(name).await?
         {
             // Ours too if someone has only taken its labels off.
-            let is_known = applied
-                .0
-                .get(&(kind.into(), name.into()))
-                .zip(existing.uid())
-                .is_some_and(|(write, uid)| write.version.starts_with(&uid));
-            if !is_known && !is_ours(&existing.metadata, pipeline) {
-                return Err(Error::NameTaken { kind: kind.into(), name: name.into() });
+            let was_applied = applied.get(kind, name).is_some_and(|last| last.version.uid == existing.metadata.uid);
+            if !was_applied && !names::is_managed(&existing.metadata, pipeline) {
+                return Err(Error::NameTaken { kind: kind.name().into(), name: name.into() });
             }
         }
-        metrics::WRITES.with_label_values(&[kind]).inc();
-        Ok(api.patch_metadata(name, &PatchParams::apply(names::MANAGER).force(), &Patch::Apply(object)).await?.metadata)
+        metrics::count_write(kind.name());
+        let parameters = PatchParams::apply(names::MANAGER).force();
+        let written = api.patch_metadata(name, &parameters, &Patch::Apply(body)).await?;
+        applied.insert(kind, &written.metadata, hash);
+        Ok(Change::Written)
     }
 
     /// Deletes the pipeline's object of this kind and name, if there is one.
     pub async fn delete(
         &self,
-        kind: &str,
+        kind: Kind,
         name: &str,
         pipeline: &LogPipeline,
         applied: &mut Applied,
     ) -> Result<(), Error> {
-        applied.0.remove(&(kind.into(), name.into()));
+        applied.0.remove(&(kind, name.into()));
         if self.get(kind, name, pipeline).is_none_or(|child| child.metadata.deletion_timestamp.is_some()) {
             return Ok(());
         }
-        metrics::WRITES.with_label_values(&[kind]).inc();
-        match self.api(kind, pipeline).delete(name, &DeleteParams::background()).await {
-            Err(error) if !has_code(&error, 404) => Err(error.into()),
-            _ => Ok(()),
-        }
+        metrics::count_write(kind.name());
+        ignore_not_found(self.api(kind, pipeline).delete(name, &DeleteParams::background()).await)?;
+        Ok(())
     }
 }

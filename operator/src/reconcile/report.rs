@@ -1,161 +1,103 @@
-//! Writes a pipeline's status if it has changed, with an Event for each condition that has.
+//! Writes a pipeline's status if it has changed, with its Events and its gauges.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
-    Api, Resource, ResourceExt,
+    Resource,
     api::{Patch, PatchParams},
-    runtime::events::{Event, EventType},
 };
 use millrace_crds::{LogPipeline, LogPipelineStatus};
 use serde_json::json;
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use super::{
-    Context, Memory,
-    observe::{Aggregator, Coverage},
-    status::{self, Observed},
+    aggregators::Aggregator,
+    context::{Context, PipelineState, StoredPipeline},
+    coverage::Coverage,
+    plan::Plan,
+    status::{self, Observed, Verdict},
 };
-use crate::{Error, has_code, metrics, names};
+use crate::{
+    conditions::{ConditionType, Reason, is_true},
+    error::{Error, ignore_not_found},
+    metrics, names,
+};
 
-/// Reasons that every new or edited pipeline passes through, and that are not worth an Event.
-const IN_PASSING: [&str; 6] =
-    ["AggregatorsNotReady", "AggregatorUnreachable", "Reloading", "NoAggregators", "NoPods", "Draining"];
+/// Pods that do not exist this long after a change may have been refused.
+const POD_CREATION_TIME: Duration = Duration::from_secs(10);
 
-/// Events a second, from each aggregator's count at two times.
-#[derive(Default)]
-pub(super) struct Rate {
-    counts: HashMap<String, u64>,
-    at: Option<Instant>,
-    per_second: f64,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readiness {
+    Ready,
+    NotReady,
 }
 
-impl Rate {
-    fn update(&mut self, aggregators: &[Aggregator]) -> f64 {
-        if self.at.is_none_or(|at| at.elapsed() >= Duration::from_secs(5)) {
-            let count = |it: &Aggregator| {
-                Some((it.uid.clone(), it.report.as_ref()?.sinks.iter().map(|sink| sink.received).max()?))
-            };
-            let counts: HashMap<_, _> = aggregators.iter().filter_map(count).collect();
-            let new: f64 =
-                counts.iter().filter_map(|(pod, now)| Some(now.checked_sub(*self.counts.get(pod)?)? as f64)).sum();
-            self.per_second = self.at.map_or(0.0, |at| new / at.elapsed().as_secs_f64());
-            self.counts = counts;
-            self.at = Some(Instant::now());
-        }
-        self.per_second
+/// `applied` is the plan that was carried out, or why none was.
+pub async fn report(
+    context: &Context,
+    pipeline: &LogPipeline,
+    mut applied: Result<Plan, Verdict>,
+    aggregators: &[Aggregator],
+    state: &mut PipelineState,
+) -> Result<Readiness, Error> {
+    let lacks_pods = aggregators.len() < pipeline.spec.aggregator.replicas as usize;
+    if applied.is_ok()
+        && lacks_pods
+        && !state.changed_within(POD_CREATION_TIME)
+        && let Some(message) = replica_failure(context, pipeline).await?
+    {
+        applied = Err(Verdict::new(Reason::CannotCreatePods, message));
     }
+    let events_per_second = state.rate.update(aggregators, Instant::now());
+    let coverage = &state.coverage;
+    let observed = Observed { applied, aggregators, coverage, events_per_second, now: Timestamp::now() };
+    let status = status::compute(pipeline, &observed);
+    let is_ready = ConditionType::Ready.find(&status).is_some_and(is_true);
+
+    let namespace = names::namespace(pipeline);
+    metrics::READY.with_label_values(&[&namespace, pipeline.name()]).set(is_ready.into());
+    let counts = [coverage.current, coverage.outdated.len(), coverage.missing.len()];
+    for (sidecar, count) in metrics::SIDECAR_STATES.into_iter().zip(counts) {
+        metrics::PODS.with_label_values(&[&namespace, pipeline.name(), sidecar]).set(count as i64);
+    }
+    write_status(context, pipeline, status).await?;
+    Ok(if is_ready { Readiness::Ready } else { Readiness::NotReady })
 }
 
-impl Context {
-    /// Returns whether the pipeline is ready.
-    pub(super) async fn report(
-        &self,
-        pipeline: &LogPipeline,
-        mut failure: Option<(&'static str, String)>,
-        is_retiring: bool,
-        aggregators: &[Aggregator],
-        memory: &mut Memory,
-    ) -> Result<bool, Error> {
-        let is_late = memory.changed_at.is_some_and(|at| at.elapsed() > super::CHANGE_TIME / 2);
-        if failure.is_none() && is_late && aggregators.len() < pipeline.spec.aggregator.replicas as usize {
-            failure = self.why_no_pods(pipeline).await?.map(|message| ("CannotCreatePods", message));
-        }
-        let coverage = memory.coverage.as_ref().map(|(_, coverage)| coverage.clone()).unwrap_or_default();
-        let events_per_second = memory.rate.update(aggregators);
-        let status = status::describe(
-            pipeline,
-            &Observed {
-                failure,
-                aggregators,
-                coverage: &coverage,
-                is_retiring,
-                events_per_second,
-                now: Timestamp::now(),
-            },
-        );
-        let namespace = pipeline.namespace().unwrap_or_default();
-        let is_ready = status.conditions[0].status == "True";
-        metrics::READY.with_label_values(&[&namespace, pipeline.name()]).set(is_ready.into());
-        for (state, count) in
-            metrics::SIDECAR_STATES.into_iter().zip([coverage.current, coverage.outdated.len(), coverage.missing.len()])
-        {
-            metrics::PODS.with_label_values(&[&namespace, pipeline.name(), state]).set(count as i64);
-        }
-        self.write_status(pipeline, status).await.map(|()| is_ready)
-    }
+/// For a pipeline of which nothing else is known.
+pub async fn report_failure(context: &Context, pipeline: &LogPipeline, failure: Verdict) -> Result<(), Error> {
+    let observed = Observed {
+        applied: Err(failure),
+        aggregators: &[],
+        coverage: &Coverage::default(),
+        events_per_second: 0.0,
+        now: Timestamp::now(),
+    };
+    write_status(context, pipeline, status::compute(pipeline, &observed)).await
+}
 
-    /// A quota or a policy that refuses the aggregators' pods shows only on their Deployment.
-    async fn why_no_pods(&self, pipeline: &LogPipeline) -> Result<Option<String>, Error> {
-        let deployment = self.children.api("Deployment", pipeline).get_opt(&names::main(pipeline)).await?;
-        let conditions = deployment.iter().filter_map(|it| it.data["status"]["conditions"].as_array()).flatten();
-        Ok(conditions
-            .filter(|it| it["type"] == "ReplicaFailure")
-            .find_map(|it| it["message"].as_str().map(String::from)))
-    }
+/// A quota or a policy that refuses the aggregators' pods shows only on their Deployment.
+async fn replica_failure(context: &Context, pipeline: &LogPipeline) -> Result<Option<String>, Error> {
+    let deployment = names::api::<Deployment>(&context.client, pipeline).get_opt(&names::main(pipeline)).await?;
+    let conditions = deployment.and_then(|deployment| deployment.status?.conditions).unwrap_or_default();
+    let failure = conditions.into_iter().find(|condition| condition.type_ == "ReplicaFailure");
+    Ok(failure.and_then(|condition| condition.message))
+}
 
-    pub(super) async fn report_unreadable(
-        &self,
-        metadata: &ObjectMeta,
-        error: &str,
-        memory: &mut Memory,
-    ) -> Result<(), Error> {
-        let pipeline = LogPipeline { metadata: metadata.clone(), spec: Default::default(), status: None };
-        if metadata.deletion_timestamp.is_some() {
-            return self.hold(&pipeline, false).await;
-        }
-        if memory.validated.as_ref().is_some_and(|(generation, _)| *generation == metadata.generation) {
-            return Ok(());
-        }
-        let failure = Some(("Invalid", format!("{error}. The last valid generation, if any, goes on running.")));
-        let observed = Observed {
-            failure,
-            aggregators: &[],
-            coverage: &Coverage::default(),
-            is_retiring: false,
-            events_per_second: 0.0,
-            now: Timestamp::now(),
-        };
-        self.write_status(&pipeline, status::describe(&pipeline, &observed)).await?;
-        memory.validated = Some((metadata.generation, Some(error.into())));
-        Ok(())
+async fn write_status(context: &Context, pipeline: &LogPipeline, status: LogPipelineStatus) -> Result<(), Error> {
+    if pipeline.status.as_ref() == Some(&status) {
+        return Ok(());
     }
-
-    async fn write_status(&self, pipeline: &LogPipeline, status: LogPipelineStatus) -> Result<(), Error> {
-        if pipeline.status.as_ref() == Some(&status) {
-            return Ok(());
-        }
-        metrics::WRITES.with_label_values(&["LogPipeline"]).inc();
-        let api = Api::<super::Stored>::namespaced(self.client.clone(), &pipeline.namespace().unwrap_or_default());
-        match api.patch_status(pipeline.name(), &PatchParams::default(), &Patch::Merge(json!({"status": status}))).await
-        {
-            Err(error) if has_code(&error, 404) => return Ok(()),
-            written => written?,
-        };
-        for condition in status.conditions.iter().filter(|it| !IN_PASSING.contains(&it.reason.as_str())) {
-            let old =
-                pipeline.status.iter().flat_map(|status| &status.conditions).find(|it| it.type_ == condition.type_);
-            let is_well = condition.status == "True";
-            let was_trouble = old.is_some_and(|old| old.status != "True" && !IN_PASSING.contains(&old.reason.as_str()));
-            if old.is_none_or(|old| old.reason != condition.reason) && (!is_well || was_trouble) {
-                let type_ = if is_well { EventType::Normal } else { EventType::Warning };
-                let note = Some(condition.message[..condition.message.floor_char_boundary(1000)].to_owned());
-                let event = Event {
-                    type_,
-                    reason: condition.reason.clone(),
-                    note,
-                    action: "Reconcile".into(),
-                    secondary: None,
-                };
-                self.events
-                    .publish(&event, &pipeline.object_ref(&()))
-                    .await
-                    .unwrap_or_else(|error| tracing::debug!("cannot record an Event: {error}"));
-            }
-        }
-        Ok(())
+    metrics::count_write(&LogPipeline::kind(&()));
+    let api = names::api::<StoredPipeline>(&context.client, pipeline);
+    let change = Patch::Merge(json!({"status": status}));
+    if ignore_not_found(api.patch_status(pipeline.name(), &PatchParams::default(), &change).await)?.is_none() {
+        return Ok(());
     }
+    for event in status::events(pipeline.status.as_ref(), &status) {
+        if let Err(error) = context.events.publish(&event, &pipeline.object_ref(&())).await {
+            tracing::debug!("cannot record an Event: {error}");
+        }
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
-//! Refuses a pipeline that is invalid, or that would give its author something that they lack.
+//! Refuses a pipeline that is invalid, or that would give its author a permission that they lack.
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{
-    Api,
+    Api, Client,
     api::PostParams,
     core::{DynamicObject, admission::AdmissionResponse},
 };
@@ -11,12 +11,110 @@ use millrace_crds::{
     validation::{Platform, Problem},
     yaml,
 };
+use std::fmt;
 
-use super::{Review, Webhook};
+use super::review::{Outcome, Review};
+use crate::error::describe;
 
-fn read(object: &DynamicObject) -> Result<LogPipeline, Problem> {
-    let spec = serde_path_to_error::deserialize::<_, LogPipelineSpec>(&object.data["spec"]);
-    let spec = spec.map_err(|error| {
+pub struct PipelineWebhook {
+    client: Client,
+}
+
+/// What a pipeline does on its author's behalf.
+#[derive(Debug, PartialEq)]
+enum Permission {
+    ReadPodLogs,
+    CreatePods,
+    ReadSecret(String),
+}
+
+impl Permission {
+    fn attributes(&self, namespace: Option<String>) -> ResourceAttributes {
+        let access = |verb: &str, resource: &str| ResourceAttributes {
+            namespace,
+            verb: Some(verb.into()),
+            resource: Some(resource.into()),
+            ..ResourceAttributes::default()
+        };
+        match self {
+            Self::ReadPodLogs => ResourceAttributes { subresource: Some("log".into()), ..access("get", "pods") },
+            Self::CreatePods => access("create", "pods"),
+            Self::ReadSecret(name) => ResourceAttributes { name: Some(name.clone()), ..access("get", "secrets") },
+        }
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::ReadPodLogs => f.write_str("read pod logs (get pods/log)"),
+            Self::CreatePods => f.write_str("mount volumes or place pods (create pods)"),
+            Self::ReadSecret(name) => write!(f, "read the Secret {name}"),
+        }
+    }
+}
+
+impl PipelineWebhook {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    pub async fn admit(&self, review: &Review) -> (Outcome, AdmissionResponse) {
+        let mut response = AdmissionResponse::from(review);
+        let Some(object) = &review.object else { return (Outcome::Valid, response) };
+        // Labels and finalizers can be changed whatever the spec is.
+        if review.old_object.as_ref().is_some_and(|old| old.data["spec"] == object.data["spec"]) {
+            return (Outcome::Valid, response);
+        }
+        let pipeline = match parse(object) {
+            Ok(pipeline) => pipeline,
+            Err(problem) => return (Outcome::Invalid, response.deny(problem)),
+        };
+        let problems = tokio::task::block_in_place(|| millrace_validation::problems(&pipeline, Platform::Cluster));
+        if !problems.is_empty() {
+            return (Outcome::Invalid, response.deny(messages(&problems).join("\n")));
+        }
+        let old = review.old_object.as_ref().and_then(|old| parse(old).ok());
+        if !old.is_some_and(|old| is_only_scaled(&old, &pipeline)) {
+            // Everything is checked on every edit, since any edit could send a Secret somewhere else.
+            for (field, permission) in required_permissions(&pipeline.spec) {
+                if let Err(message) = self.authorize(review, &permission).await {
+                    return (Outcome::Forbidden, response.deny(Problem::new(field, message)));
+                }
+            }
+        }
+        response.warnings = Some(messages(&millrace_validation::warnings(&pipeline, Platform::Cluster)));
+        (Outcome::Valid, response)
+    }
+
+    /// Fails with the message for the author.
+    async fn authorize(&self, review: &Review, permission: &Permission) -> Result<(), String> {
+        let user = review.user_info.clone();
+        let name = user.username.clone().unwrap_or_default();
+        let namespace = review.namespace.as_deref().unwrap_or_default();
+        let spec = SubjectAccessReviewSpec {
+            user: user.username,
+            groups: user.groups,
+            uid: user.uid,
+            extra: user.extra,
+            resource_attributes: Some(permission.attributes(review.namespace.clone())),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let request = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        match Api::all(self.client.clone()).create(&PostParams::default(), &request).await {
+            Ok(SubjectAccessReview { status: Some(status), .. }) if status.allowed => Ok(()),
+            Ok(_) => Err(format!("{name} may not {permission} in {namespace}, and so may not have a pipeline do it")),
+            Err(error) => Err(format!("cannot check whether {name} may {permission}: {}", describe(&error))),
+        }
+    }
+}
+
+fn messages(problems: &[Problem]) -> Vec<String> {
+    problems.iter().map(Problem::to_string).collect()
+}
+
+fn parse(object: &DynamicObject) -> Result<LogPipeline, Problem> {
+    let spec = serde_path_to_error::deserialize::<_, LogPipelineSpec>(&object.data["spec"]).map_err(|error| {
         Problem::new(format!("spec.{}", error.path()), yaml::with_suggestion(&error.inner().to_string()))
     })?;
     Ok(LogPipeline { metadata: object.metadata.clone(), spec, status: None })
@@ -29,108 +127,32 @@ fn is_only_scaled(old: &LogPipeline, new: &LogPipeline) -> bool {
     scaled == new.spec
 }
 
+/// Each with the first field that needs it.
+fn required_permissions(spec: &LogPipelineSpec) -> Vec<(String, Permission)> {
+    let mut required = vec![("spec".to_owned(), Permission::ReadPodLogs)];
+    if let Some(field) = first_pod_level_field(spec) {
+        required.push((field, Permission::CreatePods));
+    }
+    for (field, credential) in spec.clone().credentials_mut() {
+        let Some(secret) = credential.secret_key_ref.take() else { continue };
+        let permission = Permission::ReadSecret(secret.name);
+        if required.iter().all(|(_, known)| *known != permission) {
+            required.push((field, permission));
+        }
+    }
+    required
+}
+
 /// The first field that does what otherwise only a pod's spec can.
-fn field_of_a_pods_author(spec: &LogPipelineSpec) -> Option<String> {
-    let placement = [
+fn first_pod_level_field(spec: &LogPipelineSpec) -> Option<String> {
+    if let Some(index) = spec.sources.iter().position(|source| source.file.is_some()) {
+        return Some(format!("spec.sources[{index}].file"));
+    }
+    let scheduling = [
         ("nodeSelector", !spec.aggregator.node_selector.is_empty()),
         ("tolerations", !spec.aggregator.tolerations.is_empty()),
         ("priorityClassName", spec.aggregator.priority_class_name.is_some()),
     ];
-    let file = spec.sources.iter().position(|source| source.file.is_some());
-    file.map(|at| format!("spec.sources[{at}].file"))
-        .or(placement.iter().find(|(_, is_set)| *is_set).map(|(name, _)| format!("spec.aggregator.{name}")))
-}
-
-impl Webhook {
-    pub(super) async fn admit_pipeline(&self, review: &Review) -> (&'static str, AdmissionResponse) {
-        let mut response = AdmissionResponse::from(review);
-        // Labels and finalizers can be changed whatever the spec is.
-        let changed = review
-            .object
-            .as_ref()
-            .filter(|new| review.old_object.as_ref().is_none_or(|old| old.data["spec"] != new.data["spec"]));
-        let Some(object) = changed else { return ("valid", response) };
-        let deny = |problems: Vec<Problem>| {
-            AdmissionResponse::from(review).deny(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
-        };
-        let pipeline = match read(object) {
-            Ok(pipeline) => pipeline,
-            Err(problem) => return ("invalid", deny(vec![problem])),
-        };
-        let problems = tokio::task::block_in_place(|| millrace_validation::problems(&pipeline, Platform::Cluster));
-        if !problems.is_empty() {
-            return ("invalid", deny(problems));
-        }
-        if !review.old_object.as_ref().and_then(|old| read(old).ok()).is_some_and(|old| is_only_scaled(&old, &pipeline))
-            && let Err(problem) = self.authorize(review, &pipeline).await
-        {
-            return ("forbidden", deny(vec![problem]));
-        }
-        response.warnings =
-            Some(millrace_validation::warnings(&pipeline, Platform::Cluster).iter().map(Problem::to_string).collect());
-        ("valid", response)
-    }
-
-    /// Every Secret is checked on every edit, since any edit could send it somewhere else.
-    async fn authorize(&self, review: &Review, pipeline: &LogPipeline) -> Result<(), Problem> {
-        let of = |resource: &str| ResourceAttributes {
-            namespace: review.namespace.clone(),
-            verb: Some("get".into()),
-            resource: Some(resource.into()),
-            ..Default::default()
-        };
-        let logs = ResourceAttributes { subresource: Some("log".into()), ..of("pods") };
-        self.require(review, logs, "spec", "read pod logs (get pods/log)").await?;
-        if let Some(field) = field_of_a_pods_author(&pipeline.spec) {
-            let create = ResourceAttributes { verb: Some("create".into()), ..of("pods") };
-            self.require(review, create, &field, "mount volumes or place pods (create pods)").await?;
-        }
-        let mut checked = Vec::new();
-        for (field, credential) in pipeline.spec.clone().credentials_mut() {
-            if let Some(secret) = credential.secret_key_ref.take().filter(|secret| !checked.contains(&secret.name)) {
-                let right = format!("read the Secret {}", secret.name);
-                self.require(
-                    review,
-                    ResourceAttributes { name: Some(secret.name.clone()), ..of("secrets") },
-                    &field,
-                    &right,
-                )
-                .await?;
-                checked.push(secret.name);
-            }
-        }
-        Ok(())
-    }
-
-    async fn require(
-        &self,
-        review: &Review,
-        access: ResourceAttributes,
-        field: &str,
-        right: &str,
-    ) -> Result<(), Problem> {
-        let user = review.user_info.clone();
-        let namespace = review.namespace.as_deref().unwrap_or_default();
-        let name = user.username.clone().unwrap_or_default();
-        let spec = SubjectAccessReviewSpec {
-            user: user.username,
-            groups: user.groups,
-            uid: user.uid,
-            extra: user.extra,
-            resource_attributes: Some(access),
-            ..Default::default()
-        };
-        let question = SubjectAccessReview { spec, ..Default::default() };
-        match Api::all(self.client.clone()).create(&PostParams::default(), &question).await {
-            Ok(SubjectAccessReview { status: Some(status), .. }) if status.allowed => Ok(()),
-            Ok(_) => Err(Problem::new(
-                field,
-                format!("{name} may not {right} in {namespace}, and so may not have a pipeline do it"),
-            )),
-            Err(error) => Err(Problem::new(
-                field,
-                format!("cannot check whether {name} may {right}: {}", crate::describe(&error)),
-            )),
-        }
-    }
+    let (name, _) = scheduling.into_iter().find(|&(_, is_set)| is_set)?;
+    Some(format!("spec.aggregator.{name}"))
 }

@@ -3,59 +3,53 @@
 //! Pod Security, quotas and policy engines all judge a pod after this webhook. So the patched pod is first created
 //! as a dry run: with the node's log folder, then without, and if neither passes the pod is left as it was.
 
-use k8s_openapi::api::core::v1::Pod;
+use futures::StreamExt;
+use hyper::StatusCode;
+use k8s_openapi::api::core::v1::{Namespace, Pod, ResourceQuota};
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{ApiResource, PostParams},
-    core::{DynamicObject, admission::AdmissionResponse},
-    runtime::reflector::ObjectRef,
+    core::{DeserializeGuard, DynamicObject, PartialObjectMeta, admission::AdmissionResponse},
+    runtime::reflector::{ObjectRef, Store},
 };
-use millrace_common::lock;
 use millrace_crds::{INJECT, LogPipeline, StdoutMode, validation::Platform};
 use serde_json::{Value, json};
-use std::{
-    collections::HashMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
-use xxhash_rust::xxh3::xxh3_128;
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
 
-use super::{Review, Webhook};
-use crate::{inject, log_access};
+use super::{
+    cache::Cache,
+    review::{Outcome, Review},
+};
+use crate::{
+    error::{describe, status_code},
+    inject::{self, Mutation, Obstacle},
+    log_access,
+    requirements::reads_stdout,
+    settings::Settings,
+    watch,
+};
 
 /// For all dry runs of one pod, and again for making its token. The API server waits five seconds in all.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Policies can change without our seeing it.
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-const MOST_REMEMBERED: usize = 4096;
+const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// `None` if no pipeline reads the pod's output.
 type Mode = Option<StdoutMode>;
+type StoredPipeline = DeserializeGuard<LogPipeline>;
 
-/// What was found out a moment ago: a workload's admitted mode, a pipeline's being valid or having its token.
-#[derive(Default)]
-pub(super) struct Memory(Mutex<HashMap<u128, (Instant, Mode)>>);
-
-impl Memory {
-    fn key(about: &Value) -> u128 {
-        xxh3_128(about.to_string().as_bytes())
-    }
-
-    fn recall(&self, about: &Value) -> Option<Mode> {
-        lock(&self.0)
-            .get(&Self::key(about))
-            .filter(|(since, _)| since.elapsed() < REMEMBERED_FOR)
-            .map(|&(_, mode)| mode)
-    }
-
-    fn note(&self, about: &Value, mode: Mode) {
-        let mut all = lock(&self.0);
-        if all.len() >= MOST_REMEMBERED {
-            all.clear();
-        }
-        all.insert(Self::key(about), (Instant::now(), mode));
-    }
+pub struct PodWebhook {
+    client: Client,
+    settings: Arc<Settings>,
+    pipelines: Store<StoredPipeline>,
+    namespaces: Store<PartialObjectMeta<Namespace>>,
+    quotas: Store<PartialObjectMeta<ResourceQuota>>,
+    admitted_modes: Cache<WorkloadKey, Mode>,
+    valid_pipelines: Cache<PipelineKey, ()>,
+    /// By the pipeline's uid.
+    granted_tokens: Cache<Option<String>, ()>,
 }
 
+/// A pod that is to get a sidecar for these pipelines.
 struct Candidate<'a> {
     raw: Value,
     pod: Pod,
@@ -63,138 +57,221 @@ struct Candidate<'a> {
     pipelines: Vec<&'a LogPipeline>,
 }
 
-impl Webhook {
-    pub(super) async fn admit_pod(&self, review: &Review) -> (&'static str, AdmissionResponse) {
+#[derive(PartialEq, Eq, Hash)]
+struct PipelineKey {
+    uid: Option<String>,
+    generation: Option<i64>,
+}
+
+impl PipelineKey {
+    fn of(pipeline: &LogPipeline) -> Self {
+        Self { uid: pipeline.uid(), generation: pipeline.metadata.generation }
+    }
+}
+
+/// Pods that agree in all of this are admitted alike.
+#[derive(PartialEq, Eq, Hash)]
+struct WorkloadKey {
+    owner_uid: String,
+    revision: Option<String>,
+    /// It changes with the namespace's Pod Security labels.
+    namespace_version: Option<String>,
+    pipelines: Vec<PipelineKey>,
+}
+
+impl PodWebhook {
+    /// Returns once its caches are filled.
+    pub async fn start(client: Client, settings: Arc<Settings>) -> Self {
+        let drop_status = |stored: &mut StoredPipeline| {
+            if let Ok(pipeline) = &mut stored.0 {
+                pipeline.status = None;
+            }
+        };
+        let (pipelines, changes) = watch::cached(Api::all(client.clone()), (), watch::EVERYTHING, drop_status);
+        tokio::spawn(changes.count());
+        let (namespaces, changes) = watch::cached(Api::all(client.clone()), (), watch::EVERYTHING, |_| ());
+        tokio::spawn(changes.count());
+        let (quotas, changes) = watch::cached(Api::all(client.clone()), (), watch::EVERYTHING, |_| ());
+        tokio::spawn(changes.count());
+        let _ = tokio::join!(pipelines.wait_until_ready(), namespaces.wait_until_ready(), quotas.wait_until_ready());
+        Self {
+            client,
+            settings,
+            pipelines,
+            namespaces,
+            quotas,
+            admitted_modes: Cache::new(),
+            valid_pipelines: Cache::new(),
+            granted_tokens: Cache::new(),
+        }
+    }
+
+    pub async fn admit(&self, review: &Review) -> (Outcome, AdmissionResponse) {
         let mut response = AdmissionResponse::from(review);
         let (Some(object), Some(namespace)) = (&review.object, &review.namespace) else {
-            return ("unmatched", response);
+            return (Outcome::Unmatched, response);
         };
-        let mut matching = self.pipelines.state_filter(|it| {
-            it.0.as_ref().is_ok_and(|it| {
-                it.metadata.namespace.as_ref() == Some(namespace)
-                    && it.metadata.deletion_timestamp.is_none()
-                    && it.selects(object.labels())
-            })
-        });
-        matching.sort_by_key(|pipeline| pipeline.name_any());
-        let pipelines: Vec<_> =
-            matching.iter().filter_map(|it| it.0.as_ref().ok()).filter(|it| self.is_valid(it)).collect();
+        let matching = self.pipelines_selecting(object, namespace);
+        let readable = matching.iter().filter_map(|stored| stored.0.as_ref().ok());
+        let pipelines: Vec<_> = readable.filter(|pipeline| self.is_valid(pipeline)).collect();
         if pipelines.is_empty() || inject::has_opted_out(object.labels(), object.annotations()) {
-            return ("unmatched", response);
+            return (Outcome::Unmatched, response);
         }
         let raw = json!(object);
-        let Some(pod) = serde_json::from_value(raw.clone()).ok().filter(|pod| !inject::has_sidecar(pod)) else {
-            return ("unchanged", response);
+        let pod = match serde_json::from_value(raw.clone()) {
+            Ok(pod) if !inject::has_sidecar(&pod) => pod,
+            _ => return (Outcome::Unchanged, response),
         };
         let candidate = Candidate { raw, pod, namespace, pipelines };
-        let (result, patch, warnings) = match self.choose_mode(&candidate).await {
+        let (outcome, Mutation { patch, warnings }) = match self.choose_mode(&candidate).await {
             Ok(mode) => {
                 if mode == Some(StdoutMode::LogApi) && !review.dry_run {
                     // The reconciler would do this too, but a short Job cannot wait for its volume to be refreshed.
-                    let _ = tokio::time::timeout(PATIENCE, self.grant_log_access(&candidate.pipelines)).await;
+                    let _ = timeout(STEP_TIMEOUT, self.grant_log_access(&candidate.pipelines)).await;
                 }
-                let (patch, warnings) =
-                    inject::patch(&candidate.raw, &candidate.pod, &candidate.pipelines, mode, &self.settings);
-                ("injected", patch, warnings)
+                (Outcome::Injected, self.mutation(&candidate, mode))
             }
-            Err(reason) => {
-                ("left_out", inject::refusal(&candidate.raw, &reason), vec![format!("no sidecar, since {reason:.200}")])
-            }
+            Err(obstacle) => (Outcome::NotInjected, inject::without_sidecar(&candidate.raw, &obstacle)),
         };
         response.warnings = Some(warnings.into_iter().map(|warning| format!("millrace: {warning}")).collect());
-        (result, response.clone().with_patch(patch).unwrap_or(response))
+        (outcome, response.clone().with_patch(patch).unwrap_or(response))
+    }
+
+    /// In the order of their names.
+    fn pipelines_selecting(&self, pod: &DynamicObject, namespace: &str) -> Vec<Arc<StoredPipeline>> {
+        let mut matching = self.pipelines.state_filter(|stored| {
+            let Ok(pipeline) = &stored.0 else { return false };
+            pipeline.metadata.namespace.as_deref() == Some(namespace)
+                && pipeline.metadata.deletion_timestamp.is_none()
+                && pipeline.selects(pod.labels())
+        });
+        matching.sort_by_key(|pipeline| pipeline.name_any());
+        matching
     }
 
     /// One that was stored while the other webhook was away may not be.
     fn is_valid(&self, pipeline: &LogPipeline) -> bool {
-        let about = json!(["valid", pipeline.version()]);
-        self.memory.recall(&about).is_some()
-            || millrace_validation::problems(pipeline, Platform::Cluster).is_empty() && {
-                self.memory.note(&about, None);
-                true
-            }
+        let key = PipelineKey::of(pipeline);
+        if self.valid_pipelines.get(&key).is_some() {
+            return true;
+        }
+        let is_valid = millrace_validation::problems(pipeline, Platform::Cluster).is_empty();
+        if is_valid {
+            self.valid_pipelines.insert(key, ());
+        }
+        is_valid
+    }
+
+    fn mutation(&self, candidate: &Candidate, mode: Mode) -> Mutation {
+        inject::with_sidecar(&candidate.raw, &candidate.pod, &candidate.pipelines, mode, &self.settings)
     }
 
     async fn grant_log_access(&self, pipelines: &[&LogPipeline]) {
-        for pipeline in pipelines.iter().filter(|pipeline| inject::reads_stdout(pipeline)) {
-            let about = json!(["token", pipeline.uid()]);
-            if self.memory.recall(&about).is_none() {
-                match log_access::grant(&self.client, &self.settings, pipeline).await {
-                    Ok(()) => self.memory.note(&about, None),
-                    Err(error) => tracing::warn!("cannot give {} the right to read pod logs: {error}", pipeline.name()),
-                }
+        for pipeline in pipelines {
+            if !reads_stdout(pipeline) || self.granted_tokens.get(&pipeline.uid()).is_some() {
+                continue;
+            }
+            match log_access::grant(&self.client, &self.settings, pipeline).await {
+                Ok(()) => self.granted_tokens.insert(pipeline.uid(), ()),
+                Err(error) => tracing::warn!("cannot give {} permission to read pod logs: {error}", pipeline.name()),
             }
         }
     }
 
-    async fn choose_mode(&self, candidate: &Candidate<'_>) -> Result<Mode, String> {
-        let Candidate { pod, namespace, pipelines, .. } = candidate;
-        if let Some(reason) = inject::obstacle(pod) {
-            return Err(reason.into());
+    async fn choose_mode(&self, candidate: &Candidate<'_>) -> Result<Mode, Obstacle> {
+        if let Some(obstacle) = inject::obstacle(&candidate.pod) {
+            return Err(obstacle);
         }
-        let modest = pipelines.iter().any(|pipeline| inject::reads_stdout(pipeline)).then_some(StdoutMode::LogApi);
-        let has_own_users = pod.spec.as_ref().is_some_and(|spec| spec.host_users == Some(false));
-        let best = modest
-            .filter(|_| self.settings.node_log_folder.is_some() && !has_own_users)
-            .map(|_| Some(StdoutMode::NodeFolder));
-        // Pods of one owner are alike, but each uses up more of a quota.
-        let has_quota = self.quotas.find(|quota| quota.metadata.namespace.as_deref() == Some(namespace)).is_some();
-        let about = pod.owner_references().first().filter(|_| !has_quota).map(|owner| {
-            let labels = self.namespaces.get(&ObjectRef::new(namespace)).and_then(|it| it.resource_version());
-            json!([
-                owner.uid,
-                pod.labels().get("controller-revision-hash"),
-                labels,
-                pipelines.iter().map(|it| it.version()).collect::<Vec<_>>()
-            ])
-        });
-        if let Some(mode) = about.as_ref().and_then(|about| self.memory.recall(about)) {
+        let key = self.workload_key(candidate);
+        if let Some(mode) = key.as_ref().and_then(|key| self.admitted_modes.get(key)) {
             return Ok(mode);
         }
-        let trials = async {
-            let mut refusal = String::new();
-            for mode in best.into_iter().chain([modest]) {
-                match self.dry_run(candidate, Some(mode)).await {
-                    Ok(()) => {
-                        about.inspect(|about| self.memory.note(about, mode));
-                        return Ok(mode);
-                    }
-                    Err(error @ kube::Error::Api(_))
-                        if [400, 403, 422].iter().any(|&code| crate::has_code(&error, code)) =>
-                    {
-                        refusal = crate::describe(&error)
-                    }
-                    Err(_) => return Ok(modest),
+        let modes = self.possible_modes(candidate);
+        match timeout(STEP_TIMEOUT, self.try_modes(candidate, &modes)).await {
+            Ok(DryRuns::Admitted(mode)) => {
+                if let Some(key) = key {
+                    self.admitted_modes.insert(key, mode);
                 }
+                Ok(mode)
             }
-            // If the pod is refused without us too, the refusal was not about the sidecar.
-            self.dry_run(candidate, None)
-                .await
-                .map_or(Ok(modest), |()| Err(format!("the pod would be refused with one: {refusal}")))
-        };
-        tokio::time::timeout(PATIENCE, trials).await.unwrap_or(Ok(modest))
+            Ok(DryRuns::Refused(message)) => Err(Obstacle::Refused(message)),
+            Ok(DryRuns::Inconclusive) | Err(_) => Ok(modes.last().copied().flatten()),
+        }
     }
 
-    /// With a sidecar in that mode, or with none.
-    async fn dry_run(
-        &self,
-        Candidate { raw, pod, namespace, pipelines }: &Candidate<'_>,
-        sidecar: Option<Mode>,
-    ) -> kube::Result<()> {
-        let mut trial = raw.clone();
-        if let Some(mode) = sidecar {
-            json_patch::patch(&mut trial, &inject::patch(raw, pod, pipelines, mode, &self.settings).0)
-                .expect("the patch was made for this pod");
+    /// The best first, and the one that is likeliest to be admitted last.
+    fn possible_modes(&self, candidate: &Candidate) -> Vec<Mode> {
+        if !candidate.pipelines.iter().any(|pipeline| reads_stdout(pipeline)) {
+            return vec![None];
         }
-        let mut trial: DynamicObject = serde_json::from_value(trial).map_err(kube::Error::SerdeError)?;
-        // The label keeps the trial from coming back to us. We may not set owners, and the name may be in use.
-        trial.labels_mut().insert(INJECT.into(), "false".into());
-        let metadata = &mut trial.metadata;
-        let name = format!("{:.50}-", pod.name_any().trim_end_matches(['-', '.']));
-        (metadata.owner_references, metadata.managed_fields, metadata.name, metadata.generate_name) =
-            (None, None, None, Some(name.replace(".-", "-")));
-        let api =
-            Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &ApiResource::erase::<Pod>(&()));
-        api.create(&PostParams { dry_run: true, ..PostParams::default() }, &trial).await.map(drop)
+        let has_user_namespace = candidate.pod.spec.as_ref().is_some_and(|spec| spec.host_users == Some(false));
+        if self.settings.node_log_folder.is_none() || has_user_namespace {
+            return vec![Some(StdoutMode::LogApi)];
+        }
+        vec![Some(StdoutMode::NodeFolder), Some(StdoutMode::LogApi)]
     }
+
+    /// `None` if this pod's answer says nothing about another's.
+    fn workload_key(&self, Candidate { pod, namespace, pipelines, .. }: &Candidate) -> Option<WorkloadKey> {
+        // Each pod uses up more of a quota.
+        if self.quotas.find(|quota| quota.metadata.namespace.as_deref() == Some(namespace)).is_some() {
+            return None;
+        }
+        let namespace = self.namespaces.get(&ObjectRef::new(namespace));
+        Some(WorkloadKey {
+            owner_uid: pod.owner_references().first()?.uid.clone(),
+            revision: pod.labels().get("controller-revision-hash").cloned(),
+            namespace_version: namespace.and_then(|namespace| namespace.resource_version()),
+            pipelines: pipelines.iter().map(|pipeline| PipelineKey::of(pipeline)).collect(),
+        })
+    }
+
+    async fn try_modes(&self, candidate: &Candidate<'_>, modes: &[Mode]) -> DryRuns {
+        let mut refusal = String::new();
+        for &mode in modes {
+            let mut patched = candidate.raw.clone();
+            let patch = self.mutation(candidate, mode).patch;
+            json_patch::patch(&mut patched, &patch).expect("the patch was made for this pod");
+            match self.dry_run(candidate, patched).await {
+                Ok(()) => return DryRuns::Admitted(mode),
+                Err(error) if is_refusal(&error) => refusal = describe(&error),
+                Err(_) => return DryRuns::Inconclusive,
+            }
+        }
+        match self.dry_run(candidate, candidate.raw.clone()).await {
+            Ok(()) => DryRuns::Refused(refusal),
+            // The pod is refused without us too, so the refusal was not about the sidecar.
+            Err(_) => DryRuns::Inconclusive,
+        }
+    }
+
+    async fn dry_run(&self, candidate: &Candidate<'_>, pod: Value) -> kube::Result<()> {
+        let mut pod: DynamicObject = serde_json::from_value(pod).map_err(kube::Error::SerdeError)?;
+        // The label keeps the dry run from coming back to us. We may not set owners, and the name may be in use.
+        pod.labels_mut().insert(INJECT.into(), "false".into());
+        pod.metadata.owner_references = None;
+        pod.metadata.managed_fields = None;
+        pod.metadata.name = None;
+        let prefix = format!("{:.50}-", candidate.pod.name_any().trim_end_matches(['-', '.']));
+        pod.metadata.generate_name = Some(prefix.replace(".-", "-"));
+        let resource = ApiResource::erase::<Pod>(&());
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), candidate.namespace, &resource);
+        api.create(&PostParams { dry_run: true, ..PostParams::default() }, &pod).await?;
+        Ok(())
+    }
+}
+
+/// What the dry runs of one pod showed.
+enum DryRuns {
+    Admitted(Mode),
+    /// In every mode, with this last message, while the pod alone is admitted.
+    Refused(String),
+    Inconclusive,
+}
+
+fn is_refusal(error: &kube::Error) -> bool {
+    matches!(
+        status_code(error),
+        Some(StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::UNPROCESSABLE_ENTITY)
+    )
 }

@@ -1,0 +1,129 @@
+//! The sidecar's container, and the volumes that only it may mount.
+
+use k8s_openapi::api::core::v1::{
+    Container, EnvVar, EnvVarSource, HostPathVolumeSource, ObjectFieldSelector, PodSpec, SecurityContext, Volume,
+    VolumeMount,
+};
+use millrace_crds::{
+    ADMIN_PORT, INJECTION_VARIABLE, Injection, LogPipeline, POD_VARIABLES, SIDECAR_CONTAINER, StdoutMode, mounts,
+};
+use serde_json::json;
+
+use super::resources;
+use crate::{
+    container, log_access, names,
+    pki::{self, Identity},
+    requirements::reads_stdout,
+    settings::Settings,
+    volumes::{self, SecretKeys, WhenMissing},
+};
+
+/// The chart's admission policy keeps other containers from mounting volumes that are named like this.
+pub const VOLUME_PREFIX: &str = "millrace-own-";
+const NON_ROOT_USER: i64 = 65532;
+const ROOT: i64 = 0;
+/// Kubernetes mounts the application's token in every container that has nothing here.
+const TOKEN_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Default)]
+pub struct PrivateVolumes {
+    pub volumes: Vec<Volume>,
+    pub mounts: Vec<VolumeMount>,
+}
+
+impl PrivateVolumes {
+    /// Only the data folder is writable.
+    fn add(&mut self, mut volume: Volume, path: &str) -> &mut VolumeMount {
+        volume.name.insert_str(0, VOLUME_PREFIX);
+        let mount = VolumeMount { read_only: Some(path != mounts::DATA), ..volumes::mount(&volume.name, path) };
+        self.volumes.push(volume);
+        self.mounts.push_mut(mount)
+    }
+}
+
+pub fn private_volumes(
+    pipelines: &[&LogPipeline],
+    stdout: Option<StdoutMode>,
+    secrets: &SecretKeys,
+    settings: &Settings,
+) -> PrivateVolumes {
+    let mut private = PrivateVolumes::default();
+    private.add(volumes::empty_dir("data"), mounts::DATA);
+    private.add(identity_volume(pipelines, stdout), mounts::IDENTITY);
+    private.add(volumes::empty_dir("no-token"), TOKEN_FOLDER);
+    if !secrets.is_empty() {
+        private.add(volumes::secrets("secrets", secrets, WhenMissing::Start), mounts::SECRETS);
+    }
+    if stdout == Some(StdoutMode::NodeFolder)
+        && let Some(folder) = &settings.node_log_folder
+    {
+        let source = HostPathVolumeSource { path: folder.clone(), type_: Some("DirectoryOrCreate".into()) };
+        let volume = Volume { name: "pod-logs".into(), host_path: Some(source), ..Volume::default() };
+        let [namespace, name, uid, _] = POD_VARIABLES.map(|(variable, _)| variable);
+        private.add(volume, mounts::POD_LOGS).sub_path_expr = Some(format!("$({namespace})_$({name})_$({uid})"));
+    }
+    private
+}
+
+fn identity_volume(pipelines: &[&LogPipeline], stdout: Option<StdoutMode>) -> Volume {
+    let mut sources = Vec::new();
+    for pipeline in pipelines {
+        sources.push(pki::projection(&names::main(pipeline), Identity::Sidecar, pipeline.name(), WhenMissing::Start));
+        if stdout == Some(StdoutMode::LogApi) && reads_stdout(pipeline) {
+            sources.extend(log_access::projections(pipeline));
+        }
+    }
+    volumes::projected("identity", sources)
+}
+
+/// It has no probes: a sidecar's would count towards the application's readiness.
+pub fn container(spec: &PodSpec, pipelines: &[&LogPipeline], injection: &Injection, settings: &Settings) -> Container {
+    let mut args = vec!["sidecar".into(), "--injected".into()];
+    let mut ports = None;
+    let is_admin_port_free = spec.host_network != Some(true) && !injection.ports.contains(&ADMIN_PORT.into());
+    if is_admin_port_free {
+        args.push(format!("--admin=:{ADMIN_PORT}"));
+        ports = Some(vec![container::admin_port()]);
+    }
+    Container {
+        name: SIDECAR_CONTAINER.into(),
+        image: Some(settings.image.clone()),
+        image_pull_policy: Some(settings.image_pull_policy.clone()),
+        restart_policy: Some("Always".into()),
+        args: Some(args),
+        env: Some(environment(injection)),
+        ports,
+        resources: Some(container::resource_requirements(&resources::for_sidecar(spec, pipelines, settings))),
+        security_context: Some(security_context(spec, injection.stdout)),
+        ..Container::default()
+    }
+}
+
+fn environment(injection: &Injection) -> Vec<EnvVar> {
+    let mut variables = Vec::new();
+    for (name, field) in POD_VARIABLES {
+        let field = ObjectFieldSelector { field_path: field.into(), api_version: None };
+        let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
+        variables.push(EnvVar { name: name.into(), value: None, value_from: Some(source) });
+    }
+    // Kubernetes expands $(NAME) in a value, and $$ to $.
+    let escaped = json!(injection).to_string().replace('$', "$$");
+    variables.push(EnvVar { name: INJECTION_VARIABLE.into(), value: Some(escaped), value_from: None });
+    variables
+}
+
+/// The application's user can read its private files, and the root group the container runtime's logs.
+fn security_context(spec: &PodSpec, stdout: Option<StdoutMode>) -> SecurityContext {
+    let of_pod = spec.security_context.clone().unwrap_or_default();
+    let of_containers = || spec.containers.iter().filter_map(|container| container.security_context.as_ref());
+    let user = match of_containers().find_map(|context| context.run_as_user).or(of_pod.run_as_user) {
+        None | Some(ROOT) => NON_ROOT_USER,
+        Some(user) => user,
+    };
+    let group = if stdout == Some(StdoutMode::NodeFolder) {
+        ROOT
+    } else {
+        of_containers().find_map(|context| context.run_as_group).or(of_pod.run_as_group).unwrap_or(ROOT)
+    };
+    SecurityContext { run_as_user: Some(user), run_as_group: Some(group), ..container::restricted_security_context() }
+}

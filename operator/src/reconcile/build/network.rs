@@ -1,0 +1,109 @@
+//! How aggregators are reached, and by whom.
+
+use k8s_openapi::{
+    api::{
+        core::v1::{Service, ServicePort, ServiceSpec},
+        networking::v1::{
+            NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+        },
+    },
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
+use millrace_crds::{ADMIN_PORT, HOP_PORT, LogPipeline};
+
+use crate::names;
+
+#[derive(Clone, Copy)]
+enum Port {
+    Tcp(u16),
+    Udp(u16),
+}
+
+impl Port {
+    fn protocol(self) -> &'static str {
+        match self {
+            Self::Tcp(_) => "TCP",
+            Self::Udp(_) => "UDP",
+        }
+    }
+
+    fn number(self) -> i32 {
+        let (Self::Tcp(number) | Self::Udp(number)) = self;
+        number.into()
+    }
+
+    fn for_service(self) -> ServicePort {
+        ServicePort {
+            name: Some(format!("{}-{}", self.protocol().to_lowercase(), self.number())),
+            protocol: Some(self.protocol().into()),
+            port: self.number(),
+            ..ServicePort::default()
+        }
+    }
+
+    fn for_policy(self) -> NetworkPolicyPort {
+        NetworkPolicyPort {
+            protocol: Some(self.protocol().into()),
+            port: Some(IntOrString::Int(self.number())),
+            end_port: None,
+        }
+    }
+}
+
+fn listener_ports(pipeline: &LogPipeline) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for source in pipeline.spec.sources.iter().filter(|source| !source.runs_on_sidecar()) {
+        let Some(listener) = source.listener() else { continue };
+        ports.push(Port::Tcp(listener.port));
+        // For its heartbeats.
+        if source.forward.is_some() {
+            ports.push(Port::Udp(listener.port));
+        }
+    }
+    ports
+}
+
+/// Headless, so that a sidecar finds every aggregator.
+pub fn hop_service(pipeline: &LogPipeline) -> Service {
+    let port = ServicePort { name: Some("tcp-hop".into()), port: HOP_PORT.into(), ..ServicePort::default() };
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".into()),
+        selector: Some(names::aggregator_labels(pipeline)),
+        ports: Some(vec![port]),
+        ..ServiceSpec::default()
+    };
+    Service { metadata: names::metadata(pipeline, names::hop(pipeline)), spec: Some(spec), status: None }
+}
+
+/// `None` if no source listens on the aggregators.
+pub fn listener_service(pipeline: &LogPipeline) -> Option<Service> {
+    let ports = listener_ports(pipeline);
+    if ports.is_empty() {
+        return None;
+    }
+    let spec = ServiceSpec {
+        selector: Some(names::aggregator_labels(pipeline)),
+        ports: Some(ports.into_iter().map(Port::for_service).collect()),
+        ..ServiceSpec::default()
+    };
+    Some(Service { metadata: names::metadata(pipeline, names::main(pipeline)), spec: Some(spec), status: None })
+}
+
+pub fn network_policy(pipeline: &LogPipeline) -> NetworkPolicy {
+    let mut ports = listener_ports(pipeline);
+    ports.push(Port::Tcp(HOP_PORT));
+    let own_namespace = NetworkPolicyPeer { pod_selector: Some(LabelSelector::default()), ..Default::default() };
+    let events = NetworkPolicyIngressRule {
+        from: Some(vec![own_namespace]),
+        ports: Some(ports.into_iter().map(Port::for_policy).collect()),
+    };
+    // Prometheus, the operator and the API server's proxy reach the admin port from elsewhere.
+    let admin = NetworkPolicyIngressRule { from: None, ports: Some(vec![Port::Tcp(ADMIN_PORT).for_policy()]) };
+    let spec = NetworkPolicySpec {
+        pod_selector: Some(names::selector(names::aggregator_labels(pipeline))),
+        policy_types: Some(vec!["Ingress".into()]),
+        ingress: Some(vec![events, admin]),
+        egress: None,
+    };
+    NetworkPolicy { metadata: names::metadata(pipeline, names::main(pipeline)), spec: Some(spec) }
+}

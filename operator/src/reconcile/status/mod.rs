@@ -1,0 +1,232 @@
+//! A pipeline's status, as a pure function of what was observed. It stays as it was unless something has changed
+//! that a person would care about, so a steady state causes no writes.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::runtime::events::{Event, EventType};
+use millrace_crds::{
+    ADMIN_PORT, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
+    report::{AggregatorReport, Component, Fault, SinkReport},
+};
+
+use super::{
+    aggregators::{Aggregator, Disk},
+    coverage::{Coverage, OutdatedPod, PodWarning},
+    plan::Plan,
+};
+use crate::{
+    conditions::{ConditionType, Reason, is_true},
+    names,
+};
+
+const MAX_NAMED_PODS: usize = 10;
+const MAX_EVENT_NOTE_BYTES: usize = 1000;
+/// Less lag than this is the time that delivery takes.
+const MIN_LAG_SECONDS: f64 = 5.0;
+const RESTART_ADVICE: &str = "make new pods, as with kubectl rollout restart";
+
+pub struct Observed<'a> {
+    /// The plan that was carried out, or why the pipeline's objects are not as it asks.
+    pub applied: Result<Plan, Verdict>,
+    pub aggregators: &'a [Aggregator],
+    pub coverage: &'a Coverage,
+    pub events_per_second: f64,
+    pub now: Timestamp,
+}
+
+/// What a condition says. Its status follows from the reason.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    reason: Reason,
+    message: String,
+}
+
+impl Verdict {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus {
+    let old = pipeline.status.clone().unwrap_or_default();
+    let reports: Vec<_> = observed.aggregators.iter().filter_map(|aggregator| aggregator.report.as_ref()).collect();
+    let running: Vec<_> = observed.aggregators.iter().filter(|aggregator| !aggregator.is_terminating).collect();
+    let sinks: Vec<_> = pipeline.spec.sinks.iter().map(|sink| sink_status(&sink.name, &reports, &old)).collect();
+    let condition = |type_: ConditionType, Verdict { reason, message }| {
+        let status = reason.status().name();
+        let last_transition_time = match type_.find(&old) {
+            Some(old) if old.status == status => old.last_transition_time.clone(),
+            _ => Time(observed.now),
+        };
+        Condition {
+            type_: type_.name().into(),
+            status: status.into(),
+            reason: reason.name().into(),
+            message: format!("{message:.1000}"),
+            observed_generation: pipeline.metadata.generation,
+            last_transition_time,
+        }
+    };
+    let Coverage { current, outdated, missing, stdout, .. } = observed.coverage;
+    let with_sidecar = current + outdated.len();
+    let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
+    let lost_by_sidecars = reports.iter().map(|report| report.fleet.lost_events);
+    LogPipelineStatus {
+        conditions: vec![
+            condition(ConditionType::Ready, ready(pipeline, &observed.applied, &running)),
+            condition(ConditionType::Delivering, delivering(&sinks, &reports)),
+            condition(ConditionType::Collecting, collecting(observed.coverage, &reports)),
+        ],
+        observed_generation: pipeline.metadata.generation.unwrap_or(0),
+        replicas: running.len() as i32,
+        ready_aggregators: running.iter().filter(|aggregator| aggregator.is_ready).count() as i32,
+        selector: format!("{PIPELINE_LABEL}={},{}=aggregator", pipeline.name(), names::COMPONENT),
+        pods: format!("{with_sidecar}/{}", with_sidecar + missing.len()),
+        pods_without_sidecar: missing.iter().take(MAX_NAMED_PODS).cloned().collect(),
+        pods_to_restart: outdated.iter().take(MAX_NAMED_PODS).map(|pod| pod.name.clone()).collect(),
+        stdout: stdout.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(","),
+        events_per_second: with_hysteresis(old.events_per_second, observed.events_per_second),
+        lag_seconds: sinks.iter().map(|sink| sink.lag_seconds).max().unwrap_or(0),
+        lost_events: total(lost_by_sinks.chain(lost_by_sidecars)),
+        lost_bytes: total(reports.iter().map(|report| report.fleet.lost_bytes)),
+        sinks,
+    }
+}
+
+/// The old figure, unless the new one is a quarter off, or one of the two is zero.
+fn with_hysteresis(old: i64, new: f64) -> i64 {
+    let tolerance = (old as f64 / 4.0).max(2.0);
+    let is_near = (new - old as f64).abs() <= tolerance && (new > 0.0) == (old > 0);
+    if is_near { old } else { new.ceil() as i64 }
+}
+
+fn total(counts: impl Iterator<Item = u64>) -> i64 {
+    counts.fold(0, u64::saturating_add).try_into().unwrap_or(i64::MAX)
+}
+
+fn sink_status(name: &str, reports: &[&AggregatorReport], old: &LogPipelineStatus) -> SinkStatus {
+    let all: Vec<&SinkReport> =
+        reports.iter().flat_map(|report| &report.sinks).filter(|sink| sink.name == name).collect();
+    let lag = all.iter().map(|sink| sink.lag_seconds).fold(0.0, f64::max);
+    let old_lag = old.sinks.iter().find(|sink| sink.name == name).map_or(0, |sink| sink.lag_seconds);
+    SinkStatus {
+        name: name.into(),
+        lag_seconds: with_hysteresis(old_lag, if lag < MIN_LAG_SECONDS { 0.0 } else { lag }),
+        dead_letters: total(all.iter().map(|sink| sink.dead_lettered)),
+        error: all.iter().find_map(|sink| sink.error.as_ref()).map(|error| format!("{error:.600}")),
+    }
+}
+
+/// Whether it is about taking up an edit. Those belong to `Ready`, and an aggregator's others to `Delivering`.
+fn is_reload_fault(fault: &Fault) -> bool {
+    matches!(fault.part, Component::Pipeline | Component::PipelineFile)
+}
+
+fn ready(pipeline: &LogPipeline, applied: &Result<Plan, Verdict>, running: &[&Aggregator]) -> Verdict {
+    let plan = match applied {
+        Ok(plan) => plan,
+        Err(failure) => return failure.clone(),
+    };
+    if plan.retire_from.is_some() {
+        let message =
+            "aggregators with volumes are delivering their queues before they go; if this lasts, see Delivering";
+        return Verdict::new(Reason::Draining, message);
+    }
+    let wanted = pipeline.spec.aggregator.replicas as usize;
+    let disk = Disk::wanted_by(pipeline);
+    let ready = running.iter().filter(|aggregator| aggregator.is_ready && aggregator.disk == disk).count();
+    if ready < wanted || ready < running.len() {
+        let mut message = format!("{ready} of {wanted} aggregators are ready");
+        if let Some((name, reason)) = running.iter().find_map(|pod| Some((&pod.name, pod.waiting_reason.as_ref()?))) {
+            message += &format!("; {name}: {reason}");
+        }
+        return Verdict::new(Reason::AggregatorsNotReady, message);
+    }
+    for Aggregator { name, report, .. } in running {
+        let Some(report) = report else {
+            let message = format!("the operator cannot reach port {ADMIN_PORT} of {name}; check network policies");
+            return Verdict::new(Reason::AggregatorUnreachable, message);
+        };
+        if report.version != pipeline.version() {
+            let mut message = format!("{name} still runs generation {}", report.version.generation);
+            if let Some(fault) = report.faults.iter().find(|fault| is_reload_fault(fault)) {
+                message += &format!(": {}", fault.cause);
+            }
+            return Verdict::new(Reason::Reloading, message);
+        }
+    }
+    Verdict::new(Reason::Running, format!("{ready} aggregators run this generation"))
+}
+
+fn delivering(sinks: &[SinkStatus], reports: &[&AggregatorReport]) -> Verdict {
+    if reports.is_empty() {
+        return Verdict::new(Reason::NoAggregators, "no aggregator is running");
+    }
+    let errors: Vec<_> =
+        sinks.iter().filter_map(|sink| Some(format!("sink {}: {}", sink.name, sink.error.as_ref()?))).collect();
+    if !errors.is_empty() {
+        let message = format!("{}. Events wait in the queue, and go on once the sink is fixed.", errors.join("; "));
+        return Verdict::new(Reason::SinkFailing, message);
+    }
+    if let Some(fault) = reports.iter().flat_map(|report| &report.faults).find(|fault| !is_reload_fault(fault)) {
+        return Verdict::new(Reason::AggregatorFailing, format!("{}: {}", fault.part, fault.cause));
+    }
+    Verdict::new(Reason::Delivering, "no sink is failing")
+}
+
+fn collecting(coverage: &Coverage, reports: &[&AggregatorReport]) -> Verdict {
+    if let Some(pod) = coverage.missing.first() {
+        let count = coverage.missing.len();
+        let message = format!("{count} pods match and have no sidecar; {RESTART_ADVICE}, or ask millrace why {pod}");
+        return Verdict::new(Reason::PodsWithoutSidecar, message);
+    }
+    if let Some(OutdatedPod { name, lacks }) = coverage.outdated.first() {
+        let count = coverage.outdated.len();
+        let message =
+            format!("{count} pods, such as {name}, were made before the pipeline needed {lacks}; {RESTART_ADVICE}");
+        return Verdict::new(Reason::PodsNeedRestart, message);
+    }
+    if let Some(PodWarning { pod, message }) = &coverage.warning {
+        return Verdict::new(Reason::PodNotFullyRead, format!("{pod}: {message}"));
+    }
+    // A sidecar that cannot send feels an aggregator's backpressure, whose cause is in `Delivering`.
+    let mut sidecar_faults = reports.iter().flat_map(|report| &report.fleet.faults);
+    if let Some((pod, fault)) = sidecar_faults.find(|(_, fault)| fault.part != Component::Sending) {
+        return Verdict::new(Reason::SidecarFailing, format!("{pod}: {}: {}", fault.part, fault.cause));
+    }
+    if coverage.current == 0 {
+        return Verdict::new(Reason::NoPods, "no running pod needs a sidecar");
+    }
+    Verdict::new(Reason::Collecting, "every matching pod has a sidecar")
+}
+
+/// One for each condition that has begun to fail, fails for another reason, or has recovered.
+pub fn events(old: Option<&LogPipelineStatus>, new: &LogPipelineStatus) -> Vec<Event> {
+    let is_routine = |condition: &Condition| Reason::of(condition).is_some_and(Reason::is_routine);
+    let mut events = Vec::new();
+    for condition in &new.conditions {
+        let old = old.and_then(|old| old.conditions.iter().find(|old| old.type_ == condition.type_));
+        if is_routine(condition) || old.is_some_and(|old| old.reason == condition.reason) {
+            continue;
+        }
+        let type_ = if !is_true(condition) {
+            EventType::Warning
+        } else if old.is_some_and(|old| !is_true(old) && !is_routine(old)) {
+            EventType::Normal
+        } else {
+            continue;
+        };
+        let note = &condition.message[..condition.message.floor_char_boundary(MAX_EVENT_NOTE_BYTES)];
+        events.push(Event {
+            type_,
+            reason: condition.reason.clone(),
+            note: Some(note.into()),
+            action: "Reconcile".into(),
+            secondary: None,
+        });
+    }
+    events
+}
+
+#[cfg(test)]
+mod tests;

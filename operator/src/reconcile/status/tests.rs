@@ -1,0 +1,230 @@
+use jiff::SignedDuration;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
+use millrace_crds::{INJECT, INJECTED};
+
+use super::*;
+use crate::testing::pipeline;
+
+/// A healthy pipeline with two aggregators and one application pod, for a test to change.
+struct Scene {
+    pipeline: LogPipeline,
+    applied: Result<Plan, Verdict>,
+    aggregators: Vec<Aggregator>,
+    pods: Vec<PartialObjectMeta<Pod>>,
+    events_per_second: f64,
+    now: Timestamp,
+}
+
+fn pod(name: &str, annotation: &str, value: &str) -> PartialObjectMeta<Pod> {
+    let annotations = Some([(annotation.into(), value.into())].into());
+    ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }.into_response_partial()
+}
+
+fn fault(part: Component, cause: &str) -> Fault {
+    Fault { part, cause: cause.into() }
+}
+
+impl Scene {
+    fn new() -> Self {
+        let pipeline = pipeline("sources: [{name: a, stdout: {}}]");
+        let report = AggregatorReport {
+            version: pipeline.version(),
+            sinks: vec![SinkReport { name: "out".into(), ..SinkReport::default() }],
+            ..AggregatorReport::default()
+        };
+        let aggregator = |name: &str| Aggregator {
+            name: name.into(),
+            is_ready: true,
+            report: Some(report.clone()),
+            ..Aggregator::default()
+        };
+        Self {
+            aggregators: vec![aggregator("one"), aggregator("two")],
+            pipeline,
+            applied: Ok(Plan::default()),
+            pods: vec![pod("cart", INJECTED, r#"{"pipelines":{"logs":["stdout"]},"stdout":"NodeFolder"}"#)],
+            events_per_second: 100.0,
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    fn report(&mut self, index: usize) -> &mut AggregatorReport {
+        self.aggregators[index].report.as_mut().unwrap()
+    }
+
+    /// Computes the status a little later than last time, and stores it as the operator would.
+    fn status(&mut self) -> LogPipelineStatus {
+        self.now += SignedDuration::from_secs(10);
+        let observed = Observed {
+            applied: self.applied.clone(),
+            aggregators: &self.aggregators,
+            coverage: &Coverage::of(&self.pipeline, &self.pods),
+            events_per_second: self.events_per_second,
+            now: self.now,
+        };
+        let status = compute(&self.pipeline, &observed);
+        self.pipeline.status.insert(status).clone()
+    }
+
+    fn condition(&mut self, type_: ConditionType) -> String {
+        let Condition { status, reason, message, .. } = type_.find(&self.status()).unwrap().clone();
+        format!("{status}/{reason}: {message}")
+    }
+
+    #[track_caller]
+    fn expect(&mut self, type_: ConditionType, start: &str) {
+        let condition = self.condition(type_);
+        assert!(condition.starts_with(start), "{condition}");
+    }
+
+    fn events(&mut self) -> Vec<(EventType, String)> {
+        let old = self.pipeline.status.clone();
+        events(old.as_ref(), &self.status()).into_iter().map(|event| (event.type_, event.reason)).collect()
+    }
+}
+
+#[test]
+fn a_healthy_pipeline_has_every_condition_true() {
+    let status = Scene::new().status();
+    let conditions: Vec<_> = status.conditions.iter().map(|it| [&*it.type_, &it.status, &it.reason]).collect();
+    assert_eq!(
+        conditions,
+        [["Ready", "True", "Running"], ["Delivering", "True", "Delivering"], ["Collecting", "True", "Collecting"]]
+    );
+    assert_eq!(status.observed_generation, 3);
+    assert_eq!(status.ready_aggregators, 2);
+    assert_eq!(status.pods, "1/1");
+    assert_eq!(status.stdout, "NodeFolder");
+}
+
+#[test]
+fn ready_names_the_most_basic_thing_that_is_wrong() {
+    let mut scene = Scene::new();
+    scene.report(1).version.generation = 2;
+    scene.report(1).faults.push(fault(Component::Pipeline, "port 80 is in use"));
+    scene.expect(ConditionType::Ready, "False/Reloading: two still runs generation 2: port 80 is in use");
+    scene.expect(ConditionType::Delivering, "True/");
+
+    scene.aggregators[1].report = None;
+    scene.expect(ConditionType::Ready, "False/AggregatorUnreachable: the operator cannot reach port 24680 of two");
+
+    scene.aggregators[1].is_ready = false;
+    scene.aggregators[1].waiting_reason = Some("no nodes".into());
+    scene.expect(ConditionType::Ready, "False/AggregatorsNotReady: 1 of 2 aggregators are ready; two: no nodes");
+
+    scene.applied = Ok(Plan { retire_from: Some(1), ..Plan::default() });
+    scene.expect(ConditionType::Ready, "False/Draining");
+
+    scene.applied = Err(Verdict::new(Reason::CannotApply, "the name is taken"));
+    scene.expect(ConditionType::Ready, "False/CannotApply: the name is taken");
+}
+
+#[test]
+fn aggregators_that_are_going_do_not_make_a_pipeline_ready() {
+    let mut terminating = Scene::new();
+    terminating.aggregators[0].is_terminating = true;
+    terminating.expect(ConditionType::Ready, "False/AggregatorsNotReady: 1 of 2");
+
+    let mut replaced = Scene::new();
+    replaced.aggregators[0].disk = Disk::Persistent;
+    replaced.expect(ConditionType::Ready, "False/AggregatorsNotReady: 1 of 2");
+}
+
+#[test]
+fn delivering_shows_a_failure_of_any_one_aggregator() {
+    let mut scene = Scene::new();
+    scene.report(1).faults.push(fault(Component::Queue, "the disk is full"));
+    scene.expect(ConditionType::Delivering, "False/AggregatorFailing: queue: the disk is full");
+
+    scene.report(1).sinks[0].error = Some("no answer".into());
+    scene.expect(ConditionType::Delivering, "False/SinkFailing: sink out: no answer.");
+
+    scene.aggregators.clear();
+    scene.expect(ConditionType::Delivering, "Unknown/NoAggregators");
+}
+
+#[test]
+fn collecting_names_the_pods_that_need_attention() {
+    let mut scene = Scene::new();
+    scene.report(0).fleet.faults.insert("cart".into(), fault(Component::Sending, "the queue is full"));
+    scene.pods.push(pod("opted-out", INJECT, "false"));
+    scene.expect(ConditionType::Collecting, "True/Collecting");
+
+    scene.report(0).fleet.faults.insert("cart".into(), fault(Component::Source("a".into()), "port in use"));
+    scene.expect(ConditionType::Collecting, "False/SidecarFailing: cart: source a: port in use");
+
+    scene.pods.push(pod("warned", INJECTED, r#"{"pipelines":{"logs":["stdout"]},"warnings":["/a is not read"]}"#));
+    scene.expect(ConditionType::Collecting, "False/PodNotFullyRead: warned: /a is not read");
+
+    scene.pods.push(pod("outdated", INJECTED, r#"{"pipelines":{"logs":["the folder /a"]}}"#));
+    scene.expect(ConditionType::Collecting, "False/PodsNeedRestart: 1 pods, such as outdated, were made before");
+
+    scene.pods.push(pod("of-another", INJECTED, r#"{"pipelines":{"other":["stdout"]}}"#));
+    scene.expect(ConditionType::Collecting, "False/PodsWithoutSidecar: 1 pods");
+    let status = scene.status();
+    assert_eq!(status.pods, "3/4");
+    assert_eq!(status.pods_to_restart, ["outdated"]);
+    assert_eq!(status.pods_without_sidecar, ["of-another"]);
+}
+
+#[test]
+fn losses_are_added_up_and_the_lag_is_the_largest() {
+    let mut scene = Scene::new();
+    for (index, lag_seconds) in [30.0, 70.0].into_iter().enumerate() {
+        let report = scene.report(index);
+        report.sinks[0].lag_seconds = lag_seconds;
+        report.sinks[0].lost = 1;
+        report.sinks[0].dead_lettered = 4;
+        report.fleet.lost_events = 10;
+        report.fleet.lost_bytes = 100;
+    }
+    let status = scene.status();
+    assert_eq!(status.lost_events, 22);
+    assert_eq!(status.lost_bytes, 200);
+    assert_eq!(status.sinks[0].dead_letters, 8);
+    assert_eq!(status.lag_seconds, 70);
+}
+
+#[test]
+fn small_changes_of_rate_and_lag_leave_the_status_as_it_was() {
+    let mut scene = Scene::new();
+    let before = scene.status();
+    scene.events_per_second = 120.0;
+    scene.report(0).sinks[0].lag_seconds = 4.0;
+    assert_eq!(scene.status(), before);
+
+    scene.events_per_second = 130.0;
+    assert_eq!(scene.status().events_per_second, 130);
+    scene.events_per_second = 1.0;
+    assert_eq!(scene.status().events_per_second, 1);
+    scene.events_per_second = 0.0;
+    assert_eq!(scene.status().events_per_second, 0);
+}
+
+#[test]
+fn a_transition_time_moves_only_with_its_conditions_status() {
+    let mut scene = Scene::new();
+    let before = scene.status().conditions;
+    scene.report(0).sinks[0].error = Some("no answer".into());
+    let after = scene.status().conditions;
+    assert_eq!(after[0].last_transition_time, before[0].last_transition_time);
+    assert_eq!(after[1].last_transition_time, Time(scene.now));
+}
+
+#[test]
+fn a_failure_and_its_end_are_one_event_each_and_an_edit_is_none() {
+    let mut scene = Scene::new();
+    assert_eq!(scene.events(), []);
+    scene.report(0).version.generation = 2;
+    assert_eq!(scene.events(), []);
+    scene.report(0).version.generation = 3;
+    assert_eq!(scene.events(), []);
+
+    scene.report(0).sinks[0].error = Some("no answer".into());
+    assert_eq!(scene.events(), [(EventType::Warning, "SinkFailing".into())]);
+    scene.report(0).sinks[0].error = Some("503".into());
+    assert_eq!(scene.events(), []);
+    scene.report(0).sinks[0].error = None;
+    assert_eq!(scene.events(), [(EventType::Normal, "Delivering".into())]);
+}
