@@ -11,7 +11,7 @@ use std::{
     sync::Once,
 };
 
-use crate::{equal, eventually, process::sum_series, repository};
+use crate::{equal, eventually, metrics, repository};
 
 pub const SYSTEM: &str = "millrace-system";
 
@@ -129,10 +129,8 @@ impl Namespace {
 
     /// As [`crate::Process::metric`], for a pod.
     pub fn metric(&self, pod: &str, selector: &str) -> u64 {
-        sum_series(
-            &self.kubectl(&format!("get --raw /api/v1/namespaces/{}/pods/{pod}:24680/proxy/metrics", self.name)),
-            selector,
-        )
+        let request = format!("get --raw /api/v1/namespaces/{}/pods/{pod}:24680/proxy/metrics", self.name);
+        eventually(60, || metrics::sum(&self.kubectl(&request), selector))
     }
 }
 

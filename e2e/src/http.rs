@@ -1,4 +1,4 @@
-//! A small HTTP server for stand-ins, and a client.
+//! A small HTTP server for mocks, and a client.
 
 use std::{
     collections::HashMap,
@@ -35,53 +35,61 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+impl Request {
+    /// Reads the next request over this one, to keep its buffer. Returns `false` at the connection's end.
+    fn read_next(&mut self, from: &mut impl BufRead) -> io::Result<bool> {
+        let head: Vec<_> = from.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let first_line: Vec<_> = head.first().map_or(Vec::new(), |line| line.split(' ').collect());
+        let [method, path, _version] = first_line[..] else { return Ok(false) };
+        self.method = method.into();
+        self.path = path.into();
+        let headers = head.iter().filter_map(|line| line.split_once(": "));
+        self.headers = headers.map(|(name, value)| (name.to_lowercase(), value.into())).collect();
+
+        let length = self.headers.get("content-length").map_or(0, |length| length.parse().unwrap());
+        self.body.resize(length, 0);
+        from.read_exact(&mut self.body)?;
+        if self.headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
+            let compressed = std::mem::take(&mut self.body);
+            flate2::read::GzDecoder::new(&compressed[..]).read_to_end(&mut self.body)?;
+        }
+        Ok(true)
+    }
+}
+
 /// A status and a body, or `None` to close without an answer.
-pub type Answer = Option<(u16, Vec<u8>)>;
+pub type Response = Option<(u16, Vec<u8>)>;
 
 /// What the server at `url` answers.
-pub fn pass_on(request: &Request, url: &str) -> Answer {
+pub fn forward(request: &Request, url: &str) -> Response {
     let call = CLIENT.request(request.method.parse().unwrap(), format!("{url}{}", request.path));
     let response = call.header("content-type", "application/json").body(request.body.clone()).send().ok()?;
     Some((response.status().as_u16(), response.bytes().ok()?.into()))
 }
 
 /// Serves for the rest of the process.
-pub fn serve(listener: TcpListener, answer: impl Fn(&Request) -> Answer + Send + Sync + 'static) {
-    let answer = Arc::new(answer);
+pub fn serve(listener: TcpListener, handler: impl Fn(&Request) -> Response + Send + Sync + 'static) {
+    let handler = Arc::new(handler);
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let answer = answer.clone();
-            std::thread::spawn(move || stream.set_nodelay(true).and_then(|()| converse(stream, &*answer)));
+            let handler = handler.clone();
+            std::thread::spawn(move || {
+                stream.set_nodelay(true)?;
+                serve_connection(stream, &*handler)
+            });
         }
     });
 }
 
-pub fn converse(stream: impl Read + Write, answer: &impl Fn(&Request) -> Answer) -> io::Result<()> {
-    let mut from = BufReader::new(stream);
+pub fn serve_connection(stream: impl Read + Write, handler: &impl Fn(&Request) -> Response) -> io::Result<()> {
+    let mut stream = BufReader::new(stream);
     let mut request = Request::default();
-    loop {
-        let head: Vec<_> = (&mut from).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let [method, path, _] = head.first().map_or(Vec::new(), |line| line.split(' ').collect())[..] else {
-            return Ok(());
-        };
-        request.method = method.into();
-        request.path = path.into();
-        request.headers = head
-            .iter()
-            .filter_map(|line| line.split_once(": "))
-            .map(|(name, value)| (name.to_lowercase(), value.into()))
-            .collect();
-        request.body.resize(request.headers.get("content-length").map_or(0, |length| length.parse().unwrap()), 0);
-        from.read_exact(&mut request.body)?;
-        if request.headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
-            let packed = std::mem::take(&mut request.body);
-            flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut request.body)?;
-        }
-        let Some((status, body)) = answer(&request) else { return Ok(()) };
-        let head = format!(
-            "HTTP/1.1 {status} Answer\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n",
-            body.len()
-        );
-        from.get_mut().write_all(&[head.as_bytes(), &body].concat())?;
+    while request.read_next(&mut stream)? {
+        let Some((status, body)) = handler(&request) else { break };
+        let length = body.len();
+        let head =
+            format!("HTTP/1.1 {status} Answer\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n");
+        stream.get_mut().write_all(&[head.as_bytes(), &body].concat())?;
     }
+    Ok(())
 }

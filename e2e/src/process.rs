@@ -1,3 +1,5 @@
+//! A child process, and what can be seen of it from outside.
+
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use std::{
@@ -6,7 +8,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
-use crate::{eventually, http};
+use crate::{eventually, http, metrics, until_reaches};
 
 /// A process that is killed when this is dropped. If the test is failing, the end of its log is shown.
 pub struct Process {
@@ -36,6 +38,7 @@ impl Process {
         self.child.wait().unwrap();
     }
 
+    /// Kills it first, if it is running.
     pub fn start_again(&mut self) {
         self.kill();
         self.child = self.command.spawn().unwrap();
@@ -66,12 +69,14 @@ impl Process {
 
     #[track_caller]
     pub fn until_success(mut self) -> Self {
-        assert!(self.wait(120).success());
+        let status = self.wait(120);
+        assert!(status.success(), "{}: {status}", self.files.display());
         self
     }
 
     fn read(&self, extension: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.files.with_added_extension(extension)).unwrap()).into()
+        let bytes = fs::read(self.files.with_added_extension(extension)).unwrap();
+        String::from_utf8_lossy(&bytes).into()
     }
 
     pub fn log(&self) -> String {
@@ -84,10 +89,8 @@ impl Process {
     }
 
     pub fn documents(&self) -> Vec<Value> {
-        self.lines()
-            .iter()
-            .map(|line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}")))
-            .collect()
+        let parse = |line: &String| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
+        self.lines().iter().map(parse).collect()
     }
 
     pub fn messages(&self) -> Vec<String> {
@@ -95,42 +98,47 @@ impl Process {
     }
 
     pub fn admin(&self, path: &str) -> Result<String, String> {
-        http::get(&format!("http://127.0.0.1:{}{path}", self.admin_port.expect("it has no admin port")))
+        let port = self.admin_port.expect("it has no admin port");
+        http::get(&format!("http://127.0.0.1:{port}{path}"))
     }
 
     #[track_caller]
     pub fn until_ready(self) -> Self {
-        eventually(30, || self.admin("/readyz"));
+        eventually(60, || self.admin("/readyz"));
         self
     }
 
-    /// The sum of the series that `selector` picks: a name, and then any number of `label="value"`, with spaces between.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&eventually(60, || self.admin("/status"))).unwrap()
+    }
+
+    /// The [sum](metrics::sum) of the series that `selector` picks. Some series appear only with their first event,
+    /// so it waits for one, and fails if none comes.
     #[track_caller]
     pub fn metric(&self, selector: &str) -> u64 {
-        sum_series(&eventually(30, || self.admin("/metrics")), selector)
+        eventually(60, || metrics::sum(&self.admin("/metrics")?, selector))
+    }
+
+    /// Waits for a metric to [reach](until_reaches) a value.
+    #[track_caller]
+    pub fn until_metric(&self, selector: &str, wanted: usize) {
+        until_reaches(wanted as u64, || self.metric(selector));
     }
 
     /// A line of `/proc/PID/status`, such as `VmHWM`, in KiB.
     pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB")?.parse().ok())
-            .unwrap()
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+        value.trim().strip_suffix(" kB").unwrap().parse().unwrap()
     }
 
     /// User and system time so far, of all threads, past ones included.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let ticks: f64 = stat
-            .rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(11)
-            .take(2)
-            .map(|field| field.parse::<f64>().unwrap())
-            .sum();
+        let (_, after_name) = stat.rsplit_once(") ").unwrap();
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        let ticks: f64 = user_and_system.map(|field| field.parse::<f64>().unwrap()).sum();
         ticks / rustix::param::clock_ticks_per_second() as f64
     }
 
@@ -139,22 +147,18 @@ impl Process {
     }
 }
 
-pub(crate) fn sum_series(exposition: &str, selector: &str) -> u64 {
-    let (name, labels) = selector.split_once(' ').unwrap_or((selector, ""));
-    let series =
-        exposition.lines().filter_map(|line| line.strip_prefix(name).filter(|rest| rest.starts_with(['{', ' '])));
-    let chosen = series.filter(|rest| labels.split(' ').all(|label| rest.contains(label)));
-    chosen.map(|rest| rest.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() as u64
-}
-
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        if std::thread::panicking() {
-            let log = self.log();
-            let last: Vec<_> = log.lines().rev().take(25).collect();
-            eprintln!("--- {}", self.files.file_name().unwrap().display());
-            last.iter().rev().for_each(|line| eprintln!("{line:.600}"));
+        if !std::thread::panicking() {
+            return;
+        }
+        eprintln!("--- {}", self.files.file_name().unwrap().display());
+        // Its folder may be gone already, and a second panic would end every test.
+        let log = fs::read(self.files.with_added_extension("err")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        for line in log.lines().skip(log.lines().count().saturating_sub(25)) {
+            eprintln!("{line:.600}");
         }
     }
 }

@@ -1,22 +1,25 @@
+//! A temporary folder, and a binary to run in it.
+
 use std::{
     fs::{self, OpenOptions},
-    io::Write,
+    io::{ErrorKind, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
 };
 use tempfile::TempDir;
 
-use crate::{Process, free_port};
+use crate::{Process, free_port, last_release, repository};
 
 /// A folder to run `millrace` in, with its pipeline in `pipeline.yaml`.
+#[derive(Clone)]
 pub struct Rig {
-    folder: TempDir,
+    folder: Arc<TempDir>,
     binary: PathBuf,
 }
 
-/// How a command ended.
 #[derive(Debug)]
-pub struct Ended {
+pub struct CommandOutput {
     pub code: i32,
     pub out: String,
     pub err: String,
@@ -24,15 +27,26 @@ pub struct Ended {
 
 impl Rig {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { folder: tempfile::Builder::new().prefix("millrace-").tempdir().unwrap(), binary: binary.into() }
+        let folder = tempfile::Builder::new().prefix("millrace-").tempdir().unwrap();
+        Self { folder: folder.into(), binary: binary.into() }
     }
 
-    /// With the release build, or the binary that `MILLRACE_BINARY` names.
+    /// With today's optimized build, or the binary that `MILLRACE_BINARY` names.
+    pub fn optimized() -> Self {
+        match std::env::var_os("MILLRACE_BINARY") {
+            Some(binary) => Self::new(binary),
+            None => Self::new(repository().join("target/release/millrace")),
+        }
+    }
+
+    /// The former name of [`Self::optimized`], until its last users have moved.
     pub fn released() -> Self {
-        Self::new(
-            std::env::var_os("MILLRACE_BINARY")
-                .map_or(crate::repository().join("target/release/millrace"), PathBuf::from),
-        )
+        Self::optimized()
+    }
+
+    /// The same folder, with the last release's binary.
+    pub fn with_last_release(&self) -> Self {
+        Self { folder: self.folder.clone(), binary: last_release().join("millrace") }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -41,12 +55,8 @@ impl Rig {
 
     /// `spec` is the inside of a YAML flow map.
     pub fn pipeline(&self, spec: &str) -> &Self {
-        self.write(
-            "pipeline.new",
-            format!(
-                "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {{name: test}}\nspec: {{{spec}}}\n"
-            ),
-        );
+        let heading = "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {name: test}";
+        self.write("pipeline.new", format!("{heading}\nspec: {{{spec}}}\n"));
         self.rename("pipeline.new", "pipeline.yaml");
         self
     }
@@ -65,58 +75,99 @@ impl Rig {
         self.open(name).write_all(bytes.as_ref()).unwrap();
     }
 
+    #[track_caller]
+    pub fn read(&self, name: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
-    /// Every file below a folder, hidden ones included, in the order of their paths.
+    /// Every file below a folder, hidden ones included, in the order of their paths. A folder that is not there has none.
     pub fn files(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut files: Vec<_> =
-            entries.flat_map(|path| if path.is_dir() { self.files(path) } else { vec![path] }).collect();
+        let entries = match fs::read_dir(self.path(folder)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Vec::new(),
+            entries => entries.unwrap(),
+        };
+        let mut files = Vec::new();
+        for entry in entries {
+            let path = entry.unwrap().path();
+            if path.is_dir() {
+                files.extend(self.files(path));
+            } else {
+                files.push(path);
+            }
+        }
         files.sort();
         files
+    }
+
+    /// The files below a folder that are not hidden, as those that a `file` sink has finished.
+    pub fn published_files(&self, folder: &str) -> Vec<PathBuf> {
+        let root = self.path(folder);
+        let mut files = self.files(folder);
+        files.retain(|file| {
+            let mut names = file.strip_prefix(&root).unwrap().iter();
+            !names.any(|name| name.as_encoded_bytes().starts_with(b"."))
+        });
+        files
+    }
+
+    /// The lines of [`Self::published_files`].
+    pub fn published_lines(&self, folder: &str) -> Vec<String> {
+        let mut lines = Vec::new();
+        for file in self.published_files(folder) {
+            lines.extend(self.read(file).lines().map(String::from));
+        }
+        lines
     }
 
     /// Runs a shell script in the folder, as people and their tools treat log files.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
-        let output = Command::new("bash")
-            .args(["-ec", script])
-            .current_dir(self.folder.path())
-            .stderr(Stdio::inherit())
-            .output()
-            .unwrap();
+        let mut command = Command::new("bash");
+        command.args(["-ec", script]).current_dir(self.folder.path()).stderr(Stdio::inherit());
+        let output = command.output().unwrap();
         assert!(output.status.success(), "{script}");
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Lets both tiers be given `--tls-dir .`
+    pub fn create_hop_certificate(&self) {
+        self.shell(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt \
+               -subj /CN=hop -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false 2>/dev/null
+             cp tls.crt ca.crt",
+        );
     }
 
     /// `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.binary);
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.folder.path())
-            .env("XDG_STATE_HOME", self.path("state"));
+        command.args(arguments.split_whitespace());
+        command.current_dir(self.folder.path()).env("XDG_STATE_HOME", self.path("state"));
         command
     }
 
     /// Runs a command to its end.
-    pub fn call(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ended {
+    pub fn call(&self, arguments: &str, input: impl AsRef<[u8]>) -> CommandOutput {
         self.write("input", input);
-        let output = self.command(arguments).stdin(fs::File::open(self.path("input")).unwrap()).output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ended { code: output.status.code().unwrap_or(-1), out, err }
+        let input = fs::File::open(self.path("input")).unwrap();
+        let output = self.command(arguments).stdin(input).output().unwrap();
+        CommandOutput {
+            code: output.status.code().unwrap_or(-1),
+            out: String::from_utf8_lossy(&output.stdout).into(),
+            err: String::from_utf8_lossy(&output.stderr).into(),
+        }
     }
 
     /// Starts a role on the pipeline, with an admin port and with `name` as its data folder.
     pub fn start(&self, name: &str, arguments: &str) -> Process {
         let admin = free_port();
         let file = if arguments.contains(" -f ") { "" } else { "-f pipeline.yaml" };
-        let mut process = Process::start(
-            self.command(&format!("{arguments} {file} --data-dir {name} --admin 127.0.0.1:{admin}")),
-            &self.path(name),
-        );
+        let command = self.command(&format!("{arguments} {file} --data-dir {name} --admin 127.0.0.1:{admin}"));
+        let mut process = Process::start(command, &self.path(name));
         process.admin_port = Some(admin);
         process
     }

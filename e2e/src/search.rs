@@ -3,20 +3,22 @@
 use serde_json::{Value, json};
 use std::{path::PathBuf, process::Command};
 
-use crate::{Process, eventually, free_port, http::CLIENT, repository, tools};
+use crate::{Process, Rig, eventually, free_port, http, repository, tools};
 
 pub struct Search {
     pub port: u16,
     /// `None` if `e2e/run` started it for the whole suite.
     pub process: Option<Process>,
-    /// Its private CA, if it speaks TLS.
-    pub authority: Option<PathBuf>,
+    /// The certificate of its private certificate authority, if it speaks TLS.
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Drop for Search {
     /// A kill would end only Elasticsearch's launcher.
     fn drop(&mut self) {
-        self.process.as_mut().map(Process::terminate);
+        if let Some(process) = &mut self.process {
+            process.terminate();
+        }
     }
 }
 
@@ -25,48 +27,56 @@ impl Search {
     pub fn shared() -> Self {
         let port =
             std::env::var("MILLRACE_E2E_SEARCH_PORT").expect("this suite needs its servers; run it with `make e2e`");
-        Self { port: port.parse().unwrap(), process: None, authority: None }.until_ready()
+        Self { port: port.parse().unwrap(), process: None, ca_file: None }.until_ready()
     }
 
     /// One of the stores of `e2e/servers/search`, for this test alone.
-    pub fn start(store: &str, rig: &crate::Rig) -> Self {
+    pub fn start(store: &str, rig: &Rig) -> Self {
         let script = repository().join("e2e/servers/search");
-        let port = free_port();
         assert!(Command::new(&script).args(["install", store]).status().unwrap().success());
+        let port = free_port();
         let mut command = Command::new(script);
         command.args(["run", store, &port.to_string()]);
-        let authority = (store == "elasticsearch-8")
-            .then(|| tools().join(format!("state/{store}-{port}/config/certs/http_ca.crt")));
-        Self { port, process: Some(Process::start(command, &rig.path(store))), authority }.until_ready()
+        let ca_file = match store {
+            "elasticsearch-8" => Some(tools().join(format!("state/{store}-{port}/config/certs/http_ca.crt"))),
+            _ => None,
+        };
+        Self { port, process: Some(Process::start(command, &rig.path(store))), ca_file }.until_ready()
     }
 
     fn until_ready(self) -> Self {
-        eventually(300, || crate::http::get(&format!("{}/_cluster/health?wait_for_status=yellow", self.url())));
+        eventually(300, || http::get(&format!("{}/_cluster/health?wait_for_status=yellow", self.url())));
         self
     }
 
     pub fn url(&self) -> String {
-        format!("{}://127.0.0.1:{}", if self.authority.is_some() { "https" } else { "http" }, self.port)
+        let scheme = if self.ca_file.is_some() { "https" } else { "http" };
+        format!("{scheme}://127.0.0.1:{}", self.port)
     }
 
     /// `request` is a method and a path, as in `GET /_cat/indices`.
     pub fn call(&self, request: &str, body: Option<Value>) -> Value {
         let (method, path) = request.split_once(' ').unwrap();
-        let request = CLIENT.request(method.parse().unwrap(), self.url() + path);
-        match body {
-            Some(body) => request.json(&body),
-            None => request,
+        let mut request = http::CLIENT.request(method.parse().unwrap(), self.url() + path);
+        if let Some(body) = body {
+            request = request.json(&body);
         }
-        .send()
-        .and_then(reqwest::blocking::Response::json)
-        .unwrap()
+        request.send().unwrap().json().unwrap()
     }
 
+    /// An index that is not there has none. Any other error fails, or it would pass for an empty index.
+    #[track_caller]
     pub fn count(&self, index: &str, query: Value) -> u64 {
         self.call(&format!("POST /{index}/_refresh"), None);
-        self.call(&format!("POST /{index}/_count"), Some(json!({"query": query})))["count"].as_u64().unwrap_or(0)
+        let request = format!("POST /{index}/_count?ignore_unavailable=true");
+        // A new index answers with an error until its shard has started.
+        eventually(30, || {
+            let reply = self.call(&request, Some(json!({"query": query})));
+            reply["count"].as_u64().ok_or_else(|| reply.to_string())
+        })
     }
 
+    #[track_caller]
     pub fn total(&self, index: &str) -> u64 {
         self.count(index, json!({"match_all": {}}))
     }
@@ -80,10 +90,8 @@ impl Search {
         let mut found = Vec::new();
         while let Some(hits) = page["hits"]["hits"].as_array() {
             found.extend(hits.iter().map(|hit| pick(&hit["_source"])));
-            page = self.call(
-                &format!("POST /_search/scroll?{FILTER}"),
-                Some(json!({"scroll": "1m", "scroll_id": page["_scroll_id"]})),
-            );
+            let next = json!({"scroll": "1m", "scroll_id": page["_scroll_id"]});
+            page = self.call(&format!("POST /_search/scroll?{FILTER}"), Some(next));
         }
         found
     }

@@ -1,14 +1,14 @@
 //! Real Flume, Log4j and Fluentd clients, unchanged.
 
 use millrace_e2e::{
-    Census, Process, Rig, contains, equal, eventually, free_port,
+    LineCheck, Process, Rig, contains, equal, eventually, free_port,
     java::{flume_agent, java, log_with_log4j1, log_with_log4j2},
     numbered,
 };
 use serde_json::json;
 
 fn printing(sources: &str) -> (Process, Rig) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     rig.pipeline(&format!("sources: [{sources}], sinks: [{{name: out, console: {{}}}}]"));
     (rig.run(), rig)
 }
@@ -19,7 +19,7 @@ fn avro(port: u16, more: &str) -> String {
 
 #[track_caller]
 fn until_printed(run: &Process, count: usize) {
-    eventually(90, || Census::of_numbered(count, run.messages()).each_once());
+    eventually(90, || LineCheck::of_numbered(count, run.messages()).each_once());
 }
 
 /// An agent with an Avro source on `port`, a default channel but for its capacity, and these settings.
@@ -83,7 +83,7 @@ fn log4j_2_with_its_gzipped_bodies() {
 
 #[test]
 fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let [ours, flume] = [free_port(), free_port()];
     rig.shell(
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=localhost -days 2 \
@@ -119,7 +119,7 @@ fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
 
 #[test]
 fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = free_port();
     rig.shell("mkdir out");
     let _agent = agent(&rig, port, &format!("{TO_FILES} channels.c.transactionCapacity=20 sinks.k.sink.batchSize=20"));
@@ -127,12 +127,12 @@ fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
     rig.append("a.log", numbered(0..500));
     contains(rig.once("").log(), "FAILED for 100 events").unwrap();
-    eventually(60, || Census::of_numbered(500, written_by_flume(&rig)).each_once());
+    eventually(60, || LineCheck::of_numbered(500, written_by_flume(&rig)).each_once());
 }
 
 #[test]
 fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = free_port();
     rig.shell("mkdir out");
     let _agent = agent(&rig, port, TO_FILES);
@@ -140,7 +140,7 @@ fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
     rig.append("a.log", numbered(0..5000));
     assert!(rig.sidecar(&[port], "--once").wait(90).success());
     assert_eq!(rig.call(&format!("send -H 127.0.0.1 -p {port}"), numbered(5000..6000)).code, 0);
-    eventually(60, || Census::of_numbered(6000, written_by_flume(&rig)).each_once());
+    eventually(60, || LineCheck::of_numbered(6000, written_by_flume(&rig)).each_once());
 }
 
 #[test]

@@ -1,15 +1,15 @@
 //! The `elasticsearch` sink on real stores.
 
-use millrace_e2e::{Census, Rig, Search, contains, equal, eventually, example, free_port, numbered};
+use millrace_e2e::{LineCheck, Rig, Search, contains, equal, eventually, example, free_port, numbered};
 use serde_json::{Value, json};
 
 /// A pipeline that parses `a.log` as JSON.
 fn writing_to(search: &Search, fields: &str) -> Rig {
     let fields = search
-        .authority
+        .ca_file
         .iter()
         .fold(fields.to_owned(), |fields, file| format!("tls: {{ca: {{file: {file:?}}}}}, {fields}"));
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], {fields}}}}}", search.url());
     let transforms = "{json: {}, when: {field: message, matches: '^[{]'}}";
     rig.pipeline(&format!(
@@ -28,7 +28,9 @@ fn check_each_once(search: &Search) {
     contains(rig.once("").log(), "installed the index template").unwrap();
     rig.shell("rm -r run");
     rig.once("");
-    Census::of_numbered(20_000, search.messages("once-*", json!({"match": {"message": "line"}}))).each_once().unwrap();
+    LineCheck::of_numbered(20_000, search.messages("once-*", json!({"match": {"message": "line"}})))
+        .each_once()
+        .unwrap();
 }
 
 /// F04, F05 and F34. The default mapping refuses most of these.
@@ -88,17 +90,17 @@ fn opensearch_2() {
 
 #[test]
 fn opensearch_3() {
-    check_all(&Search::start("opensearch-3", &Rig::released()));
+    check_all(&Search::start("opensearch-3", &Rig::optimized()));
 }
 
 #[test]
 fn elasticsearch_7() {
-    check_all(&Search::start("elasticsearch-7", &Rig::released()));
+    check_all(&Search::start("elasticsearch-7", &Rig::optimized()));
 }
 
 #[test]
 fn elasticsearch_8_with_tls_and_a_user_of_few_rights() {
-    let folder = Rig::released();
+    let folder = Rig::optimized();
     let search = Search::start("elasticsearch-8", &folder);
     check_all(&search);
     let rig = writing_to(&search, "index: guarded, username: ann, password: {file: secret}");
@@ -163,7 +165,7 @@ fn f24_dead_letters_outlive_an_ephemeral_aggregator_and_are_replayed() {
 #[test]
 fn the_imported_search_agent_indexes_by_a_header() {
     let search = Search::shared();
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = free_port();
     let old = example(
         "legacy/collectors.flume.conf",
@@ -174,6 +176,6 @@ fn the_imported_search_agent_indexes_by_a_header() {
     let _run = rig.run();
     rig.call(&format!("send -H localhost -p {port} -R headers"), numbered(0..10));
     eventually(60, || {
-        Census::of_numbered(10, search.messages("orders-2015.06.15", json!({"match_all": {}}))).each_once()
+        LineCheck::of_numbered(10, search.messages("orders-2015.06.15", json!({"match_all": {}}))).each_once()
     });
 }

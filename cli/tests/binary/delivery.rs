@@ -1,7 +1,8 @@
 //! The promise: what is acknowledged survives the loss of whoever acknowledged it.
 
 use millrace_e2e::{
-    Census, MockStore, Passage, Process, Proxy, Rig, Verdict, contains, equal, eventually, free_port, numbered, sleep,
+    LineCheck, MockReply, MockStore, Process, Proxy, ProxyMode, Rig, contains, equal, eventually, free_port, numbered,
+    sleep,
 };
 use rustix::process::Signal;
 
@@ -71,7 +72,7 @@ fn once_waits_for_delivery_from_an_ephemeral_aggregator() {
     assert!(sidecar.is_running());
     store.open();
     assert!(sidecar.wait(30).success());
-    Census::of_numbered(100, store.messages()).each_once().unwrap();
+    LineCheck::of_numbered(100, store.messages()).each_once().unwrap();
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn many_runs_that_end_as_their_last_requests_are_answered_all_exit() {
     let store = MockStore::start();
     store.on_request(|request| {
         sleep(if request.method == "POST" { 3300 } else { 0 });
-        Verdict::Answer(200, serde_json::json!({"errors": false}))
+        MockReply::Answer(200, serde_json::json!({"errors": false}))
     });
     let rig = storing(&store, "");
     rig.append("logs/a.log", numbered(0..20_000));
@@ -97,13 +98,13 @@ fn a_lost_answer_doubles_nothing_even_in_a_sink_without_ids() {
     rig.append("a.log", numbered(0..10));
     until_printed(&aggregator, 10);
     sleep(200);
-    proxy.set(Passage::LosingReplies);
+    proxy.set(ProxyMode::LosingReplies);
     rig.append("a.log", (10..20).map(|number| format!("line {number}\n")).collect::<String>() + "{}\n");
     eventually(20, || equal(aggregator.lines().len(), 21));
     sleep(200);
     sidecar.start_again();
     aggregator.start_again();
-    proxy.set(Passage::Open);
+    proxy.set(ProxyMode::Open);
     eventually(30, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 21));
     assert_eq!(aggregator.lines().len(), 21);
 }
@@ -185,7 +186,7 @@ fn f09_lines_that_come_after_the_signal_are_still_read() {
     }
     rig.append("logs/b.log", "line 5");
     assert!(sidecar.wait(30).success());
-    Census::of_numbered(6, aggregator.messages()).each_once().unwrap();
+    LineCheck::of_numbered(6, aggregator.messages()).each_once().unwrap();
 }
 
 #[test]
@@ -200,7 +201,7 @@ fn f37_a_sidecar_that_is_ending_tries_at_once_and_says_what_it_could_not_send() 
     sleep(3000);
     let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
     assert!(sidecar.terminate().success());
-    Census::of_numbered(10, aggregator.messages()).each_once().unwrap();
+    LineCheck::of_numbered(10, aggregator.messages()).each_once().unwrap();
 }
 
 #[test]
@@ -224,7 +225,9 @@ fn f35_f36_load_is_shared_and_leaves_an_aggregator_that_hangs() {
 fn with_a_hung_sink(when_full: &str) -> (Rig, MockStore, Process) {
     let store = MockStore::start();
     let rig = rig();
-    store.on_request(|request| if request.method == "POST" { Verdict::Answer(503, ().into()) } else { Verdict::Serve });
+    store.on_request(
+        |request| if request.method == "POST" { MockReply::Answer(503, ().into()) } else { MockReply::Serve },
+    );
     let sinks = format!(
         "{{name: search, whenFull: {when_full}, elasticsearch: {{hosts: ['{}']}}}}, {{name: out, console: {{}}}}",
         store.url()
@@ -246,7 +249,7 @@ fn f18_a_hung_sink_holds_up_no_other_until_the_queue_is_full() {
     assert!(
         rig.files("run/aggregator/queue").iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() < 1100 << 10
     );
-    store.on_request(|_| Verdict::Serve);
+    store.on_request(|_| MockReply::Serve);
     eventually(120, || equal(run.metric("millrace_sink_delivered_events_total"), 800_000));
     until_stored(&store, 400_000);
 }
@@ -255,11 +258,11 @@ fn f18_a_hung_sink_holds_up_no_other_until_the_queue_is_full() {
 fn f18_a_sink_that_may_drop_has_its_losses_counted() {
     let (_rig, store, run) = with_a_hung_sink("drop");
     eventually(60, || equal(run.metric("millrace_sink_delivered_events_total sink=\"out\""), 400_000));
-    store.on_request(|_| Verdict::Serve);
+    store.on_request(|_| MockReply::Serve);
     until_pending(&run, 0);
-    let census = Census::of_numbered(400_000, store.messages());
-    assert!(census.lost > 0 && census.doubled == 0, "{census:?}");
-    assert_eq!(run.metric("millrace_sink_lost_events_total reason=\"queue_full\""), census.lost as u64);
+    let check = LineCheck::of_numbered(400_000, store.messages());
+    assert!(check.lost > 0 && check.doubled == 0, "{check:?}");
+    assert_eq!(run.metric("millrace_sink_lost_events_total reason=\"queue_full\""), check.lost as u64);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How the sink answers each thing that a store can say. `e2e/tests/stores.rs` has the real ones.
 
-use millrace_e2e::{Census, MockStore, Rig, Verdict, contains, equal, eventually, http, numbered, sleep};
+use millrace_e2e::{LineCheck, MockReply, MockStore, Rig, contains, equal, eventually, http, numbered, sleep};
 use serde_json::{Value, json};
 use std::sync::{
     Arc,
@@ -15,9 +15,9 @@ fn with_sink(fields: &str) -> Rig {
     rig
 }
 
-fn on_bulk(store: &MockStore, rule: impl Fn(&[u8]) -> Verdict + Send + Sync + 'static) {
+fn on_bulk(store: &MockStore, rule: impl Fn(&[u8]) -> MockReply + Send + Sync + 'static) {
     store.on_request(
-        move |request| if request.path.starts_with("/_bulk") { rule(&request.body) } else { Verdict::Serve },
+        move |request| if request.path.starts_with("/_bulk") { rule(&request.body) } else { MockReply::Serve },
     );
 }
 
@@ -38,7 +38,7 @@ fn f06_only_the_item_that_was_turned_away_is_sent_again() {
 fn f07_a_lost_reply_and_a_lost_checkpoint_double_nothing() {
     let store = MockStore::start();
     let is_first = AtomicBool::new(true);
-    on_bulk(&store, move |_| if is_first.swap(false, SeqCst) { Verdict::StoreAndHangUp } else { Verdict::Serve });
+    on_bulk(&store, move |_| if is_first.swap(false, SeqCst) { MockReply::StoreAndHangUp } else { MockReply::Serve });
     let rig = storing(&store, "");
     rig.append("logs/a.log", "same\nsame\nother\n");
     rig.once("");
@@ -62,7 +62,7 @@ fn f08_retries_have_no_budget_and_move_on_to_another_host() {
     on_bulk(&store, move |_| {
         answers
             .get(tries.fetch_add(1, SeqCst))
-            .map_or(Verdict::Serve, |(status, body)| Verdict::Answer(*status, body.clone()))
+            .map_or(MockReply::Serve, |(status, body)| MockReply::Answer(*status, body.clone()))
     });
     let rig = with_sink(&format!("hosts: ['{}', '{}']", dead.url(), store.url()));
     rig.append("a.log", numbered(0..100));
@@ -143,9 +143,9 @@ fn f24_refusing_everything_is_a_fault_of_the_setup_and_holds() {
     for is_whole_request in [true, false] {
         let store = MockStore::start();
         match is_whole_request {
-            true => {
-                on_bulk(&store, |_| Verdict::Answer(400, json!({"error": {"type": "parse_exception", "reason": "no"}})))
-            }
+            true => on_bulk(&store, |_| {
+                MockReply::Answer(400, json!({"error": {"type": "parse_exception", "reason": "no"}}))
+            }),
             false => store.on_item(|_| Some((400, "strict_dynamic_mapping_exception"))),
         }
         let rig = storing(&store, "");
@@ -153,7 +153,7 @@ fn f24_refusing_everything_is_a_fault_of_the_setup_and_holds() {
         let run = rig.run();
         eventually(20, || equal(run.metric("millrace_sink_retries_total") > 2, true));
         assert_eq!((run.metric("millrace_fault"), run.metric("millrace_sink_pending_events")), (1, 11));
-        store.on_request(|_| Verdict::Serve);
+        store.on_request(|_| MockReply::Serve);
         store.on_item(|_| None);
         eventually(20, || equal(store.documents().len(), 11));
     }
@@ -162,18 +162,18 @@ fn f24_refusing_everything_is_a_fault_of_the_setup_and_holds() {
 #[test]
 fn a_request_that_is_too_large_is_split() {
     let store = MockStore::start();
-    on_bulk(&store, |body| if body.len() > 20_000 { Verdict::Answer(413, ().into()) } else { Verdict::Serve });
+    on_bulk(&store, |body| if body.len() > 20_000 { MockReply::Answer(413, ().into()) } else { MockReply::Serve });
     let rig = storing(&store, "");
     rig.append("logs/a.log", numbered(0..1000) + &"x".repeat(30_000) + "\n" + &numbered(1000..2000));
     contains(rig.once("").log(), "1 events are dead letters").unwrap();
-    Census::of_numbered(2000, store.messages()).each_once().unwrap();
+    LineCheck::of_numbered(2000, store.messages()).each_once().unwrap();
 }
 
 #[test]
 fn an_event_that_is_too_large_holds_up_no_aggregator_without_a_disk() {
     let store = MockStore::start();
     let port = millrace_e2e::free_port();
-    on_bulk(&store, |body| if body.len() > 200_000 { Verdict::Answer(413, ().into()) } else { Verdict::Serve });
+    on_bulk(&store, |body| if body.len() > 200_000 { MockReply::Answer(413, ().into()) } else { MockReply::Serve });
     let rig = storing(&store, "");
     rig.append("logs/a.log", "x".repeat(300_000) + "\n");
     let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
@@ -190,7 +190,11 @@ fn credentials_are_read_again_when_they_change_and_are_never_logged() {
     ] {
         let store = MockStore::start();
         store.on_request(move |request| {
-            if request.headers["authorization"] == header { Verdict::Serve } else { Verdict::Answer(401, ().into()) }
+            if request.headers["authorization"] == header {
+                MockReply::Serve
+            } else {
+                MockReply::Answer(401, ().into())
+            }
         });
         let rig = with_sink(&format!("hosts: ['{}'], {fields}", store.url()));
         rig.write("secret", "id:wrong\n");
@@ -222,7 +226,7 @@ fn only_the_private_authority_that_is_named_is_trusted() {
         for socket in listener.incoming().flatten() {
             let stream = rustls::StreamOwned::new(rustls::ServerConnection::new(settings.clone()).unwrap(), socket);
             let url = url.clone();
-            std::thread::spawn(move || http::converse(stream, &|request| http::pass_on(request, &url)));
+            std::thread::spawn(move || http::serve_connection(stream, &|request| http::forward(request, &url)));
         }
     });
     let rig = with_sink(&format!("hosts: ['https://localhost:{port}'], tls: {{ca: {{file: ca.crt}}}}"));
@@ -253,15 +257,15 @@ fn f44_the_template_fits_the_store_and_is_not_needed() {
     ] {
         let store = MockStore::start();
         store.on_request(move |request| match (request.path.as_str(), &about) {
-            ("/", Some(version)) => Verdict::Answer(200, json!({"version": version})),
-            ("/", None) => Verdict::StoreAndHangUp,
-            _ if request.method == "PUT" => Verdict::Answer(403, ().into()),
-            _ => Verdict::Serve,
+            ("/", Some(version)) => MockReply::Answer(200, json!({"version": version})),
+            ("/", None) => MockReply::StoreAndHangUp,
+            _ if request.method == "PUT" => MockReply::Answer(403, ().into()),
+            _ => MockReply::Serve,
         });
         let rig = with_sink(&format!("hosts: ['{}'], index: '${{type:-shop}}-%Y.%m.%d'", store.url()));
         rig.append("a.log", numbered(0..10));
         rig.once("");
-        Census::of_numbered(10, store.messages()).each_once().unwrap();
+        LineCheck::of_numbered(10, store.messages()).each_once().unwrap();
         let [template] = &templates(&store)[..] else { panic!() };
         assert_eq!(template["index_patterns"], json!(["shop-2*.*.*"]));
         assert_eq!(

@@ -1,6 +1,6 @@
 //! `millrace import`. The stores that the examples name are in `e2e/tests`.
 
-use millrace_e2e::{Census, Rig, connect, contains, equal, eventually, example, free_port, http::CLIENT, numbered};
+use millrace_e2e::{LineCheck, Rig, connect, contains, equal, eventually, example, free_port, http::CLIENT, numbered};
 use serde_json::{Value, json};
 use std::io::Write;
 
@@ -64,8 +64,8 @@ fn the_edge_agent_balances_its_file_over_both_collectors() {
     let _edge = rig.run();
     eventually(20, || equal(collectors.each_ref().map(|(it, _)| it.metric("millrace_listener_connections")), [1, 1]));
     rig.append("logins.log", numbered(0..1000) + "\tat not.a.Trace(joined)\n");
-    let census = || Census::of_numbered(1000, collectors.iter().flat_map(|(it, _)| it.messages()));
-    eventually(30, || equal((census().lost, census().doubled, census().damaged), (0, 0, 1)));
+    let check = || LineCheck::of_numbered(1000, collectors.iter().flat_map(|(it, _)| it.messages()));
+    eventually(30, || equal((check().lost, check().doubled, check().damaged), (0, 0, 1)));
     assert!(collectors.iter().all(|(it, _)| it.lines().len() >= 400));
 }
 

@@ -1,7 +1,7 @@
 //! Listeners on real sockets, commands and spool folders. The protocols themselves are tested in the engine.
 
 use millrace_e2e::{
-    Census, MockStore, Rig, connect, contains, equal, eventually, free_port, http::CLIENT, numbered, sleep,
+    LineCheck, MockStore, Rig, connect, contains, equal, eventually, free_port, http::CLIENT, numbered, sleep,
 };
 use std::{
     io::{Read, Write},
@@ -103,7 +103,7 @@ fn a_command_is_restarted_and_leaves_no_orphan_however_the_sidecar_ends() {
 
 #[test]
 fn once_ends_with_its_command_and_fails_with_it() {
-    Census::of_numbered(
+    LineCheck::of_numbered(
         3,
         with_sources("{name: a, exec: {command: [printf, 'line %s\\n', '0', '1', '2']}}").once("").messages(),
     )

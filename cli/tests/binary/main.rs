@@ -12,7 +12,7 @@ mod model;
 mod relay;
 mod rolling;
 
-use millrace_e2e::{Census, MockStore, Process, Rig, eventually};
+use millrace_e2e::{LineCheck, MockStore, Process, Rig, eventually};
 
 fn rig() -> Rig {
     Rig::new(env!("CARGO_BIN_EXE_millrace"))
@@ -35,10 +35,10 @@ fn storing(store: &MockStore, more: &str) -> Rig {
 
 #[track_caller]
 fn until_printed(process: &Process, count: usize) {
-    eventually(60, || Census::of_numbered(count, process.messages()).each_once());
+    eventually(60, || LineCheck::of_numbered(count, process.messages()).each_once());
 }
 
 #[track_caller]
 fn until_stored(store: &MockStore, count: usize) {
-    eventually(60, || Census::of_numbered(count, store.messages()).each_once());
+    eventually(60, || LineCheck::of_numbered(count, store.messages()).each_once());
 }

@@ -1,6 +1,6 @@
 //! The `avro` sink and `millrace send`, into other pipelines' `avro` sources. `e2e/tests/clients.rs` has real Flume.
 
-use millrace_e2e::{Census, Process, Rig, contains, equal, eventually, example, free_port, numbered};
+use millrace_e2e::{LineCheck, Process, Rig, contains, equal, eventually, example, free_port, numbered};
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -47,7 +47,7 @@ fn the_relay_example_shares_evenly_and_uses_its_standby_only_while_both_others_a
         rig.append("a.log", numbered(written..written + 4000));
         written += 4000;
         let all = || receivers.iter().flat_map(|(process, _)| process.messages());
-        eventually(60, || Census::of_numbered(written, all()).each_once());
+        eventually(60, || LineCheck::of_numbered(written, all()).each_once());
         for (process, _) in receivers.iter().enumerate().filter(|(at, _)| !down.contains(at)).map(|(_, it)| it) {
             eventually(30, || {
                 equal(relay.metric("millrace_sink_pending_events") + process.metric("millrace_sink_pending_events"), 0)

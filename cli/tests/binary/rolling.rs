@@ -1,6 +1,6 @@
 //! Rolling, naming and recovery, which the `file` and `hdfs` sinks share.
 
-use millrace_e2e::{Census, Rig, equal, eventually, numbered, sleep};
+use millrace_e2e::{LineCheck, Rig, equal, eventually, numbered, sleep};
 use std::path::PathBuf;
 
 use crate::rig;
@@ -45,7 +45,7 @@ fn compressed_files_of_several_chunks_read_back() {
         rig.once("");
         assert!(published(&rig)[0].to_string_lossy().ends_with(extension));
         rig.pipeline("sources: [{name: back, file: {paths: ['out/*']}}], sinks: [{name: out, console: {}}]");
-        Census::of_numbered(100_000, rig.once("").messages()).each_once().unwrap();
+        LineCheck::of_numbered(100_000, rig.once("").messages()).each_once().unwrap();
     }
 }
 
@@ -60,7 +60,7 @@ fn f57_kills_leave_each_line_once_and_no_more_files_than_the_roll_implies() {
     }
     run.kill();
     rig.once("");
-    Census::of_numbered(100_000, lines(&rig)).each_once().unwrap();
+    LineCheck::of_numbered(100_000, lines(&rig)).each_once().unwrap();
     assert_eq!(rig.files("out").len(), 4);
 }
 
@@ -74,7 +74,7 @@ fn f57_another_writer_finishes_the_files_of_one_that_never_returns() {
     assert!(published(&rig).is_empty());
     rig.shell("cd out/.millrace/*; printf 'torn li' >>.1.[0-9]*; touch -d '1 hour ago' .[a-z0-9]*; cd ../../..; rm -r run/aggregator");
     rig.once("");
-    Census::of_numbered(100, lines(&rig)).each_once().unwrap();
+    LineCheck::of_numbered(100, lines(&rig)).each_once().unwrap();
     assert_eq!(rig.files("out").len(), 1);
 }
 

@@ -1,12 +1,12 @@
 use millrace_e2e::{
-    Census, Rig, contains, equal, eventually, example, free_port, java::log_with_log4j1, numbered, sleep,
+    LineCheck, Rig, contains, equal, eventually, example, free_port, java::log_with_log4j1, numbered, sleep,
 };
 use serde_json::{Value, json};
 
 use crate::Servers;
 
 fn writing(servers: &Servers, fields: &str) -> Rig {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let sink = format!("{{zookeeper: ['{}'], columnFamily: cf, {fields}}}", servers.hbase.zookeeper);
     let transforms = "{json: {}, when: {field: message, matches: '^[{]'}}";
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: ['*.log']}}}}], transforms: [{transforms}], sinks: [{{name: rows, hbase: {sink}}}]"));
@@ -18,7 +18,7 @@ fn column<'a>(rows: &'a [Value], name: &'a str) -> impl Iterator<Item = &'a str>
 }
 
 pub fn the_log4j_example_holds_events_until_its_table_and_family_exist(servers: &mut Servers) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = free_port();
     let hbase = &mut servers.hbase;
     rig.write(
@@ -37,14 +37,14 @@ pub fn the_log4j_example_holds_events_until_its_table_and_family_exist(servers: 
     hbase.client.ask("add-family flume cf");
     eventually(90, || equal(run.metric("millrace_sink_pending_events") + run.metric("millrace_fault"), 0));
     let rows = hbase.rows("flume");
-    Census::of_numbered(100, column(&rows, "m")).each_once().unwrap();
+    LineCheck::of_numbered(100, column(&rows, "m")).each_once().unwrap();
     assert_eq!(column(&rows, "l").filter(|level| *level == "ERROR").count(), 10);
     assert!(rows[0]["key"].as_str().unwrap().starts_with("com.example.Shop-1"));
     assert_eq!((&rows[100]["key"], &rows[100]["cells"]), (&json!("incRow"), &json!({"iCol": 100})));
 }
 
 pub fn the_profiles_example_is_read_by_hive(servers: &mut Servers) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     rig.write(
         "pipeline.yaml",
         example("profiles-hbase-hive.yaml", &[("/data/", ""), ("zookeeper:2181", &servers.hbase.zookeeper)]),
@@ -80,7 +80,7 @@ pub fn f59_f60_rows_are_distinct_evenly_spread_and_found_by_time(servers: &mut S
 }
 
 pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = free_port();
     let table = format!("table = imported\nrows.sinks.out.zookeeperQuorum = {}", servers.hbase.zookeeper);
     let old = example("legacy/collectors.flume.conf", &[("52020", &port.to_string()), ("table = t_user", &table)]);
@@ -125,6 +125,6 @@ pub fn kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event(servers: 
     }
     eventually(240, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 200_000));
     let rows = hbase.rows("stormy");
-    Census::of_numbered(200_000, column(&rows, "message")).each_once().unwrap();
+    LineCheck::of_numbered(200_000, column(&rows, "message")).each_once().unwrap();
     assert_eq!((rows.len(), hbase.client.ask("regions stormy").as_array().unwrap().len()), (200_000, 2));
 }

@@ -1,5 +1,5 @@
 use millrace_e2e::{
-    Census, Rig, connect, equal, eventually, example, free_port,
+    LineCheck, Rig, connect, equal, eventually, example, free_port,
     http::{self, CLIENT},
     numbered, sleep,
 };
@@ -21,7 +21,7 @@ fn writing(servers: &Servers, fields: &str) -> Rig {
     );
     let refusal = json!({"RemoteException": {"exception": "StandbyException", "message": "not in state standby"}});
     http::serve(standby, move |_| Some((403, refusal.to_string().into())));
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{{name: files, hdfs: {{urls: {urls}, user: logs, {fields}}}}}]"));
     rig
 }
@@ -31,7 +31,7 @@ fn lines(servers: &mut Servers, folder: &str) -> Vec<String> {
 }
 
 pub fn the_haproxy_example_is_read_by_hive(servers: &mut Servers) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let [forward, http] = [free_port(), free_port()];
     let changes = [
         ("/var/log/haproxy/", ""),
@@ -70,7 +70,7 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
         rig.once("");
         let message =
             |line: String| serde_json::from_str(&line).map_or(line, |it: Value| it["message"].as_str().unwrap().into());
-        Census::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
+        LineCheck::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
         // Hive 3's Avro is older than zstd.
         if compression == "zstd" {
             continue;
@@ -82,7 +82,7 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
 }
 
 pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let port = servers.hdfs.port.to_string();
     let old = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
     rig.write(
@@ -91,9 +91,9 @@ pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
     );
     rig.write("a.log", numbered(0..100));
     rig.once("");
-    Census::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
+    LineCheck::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
 
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let forward = format!("@type forward\n  port {}", free_port());
     let changes = [
         ("/var/log/haproxy/", ""),
@@ -124,7 +124,7 @@ pub fn f57_a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
     rig.shell("rm -r run/aggregator");
     servers.hdfs.client.ask("age /user/logs/orphans");
     let mut other = rig.run();
-    eventually(90, || Census::of_numbered(100, lines(servers, "/user/logs/orphans")).each_once());
+    eventually(90, || LineCheck::of_numbered(100, lines(servers, "/user/logs/orphans")).each_once());
     other.terminate();
     assert_eq!(servers.hdfs.files("/user/logs/orphans").len(), 1);
 }
@@ -144,5 +144,5 @@ pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_im
     assert!(aggregator.terminate().success());
     let files = servers.hdfs.files("/user/logs/million");
     assert_eq!(files.values().map(Vec::len).collect::<Vec<_>>(), [250_000; 4], "{:?}", files.keys());
-    Census::of_numbered(1_000_000, files.values().flatten()).each_once().unwrap();
+    LineCheck::of_numbered(1_000_000, files.values().flatten()).each_once().unwrap();
 }

@@ -39,7 +39,7 @@ macro_rules! named {
 /// With `SCENARIO` set, only those with that in their name are run.
 #[test]
 fn sinks_on_real_servers() {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let hdfs = Hdfs::start(&rig);
     let hbase = Hbase::start(&rig, [127, 0, 0, 1].into(), &format!("file://{}", rig.path("hbase").display()), 2);
     let mut servers = Servers { hbase, hdfs, hive: hive(&rig) };

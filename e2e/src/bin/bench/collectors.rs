@@ -74,7 +74,7 @@ impl Collector {
     }
 
     pub fn measure(self, row: &Row, input: &Rig) -> Cost {
-        let rig = Rig::released();
+        let rig = Rig::optimized();
         let endpoint = Endpoint::closed();
         let port = free_port();
         if row.outlet != Outlet::Backlog {

@@ -26,7 +26,7 @@ fn main() {
     let peer = peer.map(|(peer, _)| peer);
     let mut results = Vec::new();
     for row in rows::all().into_iter().filter(|row| is_chosen(row.name) || is_chosen(row.group)) {
-        let input = Rig::released();
+        let input = Rig::optimized();
         row.prepare(&input);
         let mut costs = [Vec::new(), Vec::new()];
         for _ in 0..setting("RUNS", 3) {

@@ -23,7 +23,7 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
         "\n| On a trickle | Median delay, ms | p99, ms | CPU a line, µs (sidecar + aggregator) | Anonymous memory when quiet, MiB | Idle, % of a core |\n|---|---|---|---|---|---|"
     );
     for collector in collectors {
-        let rig = Rig::released();
+        let rig = Rig::optimized();
         let endpoint = Endpoint::closed();
         let row = rows::all()[0];
         endpoint.open(0, "");
@@ -64,7 +64,7 @@ pub fn measure(collectors: impl Iterator<Item = Collector>) {
 pub fn measure_crowd() {
     const SIDECARS: usize = 200;
     const ROUNDS: usize = 100;
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let endpoint = Endpoint::closed();
     let row = rows::Row { intake: rows::Intake::Sidecars(SIDECARS), ..rows::all()[0] };
     endpoint.open(0, "");

@@ -13,7 +13,7 @@ use crate::{collectors::Cost, rows, workloads};
 
 /// Sends what is in `input` through both tiers.
 fn deliver(input: &Rig, source: &str, rest: &str, events: usize) -> Cost {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let hop = free_port();
     rig.pipeline(&format!("sources: [{{name: app, {source}}}], {rest}"));
     let aggregator = rig.aggregator("aggregator", hop, "--ephemeral");
@@ -28,8 +28,8 @@ fn deliver(input: &Rig, source: &str, rest: &str, events: usize) -> Cost {
 
 /// The same documents under our template and ids, and under the default mapping with the store's own ids.
 pub fn opensearch() {
-    let input = Rig::released();
-    let rig = Rig::released();
+    let input = Rig::optimized();
+    let rig = Rig::optimized();
     let workload =
         |random: &mut _, number| format!("2027-01-01T00:00:00Z stdout F {}", workloads::structured(random, number));
     let row = rows::Row { workload, intake: rows::Intake::Container, events: 300_000, ..rows::all()[0] };
@@ -94,7 +94,7 @@ fn compare(
     sink: impl Fn(&mut Client, usize) -> String,
     load: impl Fn(&mut Client, usize) -> String,
 ) {
-    let input = Rig::released();
+    let input = Rig::optimized();
     let mut costs = [Vec::new(), Vec::new()];
     rows::Row { events, ..rows::all()[0] }.prepare(&input);
     let file = input.path("logs/0.log").display().to_string();
@@ -127,7 +127,7 @@ fn compare(
 }
 
 pub fn hadoop() {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     println!(
         "\n| Sink | Sidecar + aggregator, ns an event | The Java client | Our share of its CPU | Our speed by the clock | Thousand a second | Aggregator, peak MiB |\n|---|---|---|---|---|---|---|"
     );
@@ -137,7 +137,7 @@ pub fn hadoop() {
         |_: &mut Client, run| format!("hdfs: {{urls: ['{url}'], user: logs, path: /user/ours-{run}, format: text}}");
     compare("HDFS", 1_000_000, &mut hdfs.client, sink, |_, run| format!("load /user/theirs-{run}"));
     drop(hdfs);
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     let mut hbase = Hbase::start(&rig, [127, 0, 0, 1].into(), &format!("file://{}", rig.path("hbase").display()), 1);
     let create = |client: &mut Client, table: String| {
         (client.ask(&format!("create {table} cf")) == Value::Bool(true)).then_some(table).unwrap()

@@ -1,0 +1,72 @@
+//! The faults, and which of them each scenario has.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    KillSidecar,
+    KillAggregator,
+    /// It is told to stop, and killed if it takes long.
+    StopAggregator,
+    /// As `KillAggregator`, and its disk goes with it.
+    KillAndWipeAggregator,
+    /// As `StopAggregator`, and its disk goes with it.
+    StopAndWipeAggregator,
+    CutHop,
+    StallHop,
+    LoseHopReplies,
+    TooManyRequests,
+    StoreUnavailable,
+    StallStore,
+    LoseStoreReplies,
+    FillDisk,
+}
+
+const AT_STORE: [Fault; 4] =
+    [Fault::TooManyRequests, Fault::StoreUnavailable, Fault::StallStore, Fault::LoseStoreReplies];
+
+impl Fault {
+    pub fn is_at_store(self) -> bool {
+        AT_STORE.contains(&self)
+    }
+
+    /// How many places it can strike: each aggregator, and for a full disk the sidecar too.
+    pub fn targets(self) -> usize {
+        if self == Self::FillDisk { 3 } else { 2 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scenario {
+    /// Aggregators on an emptyDir, which end with a backlog and lose their disks.
+    EphemeralReplaced,
+    /// Aggregators on an emptyDir, which keep running while all else fails.
+    EphemeralRunning,
+    /// Aggregators with `storage`, which are killed and stopped, and come back to their disks.
+    Persistent,
+}
+
+impl Scenario {
+    pub fn index(self) -> &'static str {
+        match self {
+            Self::EphemeralReplaced => "chaos-replaced",
+            Self::EphemeralRunning => "chaos-running",
+            Self::Persistent => "chaos-persistent",
+        }
+    }
+
+    pub(super) fn faults(self) -> Vec<Fault> {
+        let of_aggregators: &[Fault] = match self {
+            Self::EphemeralReplaced => {
+                &[Fault::KillAggregator, Fault::KillAndWipeAggregator, Fault::StopAndWipeAggregator]
+            }
+            Self::EphemeralRunning => &[],
+            Self::Persistent => &[Fault::KillAggregator, Fault::StopAggregator],
+        };
+        let of_senders = [Fault::KillSidecar, Fault::CutHop, Fault::StallHop, Fault::LoseHopReplies];
+        [of_aggregators, &of_senders, &AT_STORE].concat()
+    }
+
+    /// A `file` sink can double when an aggregator without `storage` ends with a backlog that its sidecars await.
+    pub(super) fn may_double_in_files(self) -> bool {
+        self == Self::EphemeralReplaced
+    }
+}
