@@ -1,4 +1,4 @@
-SUITES := stores chaos clients hadoop cluster
+SUITES := stores chaos upgrade clients hadoop cluster
 SUITE ?= $(SUITES)
 DECODER ?= flume forward http parcel line
 FUZZ_SECONDS ?= 600
@@ -38,10 +38,10 @@ check: debug ## Formatting, lints, dependency policy, alert tests, and whether g
 	$(MAKE) --no-print-directory generate INTO=target/generated
 	for file in $(GENERATED); do diff -r $$file target/generated/$$file || { echo "run make generate"; exit 1; }; done
 
-e2e: release ## Tests on real servers. SUITE=stores, chaos, clients, hadoop or cluster picks one
+e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, hadoop or cluster picks one
 	for suite in $(SUITE); do e2e/run $$suite --show-output || exit 1; done
 
-chaos: release ## A million lines through 200 random faults into OpenSearch. MILLRACE_SEED picks others
+chaos: release ## A million lines through 200 random faults into OpenSearch and files. MILLRACE_SEED picks others
 	CHAOS_LINES=1000000 CHAOS_FAULTS=200 e2e/run chaos --show-output random_faults
 
 bench: release ## Millrace beside Fluent Bit. ROWS picks rows or groups; see docs/performance.md
