@@ -16,11 +16,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::frame::{Flow, Flush, Joining, Pending};
+use crate::frame::{Flush, MultilineRule, PipeFramer, Remainder};
 
 /// Leads the command's process group, and kills it when its input closes: however this process ends.
 const GUARD: &str = "trap '' TERM INT HUP; read _; kill -KILL 0";
-const TIME_TO_END: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+const APPEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Exec {
     pub spec: ExecSource,
@@ -71,7 +72,7 @@ impl Exec {
                 Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
                 None => drop(kill_process_group(group, Signal::TERM)),
             }
-            let _ = tokio::time::timeout(TIME_TO_END, child.wait()).await;
+            let _ = tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await;
             let _ = kill_process_group(group, Signal::KILL);
             std::future::pending().await
         };
@@ -84,28 +85,32 @@ impl Exec {
     }
 
     async fn spool_output(&self, mut output: impl AsyncRead + Unpin) -> io::Result<()> {
-        let mut flow = Flow::new(Joining::new(&self.spec.multiline), self.envelope.clone());
-        loop {
-            flow.bytes.reserve(limits::BATCH_BYTES);
-            let pending = flow.pending;
-            let read = async {
-                output
-                    .read_buf(&mut flow.bytes)
-                    .await
-                    .map(|length| if length == 0 { Flush::Everything } else { Flush::Nothing })
+        let mut framer = PipeFramer::new(MultilineRule::new(&self.spec.multiline), self.envelope.clone());
+        let mut flush = Flush::Nothing;
+        while flush != Flush::Everything {
+            flush = match framer.remainder() {
+                Remainder::NextBatch => Flush::Nothing,
+                Remainder::Event(timeout) => {
+                    let read = read_more(&mut output, &mut framer.buffer);
+                    tokio::time::timeout(timeout, read).await.unwrap_or(Ok(Flush::Event))?
+                }
+                Remainder::Nothing | Remainder::Line => read_more(&mut output, &mut framer.buffer).await?,
             };
-            let flush = match pending {
-                Pending::More => Flush::Nothing,
-                Pending::Group(hold) => tokio::time::timeout(hold, read).await.unwrap_or(Ok(Flush::Group))?,
-                Pending::Nothing | Pending::Line => read.await?,
-            };
-            if let Some(group) = flow.cut(flush) {
-                while self.spool.append(vec![group.clone()], None, Duration::from_secs(60)).await.is_err() {}
+            if let Some(group) = framer.next_batch(flush) {
+                // While the spool is full, the pipe holds the command back.
+                while self.spool.append(vec![group.clone()], None, APPEND_TIMEOUT).await.is_err() {}
                 self.alarm.clear();
             }
-            if flush == Flush::Everything {
-                return Ok(());
-            }
         }
+        Ok(())
+    }
+}
+
+/// At the end of the output, everything is to be flushed.
+async fn read_more(output: &mut (impl AsyncRead + Unpin), buffer: &mut Vec<u8>) -> io::Result<Flush> {
+    buffer.reserve(limits::BATCH_BYTES);
+    match output.read_buf(buffer).await? {
+        0 => Ok(Flush::Everything),
+        _ => Ok(Flush::Nothing),
     }
 }

@@ -1,41 +1,56 @@
-use millrace_crds::{Multiline, MultilineMode, Source};
+//! Frames a sample as a source would its own lines, for `millrace test`.
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use millrace_crds::{Source, SourceKind};
 use millrace_event::{
     batch::{BatchGroup, Envelope},
     limits,
 };
 use std::io::{self, Read};
 
-use crate::frame::{Flow, Flush, Joining, Pending};
+use crate::frame::{Flush, MultilineRule, PipeFramer, Remainder};
 
-/// Frames `input` as `source` would its own lines, for `millrace test`.
+fn multiline_rule(source: &Source) -> MultilineRule {
+    match source.kind() {
+        Some(SourceKind::File(file)) => MultilineRule::new(&file.multiline),
+        Some(SourceKind::Stdout(stdout)) => MultilineRule::new(&stdout.multiline),
+        Some(SourceKind::Exec(exec)) => MultilineRule::new(&exec.multiline),
+        _ => MultilineRule::None,
+    }
+}
+
+/// `None` for UTF-8, whose invalid bytes are passed on as they are.
+fn encoding_to_decode(source: &Source) -> Option<&'static Encoding> {
+    let encoding = millrace_sources::file::encoding(&source.file.as_ref()?.encoding).ok()?;
+    (encoding != UTF_8).then_some(encoding)
+}
+
 pub fn read_sample(
     source: &Source,
     envelope: &Envelope,
     input: impl Read,
-    mut take: impl FnMut(BatchGroup) -> io::Result<()>,
+    mut on_batches: impl FnMut(BatchGroup) -> io::Result<()>,
 ) -> io::Result<()> {
-    let of_lines = [
-        source.file.as_ref().map(|it| &it.multiline),
-        source.stdout.as_ref().map(|it| &it.multiline),
-        source.exec.as_ref().map(|it| &it.multiline),
-    ];
-    let each_line = Multiline { mode: Some(MultilineMode::None), start: None };
-    let mut flow =
-        Flow::new(Joining::new(of_lines.into_iter().flatten().next().unwrap_or(&each_line)), envelope.encode());
-    let encoding = source
-        .file
-        .as_ref()
-        .and_then(|file| millrace_sources::file::encoding(&file.encoding).ok())
-        .filter(|&it| it != encoding_rs::UTF_8);
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    let mut input = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true).build(input);
+    let mut framer = PipeFramer::new(multiline_rule(source), envelope.encode());
+    let mut input = DecodeReaderBytesBuilder::new()
+        .encoding(encoding_to_decode(source))
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .bom_override(true)
+        .build(input);
     let mut block = vec![0; limits::BATCH_BYTES];
-    loop {
-        let length = if flow.pending == Pending::More { None } else { Some(input.read(&mut block)?) };
-        flow.bytes.extend_from_slice(&block[..length.unwrap_or(0)]);
-        flow.cut(if length == Some(0) { Flush::Everything } else { Flush::Nothing }).map_or(Ok(()), &mut take)?;
-        if length == Some(0) {
-            return Ok(());
+    let mut flush = Flush::Nothing;
+    while flush != Flush::Everything {
+        if framer.remainder() != Remainder::NextBatch {
+            match input.read(&mut block)? {
+                0 => flush = Flush::Everything,
+                length => framer.buffer.extend_from_slice(&block[..length]),
+            }
+        }
+        if let Some(batches) = framer.next_batch(flush) {
+            on_batches(batches)?;
         }
     }
+    Ok(())
 }

@@ -6,15 +6,20 @@ use millrace_queue::{AckMode, Queue};
 use millrace_sources::{QueueWriter, SourceTask};
 use std::path::Path;
 
-use crate::{Settings, exec::Exec, log_api::LogApi, metrics};
+use crate::{
+    exec::Exec,
+    log_api::LogApi,
+    metrics,
+    settings::{RunMode, Settings},
+};
 
 pub fn needs_spool(source: &Source, settings: &Settings) -> bool {
     // A listener has no end for `once` to wait for.
-    source.exec.is_some() || source.listener().is_some() && !settings.once
+    source.exec.is_some() || source.listener().is_some() && settings.mode == RunMode::Follow
 }
 
-pub fn is_feeder(source: &Source, settings: &Settings) -> bool {
-    needs_spool(source, settings) || source.stdout.is_some() && settings.home.log_api.is_some()
+pub fn runs_as_task(source: &Source, settings: &Settings) -> bool {
+    needs_spool(source, settings) || source.stdout.is_some() && settings.environment.origin.log_api().is_some()
 }
 
 pub fn start(
@@ -22,30 +27,33 @@ pub fn start(
     spool: Option<&Queue>,
     settings: &Settings,
 ) -> Result<SourceTask, millrace_sources::StartError> {
-    let Settings { pipeline, home, folder, once, .. } = settings;
+    let Settings { pipeline, environment, folder, mode, .. } = settings;
+    let origin = &environment.origin;
     let alarm = || Alarm::new(pipeline, Component::Source(source.name.clone()));
-    if let (Some(stdout), Some(server), Some(pod)) = (&source.stdout, &home.log_api, &home.pod) {
+    if let (Some(stdout), Some(server), Some(pod)) = (&source.stdout, origin.log_api(), &origin.pod) {
         let is_wanted = |name: &&String| stdout.containers.is_empty() || stdout.containers.contains(name);
         let containers = server.containers.iter().filter(is_wanted).cloned().collect();
         let api = LogApi {
             server: server.clone(),
             path: format!("/api/v1/namespaces/{}/pods/{}/log", pod.namespace_name, pod.pod_name),
             identity: Path::new(mounts::IDENTITY).join(pipeline),
-            folder: home.output_folder(folder, &source.name).unwrap_or_default(),
+            folder: origin.container_log_folder(folder, &source.name).unwrap_or_default(),
             alarm: alarm(),
             gaps: metrics::GAPS.with_label_values(&[pipeline, &source.name]),
         };
         return Ok(SourceTask::spawn(|stop| api.run(containers, stop)));
     }
-    if let Some(listener) = source.listener().filter(|listener| home.ports.contains(&listener.port.into())) {
+    if let Some(listener) =
+        source.listener().filter(|listener| environment.application_ports.contains(&listener.port.into()))
+    {
         return Err(millrace_sources::StartError::ApplicationsPort(listener.port));
     }
     let spool = spool.expect("the spool is opened for the sources that need it").clone();
-    let envelope = home.envelope(&source.name);
+    let envelope = origin.envelope(&source.name);
     let Some(spec) = &source.exec else {
         return millrace_sources::start(source, QueueWriter::new(spool, AckMode::Stored, pipeline, envelope));
     };
-    let spec = ExecSource { restart: spec.restart && !once, ..spec.clone() };
+    let spec = ExecSource { restart: spec.restart && *mode == RunMode::Follow, ..spec.clone() };
     let exec = Exec { spec, envelope: envelope.encode(), spool, alarm: alarm() };
     Ok(SourceTask::spawn(|stop| exec.run(stop)))
 }

@@ -1,10 +1,7 @@
 //! Events that have no file to be read from again wait here: those of listeners and commands.
 
 use millrace_crds::{WhenFull, report::Component};
-use millrace_event::{
-    batch::{BatchGroup, BatchGroupBuilder},
-    limits,
-};
+use millrace_event::{batch::BatchGroupBuilder, limits};
 use millrace_queue::{Consumer, Counts, Position, Queue, ReadResult};
 use std::{
     path::Path,
@@ -13,118 +10,132 @@ use std::{
 use tokio::sync::watch;
 
 use crate::{
-    Error,
-    files::Recut,
-    journal::{Change, Journal, Range, Ticket},
+    error::Error,
+    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, State},
     metrics,
 };
 
 const CAPACITY: u64 = 256 << 20;
 /// A client that sends one event a call still makes batches on the hop.
-const PACE: Duration = Duration::from_millis(20);
+const READ_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Spool {
     consumer: Consumer,
     end: watch::Receiver<Position>,
-    cut_at: Instant,
     pipeline: String,
-    pub last_growth: Instant,
+    next_read: Instant,
+    last_write: Instant,
+}
+
+/// Makes the journal start over at the spool's cursor. What the spool holds is sent again, under the same ids.
+fn reset_journal(consumer: &Consumer, journal: &mut Journal) {
+    let spool_id = consumer.queue().id();
+    let state = journal.state();
+    let close = if state.spool_id() == spool_id { Change::RangeSettled } else { Change::RangeLost };
+    let in_spool = state.pending.iter().filter(|(_, pending)| pending.spool_from().is_some());
+    let stale: Vec<_> = in_spool.map(|(&id, _)| id).collect();
+    for id in stale {
+        journal.record(close(id));
+    }
+    journal.record(Change::SpoolReset(spool_id, consumer.position()));
 }
 
 impl Spool {
     pub fn open(folder: &Path, pipeline: &str, journal: &mut Journal) -> Result<Self, Error> {
         let queue = Queue::open(folder, CAPACITY, pipeline, Component::Spool)?;
         let consumer = queue.consumers(&[("hop", WhenFull::Block)])?.remove(0);
-        let (id, next) = journal.state().spool;
-        if id != queue.id() || next < consumer.position() || next > queue.end() {
-            // The two have parted ways. What the spool holds is sent again, under the same ids.
-            let stale = journal.state().tickets.iter().filter(|(_, ticket)| ticket.spool_from().is_some());
-            let stale: Vec<_> = stale.map(|(&ticket, _)| ticket).collect();
-            let change = if id == queue.id() { Change::Settled } else { Change::Lost };
-            stale.into_iter().for_each(|ticket| journal.record(change(ticket)));
-            journal.record(Change::Spool(queue.id(), consumer.position()));
+        let state = journal.state();
+        let is_in_spool = (consumer.position()..=queue.end()).contains(&state.spool_position());
+        if state.spool_id() != queue.id() || !is_in_spool {
+            reset_journal(&consumer, journal);
         }
         let now = Instant::now();
-        Ok(Self { end: queue.watch_end(), consumer, cut_at: now, pipeline: pipeline.into(), last_growth: now })
+        Ok(Self { consumer, end: queue.watch_end(), pipeline: pipeline.into(), next_read: now, last_write: now })
     }
 
     pub fn queue(&self) -> &Queue {
         self.consumer.queue()
     }
 
-    pub fn is_drained(&self, journal: &Journal) -> bool {
-        journal.state().spool.1 >= *self.end.borrow()
+    /// When events were last found in it.
+    pub fn last_write(&self) -> Instant {
+        self.last_write
     }
 
-    /// Returns when [`Self::cut`] has something. It is safe to cancel.
-    pub async fn wait(&mut self, next: Position) {
-        let _ = self.end.wait_for(|end| *end > next).await;
-        tokio::time::sleep_until(self.cut_at.into()).await;
+    pub fn is_drained(&self, state: &State) -> bool {
+        state.spool_position() >= *self.end.borrow()
     }
 
-    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, BatchGroup)> {
-        let from = journal.state().spool.1;
+    /// Returns when [`Self::read`] has something after `position`. It is safe to cancel.
+    pub async fn wait(&mut self, position: Position) {
+        let _ = self.end.wait_for(|end| *end > position).await;
+        tokio::time::sleep_until(self.next_read.into()).await;
+    }
+
+    /// Reads the next events, and records their range as pending.
+    pub fn read(&mut self, journal: &mut Journal) -> Option<NewRange> {
+        let from = journal.state().spool_position();
         let end = *self.end.borrow();
         let now = Instant::now();
-        if from >= end || now < self.cut_at {
+        if from >= end || now < self.next_read {
             return None;
         }
-        self.cut_at = now + PACE;
-        self.last_growth = now;
-        let records = match self.queue().alarm().watch(self.queue().read(from, end, 4 * limits::BATCH_BYTES))? {
+        self.next_read = now + READ_INTERVAL;
+        self.last_write = now;
+        let records = match self.read_records(from, end, 4 * limits::BATCH_BYTES)? {
             ReadResult::Records(records) => records,
             ReadResult::Gap(to) => {
-                tracing::error!("{} events in the spool are damaged, and lost", to.event - from.event);
-                let id = journal.new_id();
                 let events = to.event - from.event;
-                journal.record(Change::Cut(
-                    id,
-                    Ticket { range: Range::Spool { from, to }, events, whereabouts: Default::default() },
-                ));
-                journal.record(Change::Lost(id));
+                tracing::error!("{events} events in the spool are damaged, and lost");
+                let id = journal.record_range(Range::Spool { from, to }, events);
+                journal.record(Change::RangeLost(id));
                 return None;
             }
         };
-        let mut group = BatchGroupBuilder::default();
+        let mut builder = BatchGroupBuilder::default();
         let mut to = from;
         for record in records {
-            if group.is_full() || to > from && record.group.raw_length() > limits::EVENT_BYTES {
+            if builder.is_full() || to > from && record.group.raw_length() > limits::EVENT_BYTES {
                 break;
             }
-            group.join(&record.group);
+            builder.join(&record.group);
             to = record.end();
         }
         if to < end {
-            self.cut_at = now;
+            self.next_read = now;
         }
-        Some((Range::Spool { from, to }, group.finish()?))
+        let batches = builder.finish()?;
+        Some(NewRange { id: journal.record_range(Range::Spool { from, to }, batches.events() as u64), batches })
     }
 
-    pub fn recut(&self, mut from: Position, to: Position) -> Recut {
-        let mut group = BatchGroupBuilder::default();
+    pub fn reread(&self, mut from: Position, to: Position) -> Reread {
+        let mut builder = BatchGroupBuilder::default();
         while from < to {
-            from = match self.queue().alarm().watch(self.queue().read(from, to, usize::MAX)) {
-                None => return Recut::Later,
+            from = match self.read_records(from, to, usize::MAX) {
+                None => return Reread::Later,
                 Some(ReadResult::Gap(next)) => next,
                 Some(ReadResult::Records(records)) => {
-                    records.iter().for_each(|record| group.join(&record.group));
+                    for record in &records {
+                        builder.join(&record.group);
+                    }
                     records.last().map_or(to, |record| record.end())
                 }
             };
         }
-        group.finish().map_or(Recut::Gone, Recut::BatchGroup)
+        builder.finish().map_or(Reread::Gone, Reread::Batches)
     }
 
-    /// Frees everything before the oldest ticket.
-    pub fn release(&self, journal: &Journal) {
-        let state = journal.state();
-        let unsettled = state
-            .tickets
-            .values()
-            .filter_map(Ticket::spool_from)
-            .chain(state.shelves.values().filter_map(|shelf| shelf.spool_from));
+    /// A failure raises the spool's alarm.
+    fn read_records(&self, from: Position, to: Position, max_bytes: usize) -> Option<ReadResult> {
+        self.queue().alarm().watch(self.queue().read(from, to, max_bytes))
+    }
+
+    /// Frees everything before the oldest pending range.
+    pub fn release(&self, state: &State) {
+        let in_memory = state.pending.values().filter_map(PendingRange::spool_from);
+        let spilled = state.spilled.values().filter_map(|spilled| spilled.spool_from);
         let from = self.consumer.position();
-        let to = unsettled.fold(state.spool.1, Position::min);
+        let to = in_memory.chain(spilled).fold(state.spool_position(), Position::min);
         if to > from {
             self.consumer.finish(from, to, Counts { delivered: to.event - from.event, ..Counts::default() });
         }

@@ -3,7 +3,7 @@ use clap::Args;
 use millrace_aggregator::{Aggregator, Drain};
 use millrace_common::disk;
 use millrace_crds::{LogPipeline, report::SidecarSources};
-use millrace_sidecar::{Forwarder, Home};
+use millrace_sidecar::{Environment, Forwarder};
 use std::time::Duration;
 use tokio::sync::oneshot;
 
@@ -43,6 +43,7 @@ impl Run {
             let stop = process::stop_signal()?;
             let pipeline = self.pipeline.follow()?;
             let once = self.host.once;
+            let mode = self.host.mode();
             let name = pipeline.borrow().name().to_owned();
             let aggregator = Aggregator::open(millrace_aggregator::Settings {
                 pipeline: pipeline.clone(),
@@ -59,9 +60,9 @@ impl Run {
                 aggregators: vec!["aggregator:0".into()],
                 dialer: aggregator.in_process_dialer(),
                 folder: self.data.of(&name, "sidecar")?,
-                home: Home::host(self.host.pod_logs).into(),
-                once,
-                descriptors: sidecar::descriptors_for_files(descriptors, 1),
+                environment: Environment::host(self.host.pod_logs),
+                mode,
+                max_open_files: sidecar::max_open_files(descriptors, 1),
                 pipeline: name,
             };
             // The sidecar reads files without yielding, so it gets a thread of its own.
@@ -82,7 +83,7 @@ impl Run {
                 if once { Drain::Fully } else { Drain::WhileItMoves }
             };
             aggregator.run(drain, stop).await?;
-            sidecar::conclude(once, sidecar.join().ok().context("the sidecar's thread failed")??)
+            sidecar::check_outcome(mode, sidecar.join().ok().context("the sidecar's thread failed")??)
         })
     }
 }

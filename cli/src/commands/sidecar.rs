@@ -6,11 +6,11 @@ use millrace_crds::{
     INJECTION_VARIABLE, Injection, LogPipeline, mounts,
     report::{Component, SidecarSources},
 };
-use millrace_sidecar::{Forwarder, Home, Outcome, Settings};
+use millrace_sidecar::{Environment, Forwarder, Outcome, RunMode, Settings};
 use millrace_transport::net::{Dialer, tls::Tls};
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    time::Duration,
 };
 use tokio::sync::watch;
 
@@ -18,6 +18,8 @@ use crate::{
     pipeline_file::PipelineFile,
     process::{self, Admin, DataDir, HopSecurity},
 };
+
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 /// Read a pipeline's sources and forward them to aggregators
 #[derive(Args)]
@@ -54,6 +56,13 @@ pub struct HostOptions {
     pub pod_logs: Option<PathBuf>,
 }
 
+impl HostOptions {
+    pub fn mode(&self) -> RunMode {
+        if self.once { RunMode::Once } else { RunMode::Follow }
+    }
+}
+
+/// The part of `pipeline` that `choose` picks, as it changes.
 pub fn follow_sources(
     mut pipeline: watch::Receiver<LogPipeline>,
     choose: fn(&LogPipeline) -> SidecarSources,
@@ -69,14 +78,15 @@ pub fn follow_sources(
     sources
 }
 
-/// Leaves some for connections and for the sidecar's own files.
-pub fn descriptors_for_files(limit: u64, pipelines: usize) -> usize {
+/// Each pipeline's share of the descriptors. It leaves some for connections and for the sidecar's own files.
+pub fn max_open_files(limit: u64, pipelines: usize) -> usize {
     let limit = limit.min(1 << 16) as usize;
     (limit.saturating_sub(32 + limit / 4) / pipelines.max(1)).max(8)
 }
 
-pub fn conclude(once: bool, outcome: Outcome) -> Result<()> {
-    ensure!(!once || outcome == Outcome::AllSent, "not everything was read and sent; the lines above say why");
+pub fn check_outcome(mode: RunMode, outcome: Outcome) -> Result<()> {
+    let is_success = mode == RunMode::Follow || outcome == Outcome::AllSent;
+    ensure!(is_success, "not everything was read and sent; the lines above say why");
     Ok(())
 }
 
@@ -85,9 +95,10 @@ impl Sidecar {
         let limit = disk::raise_descriptor_limit();
         process::on_one_thread(async move {
             let stop = process::stop_signal()?;
-            let forwarders = match self.injected {
-                true => stop.run_until_cancelled(open_in_pod(limit)).await.unwrap_or_default(),
-                false => vec![Forwarder::open(self.on_host(limit)?)?],
+            let forwarders = if self.injected {
+                stop.run_until_cancelled(open_in_pod(limit)).await.unwrap_or_default()
+            } else {
+                vec![Forwarder::open(self.host_settings(limit)?)?]
             };
             match self.admin.serve(forwarders.iter().map(Forwarder::status).collect()) {
                 // The port may be the application's, or the node's. The logs matter more than the metrics.
@@ -95,11 +106,11 @@ impl Sidecar {
                 served => served?,
             }
             let outcomes = join_all(forwarders.into_iter().map(|forwarder| forwarder.run(stop.clone()))).await;
-            outcomes.into_iter().try_for_each(|outcome| conclude(self.host.once, outcome))
+            outcomes.into_iter().try_for_each(|outcome| check_outcome(self.host.mode(), outcome))
         })
     }
 
-    fn on_host(&self, limit: u64) -> Result<Settings> {
+    fn host_settings(&self, limit: u64) -> Result<Settings> {
         let pipeline = PipelineFile { file: self.file.clone().unwrap_or_default() }.follow()?;
         let name = pipeline.borrow().name().to_owned();
         let qualified_name = pipeline.borrow().qualified_name();
@@ -109,9 +120,9 @@ impl Sidecar {
             aggregators: self.to.clone(),
             dialer: Dialer::Tcp { tls: self.security.tls(process::hosts(&self.to))?, deflate: false },
             folder: self.data.of(&name, "sidecar")?,
-            home: Home::host(self.host.pod_logs.clone()).into(),
-            once: self.host.once,
-            descriptors: descriptors_for_files(limit, 1),
+            environment: Environment::host(self.host.pod_logs.clone()),
+            mode: self.host.mode(),
+            max_open_files: max_open_files(limit, 1),
             pipeline: name,
         })
     }
@@ -121,25 +132,29 @@ impl Sidecar {
 async fn open_in_pod(limit: u64) -> Vec<Forwarder> {
     let alarm = Alarm::new("", Component::Starting);
     loop {
-        let opened =
-            injected(limit).and_then(|all| Ok(all.into_iter().map(Forwarder::open).collect::<Result<_, _>>()?));
-        match alarm.watch(opened.map_err(|error| format!("{error:#}"))) {
+        match alarm.watch(try_open_in_pod(limit).map_err(|error| format!("{error:#}"))) {
             Some(forwarders) => return forwarders,
-            None => tokio::time::sleep(std::time::Duration::from_secs(2)).await,
+            None => tokio::time::sleep(RETRY_AFTER).await,
         }
     }
 }
 
-fn injected(limit: u64) -> Result<Vec<Settings>> {
+fn try_open_in_pod(limit: u64) -> Result<Vec<Forwarder>> {
+    let forwarders = injected_settings(limit)?.into_iter().map(Forwarder::open);
+    Ok(forwarders.collect::<Result<_, _>>()?)
+}
+
+fn injected_settings(limit: u64) -> Result<Vec<Settings>> {
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
     let injection: Injection = serde_json::from_str(&variable(INJECTION_VARIABLE))
         .with_context(|| format!("cannot read {INJECTION_VARIABLE}"))?;
-    let home = Arc::new(Home::pod(&injection, variable));
+    let environment = Environment::pod(&injection, variable);
+    let namespace = environment.origin.pod.as_ref().map(|pod| &pod.namespace_name);
     let count = injection.pipelines.len();
     let settings = injection.pipelines.into_iter().map(|pipeline| {
         let folder = Path::new(mounts::DATA).join(&pipeline.name);
         Settings {
-            qualified_name: home.pod.as_ref().map(|pod| format!("{}/{}", pod.namespace_name, pipeline.name)),
+            qualified_name: namespace.map(|namespace| format!("{namespace}/{}", pipeline.name)),
             sources: watch::Sender::new(millrace_sidecar::latest_sources(&folder, pipeline.sources)),
             aggregators: vec![pipeline.aggregators],
             dialer: Dialer::Tcp {
@@ -147,9 +162,9 @@ fn injected(limit: u64) -> Result<Vec<Settings>> {
                 deflate: false,
             },
             folder,
-            home: home.clone(),
-            once: false,
-            descriptors: descriptors_for_files(limit, count),
+            environment: environment.clone(),
+            mode: RunMode::Follow,
+            max_open_files: max_open_files(limit, count),
             pipeline: pipeline.name,
         }
     });

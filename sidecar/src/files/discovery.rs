@@ -1,138 +1,157 @@
-//! Lists the folders that a source's globs reach.
+//! Lists the folders that a set's globs reach.
 
 use std::{
     collections::{BTreeMap, HashSet},
-    fs::{self, Metadata},
+    fmt,
+    fs::{self, DirEntry, Metadata},
     io,
     os::unix::fs::{DirEntryExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use super::{
-    identity::FileId,
-    rotation,
+    rotation::{FileStat, FoundFile, Role, names},
     set::{FileSet, Glob},
 };
+use crate::fingerprint::FileId;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
-/// A file's size and the time of its last change.
-pub type Stamp = (u64, i64, i64);
-
-pub fn stamp(metadata: &Metadata) -> Stamp {
-    (metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+pub fn stat(metadata: &Metadata) -> FileStat {
+    FileStat { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
 }
 
-pub struct Found {
+#[derive(Debug)]
+pub struct ReadError {
     pub path: PathBuf,
-    pub device: u64,
-    pub id: FileId,
-    pub stamp: Stamp,
-    pub role: Role,
+    pub error: io::Error,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Role {
-    Matched,
-    /// Named like a rotation of this matching path.
-    Rotated(PathBuf),
-    /// Of interest only if a known stream has moved into it.
-    Other,
+impl fmt::Display for ReadError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "cannot read {}: {}", self.path.display(), self.error)
+    }
 }
 
 #[derive(Default)]
 pub struct Listing {
-    pub files: Vec<Found>,
+    pub files: Vec<FoundFile>,
     /// Where a change could alter the result.
     pub folders: Vec<PathBuf>,
     /// A file at or below one of these may exist although it was not found.
     pub unreadable: Vec<PathBuf>,
-    pub failure: Option<String>,
+    pub last_error: Option<ReadError>,
 }
 
-/// What is known already, and decides which other files are worth a look.
-pub struct Known<'a> {
+/// What is known already, and decides which files beside the matching ones are worth a look.
+pub struct Hints<'a> {
     pub inodes: HashSet<u64>,
-    /// The names of streams that have lost their files.
-    pub orphans: Vec<String>,
-    /// The sidecar's own folder.
-    pub own: &'a Path,
+    /// The names of files that are missing or deleted, of which there may be copies.
+    pub gone_names: Vec<String>,
+    /// The live files that have been seen to rotate to names like `app-1.log`.
+    pub infix_rotated: &'a HashSet<PathBuf>,
+}
+
+struct Link {
+    path: PathBuf,
+    target_name: String,
 }
 
 struct Walk<'a> {
     set: &'a FileSet,
-    known: &'a Known<'a>,
+    hints: &'a Hints<'a>,
     listing: Listing,
+    /// Devices and inodes of folders, as links can make a loop.
     visited: HashSet<(u64, u64)>,
-    /// By the folder of a matching link's target: the target's name and the link.
-    targets: BTreeMap<PathBuf, Vec<(String, PathBuf)>>,
+    /// The matching links, by their target's folder.
+    links: BTreeMap<PathBuf, Vec<Link>>,
 }
 
-pub fn list(set: &FileSet, known: &Known) -> Listing {
-    let mut walk = Walk { set, known, listing: Listing::default(), visited: HashSet::new(), targets: BTreeMap::new() };
+pub fn list(set: &FileSet, hints: &Hints) -> Listing {
+    let mut walk = Walk { set, hints, listing: Listing::default(), visited: HashSet::new(), links: BTreeMap::new() };
     for glob in &set.globs {
-        walk.visited.clear();
-        match glob.paths.base.ancestors().find(|folder| folder.is_dir()) {
-            Some(base) if base == glob.paths.base => walk.folder(glob, base, 0),
-            nearest => {
-                walk.listing.folders.extend(nearest.map(PathBuf::from));
-                walk.check(fs::metadata(&glob.paths.base), &glob.paths.base);
-            }
-        }
+        walk.visit_glob(glob);
     }
-    // A link's target is rotated where it lies.
-    for (folder, targets) in std::mem::take(&mut walk.targets) {
-        for entry in walk.entries(&folder) {
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let link =
-                rotation::earlier_names(&name).find_map(|earlier| targets.iter().find(|(target, _)| target == earlier));
-            walk.add(&entry, link.map_or(Role::Other, |(_, link)| Role::Rotated(link.clone())));
-        }
+    for (folder, links) in std::mem::take(&mut walk.links) {
+        walk.visit_link_targets(&folder, &links);
     }
     walk.listing
 }
 
+/// What vanishes between two calls was simply not there.
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+        || error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())
+}
+
 impl Walk<'_> {
-    /// What vanishes between two calls was simply not there.
     fn check<T>(&mut self, result: io::Result<T>, path: &Path) -> Option<T> {
-        let is_absent = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-                || error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())
-        };
-        if let Some(error) = result.as_ref().err().filter(|error| !is_absent(error) && !path.ends_with("lost+found")) {
-            self.listing.failure = Some(format!("cannot read {}: {error}", path.display()));
-            self.listing.unreadable.push(path.into());
+        match result {
+            Ok(value) => return Some(value),
+            Err(error) if is_absent(&error) || path.ends_with("lost+found") => {}
+            Err(error) => {
+                self.listing.last_error = Some(ReadError { path: path.into(), error });
+                self.listing.unreadable.push(path.into());
+            }
         }
-        result.ok()
+        None
     }
 
-    fn entries(&mut self, folder: &Path) -> Vec<fs::DirEntry> {
+    fn entries(&mut self, folder: &Path) -> Vec<DirEntry> {
         self.listing.folders.push(folder.into());
         self.check(fs::read_dir(folder).and_then(Iterator::collect), folder).unwrap_or_default()
     }
 
-    fn folder(&mut self, glob: &Glob, folder: &Path, depth: usize) {
+    fn visit_glob(&mut self, glob: &Glob) {
+        self.visited.clear();
+        let base = &glob.paths.base;
+        match base.ancestors().find(|folder| folder.is_dir()) {
+            Some(folder) if folder == base => self.visit_folder(glob, base, 0),
+            nearest => {
+                self.listing.folders.extend(nearest.map(PathBuf::from));
+                self.check(fs::metadata(base), base);
+            }
+        }
+    }
+
+    fn visit_folder(&mut self, glob: &Glob, folder: &Path, depth: usize) {
         let is_new = depth == 0 || fs::metadata(folder).is_ok_and(|it| self.visited.insert((it.dev(), it.ino())));
-        if !is_new || depth > DEEPEST || folder.starts_with(self.known.own) && !self.set.is_cri() {
+        let is_own_data = folder.starts_with(&self.set.data_folder) && !self.set.is_container_logs();
+        if !is_new || depth > MAX_DEPTH || is_own_data {
             return;
         }
         for entry in self.entries(folder) {
-            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+            let Ok(kind) = entry.file_type() else { continue };
+            let path = entry.path();
             let may_enter = || glob.paths.enters(depth, Path::new(&entry.file_name()));
             if kind.is_dir() || kind.is_symlink() && may_enter() && path.is_dir() {
                 if may_enter() {
-                    self.folder(glob, &path, depth + 1);
+                    self.visit_folder(glob, &path, depth + 1);
                 }
             } else if glob.paths.has_files_at(depth) {
                 let role = self.role(glob, &path);
-                if let Some(target) =
-                    (kind.is_symlink() && role == Role::Matched).then(|| path.canonicalize().ok()).flatten()
-                {
-                    let links = self.targets.entry(target.parent().unwrap_or(&target).into()).or_default();
-                    links.push((rotation::file_name(&target).into(), path));
+                if kind.is_symlink() && role == Role::Matched {
+                    self.note_link(path);
                 }
                 self.add(&entry, role);
             }
+        }
+    }
+
+    fn note_link(&mut self, path: PathBuf) {
+        let Ok(target) = path.canonicalize() else { return };
+        let folder = target.parent().unwrap_or(&target);
+        let link = Link { path, target_name: names::file_name(&target).into() };
+        self.links.entry(folder.into()).or_default().push(link);
+    }
+
+    /// A link's target is rotated where it lies.
+    fn visit_link_targets(&mut self, folder: &Path, links: &[Link]) {
+        for entry in self.entries(folder) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let link_to = |earlier| links.iter().find(|link| link.target_name == earlier);
+            let link = names::earlier_names(&name).find_map(link_to);
+            self.add(&entry, link.map_or(Role::Other, |link| Role::RotationOf(link.path.clone())));
         }
     }
 
@@ -143,32 +162,29 @@ impl Walk<'_> {
         if glob.matches(path) {
             return Role::Matched;
         }
-        let name = rotation::file_name(path);
-        let mut earlier = rotation::earlier_names(&name).map(|earlier| path.with_file_name(earlier));
-        let is_its = |live: &&PathBuf| {
-            live.parent() == path.parent() && rotation::is_stamped_inside(&name, &rotation::file_name(live))
-        };
-        let live = earlier.find(|live| glob.matches(live) && !self.set.excludes(live));
-        live.or_else(|| self.set.stamped_inside.iter().find(is_its).cloned()).map_or(Role::Other, Role::Rotated)
+        let name = names::file_name(path);
+        let mut earlier_paths = names::earlier_names(&name).map(|earlier| path.with_file_name(earlier));
+        if let Some(live) = earlier_paths.find(|live| glob.matches(live) && !self.set.excludes(live)) {
+            return Role::RotationOf(live);
+        }
+        let rotates_to_it = |live: &&PathBuf| live.parent() == path.parent() && names::is_infix_rotation(path, live);
+        self.hints.infix_rotated.iter().find(rotates_to_it).cloned().map_or(Role::Other, Role::RotationOf)
     }
 
-    fn add(&mut self, entry: &fs::DirEntry, role: Role) {
+    fn may_hold_known_file(&self, entry: &DirEntry, path: &Path) -> bool {
+        let name = names::file_name(path);
+        self.hints.inodes.contains(&entry.ino())
+            || self.hints.gone_names.iter().any(|gone| names::is_derived_from(&name, gone))
+    }
+
+    fn add(&mut self, entry: &DirEntry, role: Role) {
         let path = entry.path();
-        let is_wanted = || {
-            let name = rotation::file_name(&path);
-            self.known.inodes.contains(&entry.ino())
-                || self.known.orphans.iter().any(|orphan| rotation::is_related(&name, orphan))
-        };
-        if (role != Role::Other || is_wanted())
-            && let Some(metadata) = self.check(fs::metadata(&path), &path).filter(Metadata::is_file)
-        {
-            self.listing.files.push(Found {
-                path,
-                device: metadata.dev(),
-                id: FileId::of(&metadata),
-                stamp: stamp(&metadata),
-                role,
-            });
+        if role == Role::Other && !self.may_hold_known_file(entry, &path) {
+            return;
+        }
+        if let Some(metadata) = self.check(fs::metadata(&path), &path).filter(Metadata::is_file) {
+            let id = FileId::of(&metadata);
+            self.listing.files.push(FoundFile { path, device: metadata.dev(), id, stat: stat(&metadata), role });
         }
     }
 }

@@ -1,325 +1,319 @@
-//! Cuts tickets from streams.
+//! Reads ranges of files into batches, for the first time or again.
 
-use millrace_event::{
-    batch::{BatchBuilder, BatchGroup, StreamKey},
-    limits, time,
-};
+use millrace_event::{batch::BatchGroup, limits, time};
 use std::{
     io,
-    path::Path,
     time::{Duration, Instant},
 };
 
 use super::{
-    Tailer,
-    content::Content,
-    discovery::{Found, Role},
-    followed::{Followed, Place, Reading},
-    identity::anchor,
+    buffers::{Buffers, Chunk, ReadRequest},
+    copies,
+    discovery::ReadError,
+    file::TailedFile,
+    rotation::{Location, ReadMode, known::Integrity},
+    schedule::POLL_INTERVAL,
+    streams::ReadState,
+    table::FileTable,
+    unfinished::UnfinishedEnd,
 };
 use crate::{
-    frame::{Flush, Framed, Framer, Mark, Pending, Syntax, Window},
-    journal::{Journal, Range},
+    frame::{Flush, Framed, ReadPosition, Remainder},
+    journal::{FileRange, Journal, NewRange, Reread},
     metrics,
 };
 
 /// Enough for the longest event in any encoding, with a container log's prefixes.
-const LARGEST_WINDOW: usize = 4 * limits::EVENT_BYTES;
-/// Empty looks in one call, after which the caller gets a turn.
-const LOOKS: usize = 256;
+const MAX_CHUNK_BYTES: usize = 4 * limits::EVENT_BYTES;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Made on demand, and given back when the files are quiet.
-#[derive(Default)]
-pub(super) struct Buffers {
-    /// The bytes before a mark that its anchor covers, then the window.
-    pub bytes: Vec<u8>,
-    pub framer: Framer,
-    pub batch: BatchBuilder,
+pub struct Reader<'a> {
+    pub table: &'a mut FileTable,
+    pub journal: &'a mut Journal,
+    pub buffers: &'a mut Buffers,
+    pub mode: ReadMode,
 }
 
-/// A window that has been read and checked.
-pub(super) struct Loaded {
-    /// Where the window starts in [`Buffers::bytes`], and where it ends.
-    pub start: usize,
-    pub end: usize,
-    pub is_at_end: bool,
+/// How much of a range must still be there for it to be read again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Accept {
+    Whole,
+    /// A copy may lack the last lines. What it has is better than nothing.
+    Prefix,
 }
 
-impl Tailer {
-    /// Whether [`Self::cut`] has streams to look at.
-    pub fn is_ready(&self) -> bool {
-        !self.queue.is_empty()
-    }
-
-    /// The next batch group of whichever stream's turn it is.
-    pub fn cut(&mut self, journal: &mut Journal) -> Option<(Range, BatchGroup)> {
-        let mut buffers = self.buffers.take().unwrap_or_default();
-        let cut = (0..LOOKS).map_while(|_| self.next_turn(journal, &mut buffers)).flatten().next();
-        self.buffers = Some(buffers);
-        cut
-    }
-
-    /// `None` if no stream is due; otherwise what the next one gave.
-    fn next_turn(&mut self, journal: &mut Journal, buffers: &mut Buffers) -> Option<Option<(Range, BatchGroup)>> {
-        if self.scan_at <= Instant::now() {
-            self.scan(journal);
-        }
-        let queued = self.queue.pop_front()?;
-        let Some(followed) = self.streams.get_mut(&queued) else { return Some(None) };
-        followed.is_queued = false;
-        let id = self.earlier_with_work(queued, journal).unwrap_or(queued);
-        let marks = &journal.state().streams[&id].marks;
-        let due = (0..marks.len()).filter(|&lane| self.streams[&id].lanes[lane] == Reading::Due);
-        let cut = due.min_by_key(|&lane| marks[lane].offset).and_then(|lane| {
-            self.cut_lane(id, lane, journal, buffers).unwrap_or_else(|error| {
-                self.fail(id, &error);
-                None
-            })
+impl Reader<'_> {
+    /// Reads once from a file that was taken from the queue, or from one that must come before it.
+    pub fn take_turn(&mut self, queued: u64) -> Option<NewRange> {
+        let id = self.unread_predecessor(queued).unwrap_or(queued);
+        let range = self.read(id).unwrap_or_else(|error| {
+            self.handle_error(id, error);
+            None
         });
-        if let Some(followed) =
-            self.streams.get_mut(&queued).filter(|followed| followed.is_due() && !followed.is_queued)
-        {
-            followed.is_queued = true;
-            // A rotated file is finished before the next is begun, and before it can be deleted.
-            if followed.looks_rotated() && followed.has_writer != Some(true) {
-                self.queue.push_front(queued)
-            } else {
-                self.queue.push_back(queued)
-            }
-        }
-        Some(cut)
+        self.table.requeue(queued);
+        range
     }
 
     /// A container's older files come first, as they may begin this one's first line.
-    fn earlier_with_work(&mut self, id: u64, journal: &mut Journal) -> Option<u64> {
-        let stream = &journal.state().streams[&id];
-        let followed = &self.streams[&id];
-        if !self.sets[followed.set].is_cri() || stream.key.is_some() || stream.copy_of.is_some() || followed.is_orphan()
-        {
+    fn unread_predecessor(&mut self, id: u64) -> Option<u64> {
+        let file = self.table.get(id)?;
+        let saved = file.checkpoint();
+        let is_unbegun = saved.key.is_none() && saved.copy_of.is_none() && !file.location().is_missing();
+        if !file.set().is_container_logs() || !is_unbegun {
             return None;
         }
-        let is_earlier = |(earlier, other): &(&u64, &Followed)| {
-            other.set == followed.set
-                && other.place != Place::Live
-                && journal.state().streams[earlier].name == stream.name
-        };
-        let earlier: Vec<u64> = self.streams.range(..id).filter(is_earlier).map(|(&earlier, _)| earlier).collect();
-        if !followed.has_woken_earlier && !earlier.is_empty() {
-            // Once this file has a byte, the runtime has finished with those.
-            if self.inspect(id, journal).unwrap_or(false) && journal.state().streams[&id].size > 0 {
-                self.streams.entry(id).and_modify(|followed| followed.has_woken_earlier = true);
-                earlier.iter().for_each(|&earlier| self.wake(earlier));
-            } else {
-                self.streams.entry(id).and_modify(|followed| followed.lanes = [Reading::CaughtUp; 2]);
-            }
+        let older = self.table.in_set(file.set()).take_while(|other| other.id() < id);
+        let same_log =
+            older.filter(|other| other.location() != Location::Live && other.checkpoint().name == saved.name);
+        let predecessors: Vec<_> = same_log.map(TailedFile::id).collect();
+        if !file.has_woken_predecessors && !predecessors.is_empty() {
+            self.wake_predecessors(id, &predecessors);
         }
-        let first = earlier.into_iter().find(|earlier| self.streams[earlier].is_due())?;
-        Some(self.earlier_with_work(first, journal).unwrap_or(first))
+        let is_ready = |&id: &u64| self.table.get(id).is_some_and(|file| file.streams.any(ReadState::Ready));
+        let first = predecessors.into_iter().find(is_ready)?;
+        Some(self.unread_predecessor(first).unwrap_or(first))
     }
 
-    /// The next scan finds the file changed, and tries again.
-    fn fail(&mut self, id: u64, error: &io::Error) {
-        let Some(followed) = self.streams.get_mut(&id) else { return };
-        followed.lanes = [Reading::CaughtUp; 2];
-        followed.stamp = Default::default();
-        if error.kind() == io::ErrorKind::NotFound {
-            self.scan_at = Instant::now();
+    /// Once a file has a byte, the runtime has finished with those before it. Until then it is not read.
+    fn wake_predecessors(&mut self, id: u64, predecessors: &[u64]) {
+        let is_intact = matches!(self.table.verify(id, self.journal), Ok(Integrity::Intact));
+        let Some(file) = self.table.get_mut(id) else { return };
+        if is_intact && file.checkpoint().size > 0 {
+            file.has_woken_predecessors = true;
+            for &predecessor in predecessors {
+                self.table.wake(predecessor);
+            }
         } else {
-            self.sets[followed.set].alarm.raise(format_args!("cannot read {}: {error}", followed.path.display()));
-            self.scan_at = self.scan_at.min(Instant::now() + Duration::from_secs(1));
+            file.streams.set_all(ReadState::CaughtUp);
         }
     }
 
-    fn cut_lane(
-        &mut self,
-        id: u64,
-        lane: usize,
-        journal: &mut Journal,
-        buffers: &mut Buffers,
-    ) -> io::Result<Option<(Range, BatchGroup)>> {
-        self.set_reading(id, lane, Reading::CaughtUp);
-        if !self.is_to_be_read(id, journal)? {
-            return Ok(None);
+    /// The next file of a container's log, once the runtime has begun writing to it and we have not begun reading.
+    fn successor(&self, id: u64) -> Option<u64> {
+        let file = self.table.get(id)?;
+        if file.location() == Location::Live || !file.set().is_container_logs() {
+            return None;
         }
-        let mut size = limits::BATCH_BYTES;
-        let time = time::now();
-        let (from, loaded, framed) = loop {
-            let from = journal.state().streams[&id].marks[lane].clone();
-            // The head is checked after the read, so that a truncation between the two cannot go unseen.
-            let loaded = self.load(id, &from, size, journal, buffers)?;
-            if !self.inspect(id, journal)? {
-                return Ok(None);
-            }
-            let Some(mut loaded) = loaded else {
-                self.begin_again(id, journal);
-                return Ok(None);
-            };
-            let stream = &journal.state().streams[&id];
-            if stream.marks[lane] != from {
-                continue;
-            }
-            if stream.identity.is_empty() && from.carry.is_empty() {
-                return Ok(None);
-            }
-            let mut framed = self.frame(id, lane, (&from, &loaded, Flush::Nothing, time), journal, buffers);
-            if !loaded.is_at_end && framed.consumed == 0 {
-                if size < LARGEST_WINDOW {
-                    size *= 2;
-                    continue;
-                }
-                // The other stream of a container's log has come between this one's lines or fragments.
-                let flush = if framed.pending == Pending::Line { Flush::Piece } else { Flush::Group };
-                let last_line =
-                    memchr::memrchr(b'\n', &buffers.bytes[loaded.start..loaded.end]).filter(|_| flush == Flush::Piece);
-                loaded.end = last_line.map_or(loaded.end, |at| loaded.start + at + 1);
-                framed = self.frame(id, lane, (&from, &loaded, flush, time), journal, buffers);
-            }
-            break (from, loaded, framed);
-        };
-        let framed = match loaded.is_at_end {
-            true => self.finish_window(id, lane, (&from, &loaded, time), framed, journal, buffers),
-            false => framed,
-        };
-        if !loaded.is_at_end || framed.pending == Pending::More {
-            self.set_reading(id, lane, Reading::Due);
-        } else if framed.pending == Pending::Nothing
-            && loaded.start + framed.consumed < loaded.end
-            && self.streams[&id].place == Place::Live
-        {
-            // The zeros that are left are filled through a memory map, which sends no notice.
-            self.hold_until(id, lane, Instant::now() + super::POLL_EVERY);
-        }
-        let length = journal.state().streams[&id].identity.anchor_length(from.offset + framed.consumed as u64);
-        let end = loaded.start + framed.consumed;
-        let offset = from.offset + framed.consumed as u64;
-        let anchor = anchor(&buffers.bytes[end - length..end]);
-        let to = Mark { offset, anchor, continued: framed.continued, carry: framed.carry };
-        if let Some(followed) = self.streams.get_mut(&id).filter(|followed| followed.is_caught_up()) {
-            followed.content.as_mut().map(Content::rest);
-        }
-        if buffers.batch.events() == 0 {
-            let is_stuck = to == from && !loaded.is_at_end;
-            journal.unrecorded(id).marks[lane] = to;
-            if is_stuck {
-                self.pass_hole(id, lane, journal)?;
-            }
-            self.note_if_finished(id, journal);
-            return Ok(None);
-        }
-        metrics::SPLIT.with_label_values(&[&self.pipeline]).inc_by(framed.pieces);
-        let key = self.key(id, journal);
-        let envelope = self.sets[self.streams[&id].set].envelope(&journal.state().streams[&id], lane, &self.home);
-        Ok(BatchGroup::of(&mut buffers.batch, &envelope, key)
-            .map(|group| (Range::File { stream: id, lane, from, to, time }, group)))
+        let mut newer = self.table.in_set(file.set()).filter(|other| other.id() > id);
+        let name = &file.checkpoint().name;
+        let next = newer.find(|other| other.checkpoint().name == *name && other.checkpoint().copy_of.is_none())?;
+        (next.checkpoint().size > 0 && next.checkpoint().key.is_none()).then_some(next.id())
     }
 
-    fn set_reading(&mut self, id: u64, lane: usize, reading: Reading) {
-        self.streams.entry(id).and_modify(|followed| followed.lanes[lane] = reading);
+    fn handle_error(&mut self, id: u64, error: io::Error) {
+        let Some(file) = self.table.get_mut(id) else { return };
+        file.note_read_failure();
+        let mut retry_at = Instant::now();
+        if error.kind() != io::ErrorKind::NotFound {
+            file.set().alarm.raise(ReadError { path: file.path().into(), error });
+            retry_at += RETRY_AFTER;
+        }
+        self.table.scan_timer.request_by(retry_at);
+    }
+
+    fn read(&mut self, id: u64) -> io::Result<Option<NewRange>> {
+        let file = self.table.require(id)?;
+        let Some(stream) = file.next_stream() else { return Ok(None) };
+        file.streams.set(stream, ReadState::CaughtUp);
+        if !self.is_to_be_read(id)? {
+            return Ok(None);
+        }
+        let Some((chunk, mut framed)) = self.frame_next_chunk(id, stream)? else { return Ok(None) };
+        if chunk.is_at_end {
+            framed = self.finish_end(id, &chunk, framed)?;
+        }
+        self.plan_next_read(id, &chunk, &framed)?;
+        let end = self.buffers.position_after(&chunk, framed.consumed);
+        let to = ReadPosition { continued: framed.continued, carry: framed.carry, ..end };
+        if !self.buffers.has_events() {
+            self.skip_to(id, &chunk, to)?;
+            return Ok(None);
+        }
+        let Some(batches) = self.finish_batch(id, stream) else { return Ok(None) };
+        let file = self.table.require(id)?;
+        metrics::SPLIT.with_label_values(&[&file.set().pipeline]).inc_by(framed.split_events);
+        let range = FileRange { file: id, stream, from: chunk.from, to, time: chunk.time };
+        Ok(Some(NewRange { id: file.open_range(range, batches.events() as u64, self.journal), batches }))
     }
 
     /// A copy is not read, unless it turns out to be a file of its own that only began like another.
-    fn is_to_be_read(&mut self, id: u64, journal: &mut Journal) -> io::Result<bool> {
-        let stream = &journal.state().streams[&id];
-        let followed = &self.streams[&id];
-        if stream.is_complete || followed.is_orphan() || self.sets[followed.set].is_removed {
+    fn is_to_be_read(&mut self, id: u64) -> io::Result<bool> {
+        let file = self.table.require(id)?;
+        if file.checkpoint().is_complete || file.location().is_missing() || file.is_source_removed() {
             return Ok(false);
         }
-        let Some(original) = stream.copy_of else { return Ok(true) };
-        let file = Found {
-            path: followed.path.clone(),
-            device: 0,
-            id: stream.identity.file,
-            stamp: followed.stamp,
-            role: Role::Other,
+        let Some(original) = file.checkpoint().copy_of else { return Ok(true) };
+        let has_diverged = copies::has_diverged(self.table, id, original, self.journal)?;
+        if has_diverged {
+            self.table.require(id)?.take_own_name(self.journal);
+        }
+        Ok(has_diverged)
+    }
+
+    /// Loads and frames enough for at least one event, if there is that much. `None` if the file is empty or has
+    /// been truncated.
+    fn frame_next_chunk(&mut self, id: u64, stream: usize) -> io::Result<Option<(Chunk, Framed)>> {
+        let time = time::now();
+        let mut length = limits::BATCH_BYTES;
+        loop {
+            let file = self.table.open(id)?;
+            let from = file.position(stream);
+            let chunk = self.buffers.load(file, ReadRequest { stream, from, length, time })?;
+            // The head is checked after the read, so that a truncation between the two cannot go unseen.
+            if self.table.verify(id, self.journal)? == Integrity::Truncated {
+                return Ok(None);
+            }
+            let Some(mut chunk) = chunk else {
+                self.table.handle_truncation(id, self.journal);
+                return Ok(None);
+            };
+            let file = self.table.require(id)?;
+            // The check has found where the text starts.
+            if file.position(stream) != chunk.from {
+                continue;
+            }
+            if file.checkpoint().fingerprint.is_empty() && chunk.from.carry.is_empty() {
+                return Ok(None);
+            }
+            let mut framed = self.buffers.frame(file, &chunk, Flush::Nothing);
+            if !chunk.is_at_end && framed.consumed == 0 {
+                if length < MAX_CHUNK_BYTES {
+                    length *= 2;
+                    continue;
+                }
+                // The other stream of a container's log has come between this one's lines or fragments.
+                let mut flush = Flush::Event;
+                if framed.remainder == Remainder::Line {
+                    self.buffers.trim_to_last_line(&mut chunk);
+                    flush = Flush::Split;
+                }
+                framed = self.buffers.frame(file, &chunk, flush);
+            }
+            return Ok(Some((chunk, framed)));
+        }
+    }
+
+    /// Decides what becomes of a file's unfinished end: it waits, is sent as it is, or is passed to the next file.
+    fn finish_end(&mut self, id: u64, chunk: &Chunk, mut framed: Framed) -> io::Result<Framed> {
+        let now = Instant::now();
+        let successor = match framed.remainder {
+            Remainder::Event(_) | Remainder::Line => self.successor(id),
+            Remainder::Nothing | Remainder::NextBatch => None,
         };
-        if !self.streams.contains_key(&original) || !self.open(id, journal)?.is_plain() || !self.inspect(id, journal)? {
-            return Ok(false);
+        let file = self.table.require(id)?;
+        let end = unfinished_end(file, self.mode, successor);
+        // The last whole event goes first, and then the unfinished line after it.
+        for flush in [Flush::Event, Flush::Everything] {
+            let timeout = match framed.remainder {
+                Remainder::Nothing | Remainder::NextBatch => break,
+                Remainder::Event(usual) => end.event_timeout(usual),
+                Remainder::Line if flush == Flush::Event => continue,
+                Remainder::Line => end.line_timeout(&self.buffers.bytes(chunk)[framed.consumed..]),
+            };
+            let end_offset = chunk.from.offset + framed.remainder_end as u64;
+            let due = file.streams.note_unfinished(chunk.stream, end_offset, now) + timeout;
+            if due > now {
+                file.saved_tail = self.buffers.copy_tail(chunk, framed.consumed);
+                self.table.wake_at(id, chunk.stream, due);
+                return Ok(framed);
+            }
+            if let (Remainder::Line, Some(successor)) = (framed.remainder, successor) {
+                return self.pass_line_on(id, successor, chunk, framed);
+            }
+            framed = self.buffers.frame(file, chunk, flush);
         }
-        let mut content =
-            self.streams.get_mut(&id).and_then(|followed| followed.content.take()).expect("it was just opened");
-        let repeats = self.repeats(original, &file, &mut content, journal);
-        self.streams.entry(id).and_modify(|followed| followed.content = Some(content));
-        let is_its_own = repeats?.is_none();
-        if is_its_own {
-            journal.update(id, |stream| (stream.copy_of, stream.name) = (None, file.path.to_string_lossy().into()));
-        }
-        Ok(is_its_own)
+        file.saved_tail = None;
+        Ok(framed)
     }
 
-    /// Reads up to `size` bytes from a mark. `None` if the bytes before the mark are not the ones that were there.
-    pub(super) fn load(
-        &mut self,
-        id: u64,
-        from: &Mark,
-        size: usize,
-        journal: &Journal,
-        buffers: &mut Buffers,
-    ) -> io::Result<Option<Loaded>> {
-        let start = journal.state().streams[&id].identity.anchor_length(from.offset);
-        if buffers.bytes.len() < start + size {
-            buffers.bytes = vec![0; super::identity::ANCHOR_BYTES + size];
+    /// Makes a file's unfinished last line the start of its successor's first.
+    fn pass_line_on(&mut self, id: u64, successor: u64, chunk: &Chunk, framed: Framed) -> io::Result<Framed> {
+        // The events before the line need a range of their own first.
+        if self.buffers.has_events() {
+            return Ok(Framed { remainder: Remainder::NextBatch, ..framed });
         }
-        let syntax = self.sets[self.streams[&id].set].syntax(&journal.state().streams[&id], 0);
-        let content = self.open(id, journal)?;
-        let end = content.read_at(from.offset - start as u64, &mut buffers.bytes[..start + size])?;
-        let is_padded = buffers.bytes[..end].ends_with(&[0; 4])
-            && syntax == Syntax::Text(encoding_rs::UTF_8)
-            && content.ends_in_zeros()?;
-        let is_same = end >= start && anchor(&buffers.bytes[..start]) == from.anchor;
-        Ok(is_same.then_some(Loaded { start, end, is_at_end: end < start + size || is_padded }))
+        let carry = self.buffers.unfinished_text(self.table.require(id)?, chunk);
+        let next = self.table.require(successor)?;
+        let start = ReadPosition { carry, continued: chunk.from.continued, ..next.position(chunk.stream) };
+        next.seek(chunk.stream, start);
+        next.save(self.journal);
+        let file = self.table.require(id)?;
+        file.seek(chunk.stream, self.buffers.position_after(chunk, chunk.length()));
+        file.save(self.journal);
+        self.table.wake(successor);
+        let consumed = chunk.length();
+        Ok(Framed { consumed, continued: false, carry: Vec::new(), remainder: Remainder::Nothing, ..framed })
     }
 
-    pub(super) fn frame(
-        &mut self,
-        id: u64,
-        lane: usize,
-        (from, loaded, flush, time): (&Mark, &Loaded, Flush, i64),
-        journal: &Journal,
-        buffers: &mut Buffers,
-    ) -> Framed {
-        let set = &mut self.sets[self.streams[&id].set];
-        let syntax = set.syntax(&journal.state().streams[&id], lane);
-        let window = Window { bytes: &buffers.bytes[loaded.start..loaded.end], from, syntax, flush, time };
-        buffers.batch.clear();
-        buffers.framer.frame(&window, &mut set.joining, &mut buffers.batch)
-    }
-
-    fn pass_hole(&mut self, id: u64, lane: usize, journal: &mut Journal) -> io::Result<()> {
-        let content = self.open(id, journal)?;
-        let stream = journal.unrecorded(id);
-        match content.skip_zeros(stream.marks[lane].offset)?.filter(|&next| next > stream.marks[lane].offset) {
-            Some(next) => stream.marks[lane] = stream.identity.mark_at(content, next)?,
-            None => self.set_reading(id, lane, Reading::CaughtUp),
+    fn plan_next_read(&mut self, id: u64, chunk: &Chunk, framed: &Framed) -> io::Result<()> {
+        let file = self.table.require(id)?;
+        let ends_in_zeros = framed.remainder == Remainder::Nothing && framed.consumed < chunk.length();
+        if !chunk.is_at_end || framed.remainder == Remainder::NextBatch {
+            file.streams.set(chunk.stream, ReadState::Ready);
+        } else if ends_in_zeros && file.location() == Location::Live {
+            // They are filled through a memory map, which inotify does not report.
+            self.table.wake_at(id, chunk.stream, Instant::now() + POLL_INTERVAL);
+        } else if file.streams.are_caught_up() {
+            file.content_mut()?.free_buffers();
         }
         Ok(())
     }
 
-    pub(super) fn hold_until(&mut self, id: u64, lane: usize, due: Instant) {
-        self.set_reading(id, lane, Reading::Holding { due });
-        self.timers.insert((due, id));
+    /// Moves over bytes that gave no event.
+    fn skip_to(&mut self, id: u64, chunk: &Chunk, to: ReadPosition) -> io::Result<()> {
+        let file = self.table.require(id)?;
+        if to == chunk.from && !chunk.is_at_end {
+            file.skip_hole(chunk.stream)?;
+        } else {
+            file.seek(chunk.stream, to);
+        }
+        file.save_if_finished(self.journal);
+        Ok(())
     }
 
-    /// Saves the marks of a stream that has ended, which may have moved without a ticket.
-    fn note_if_finished(&mut self, id: u64, journal: &mut Journal) {
-        let followed = &self.streams[&id];
-        if followed.place != Place::Live && followed.is_caught_up() {
-            let is_archive = matches!(followed.content, Some(Content::Archive(_)));
-            journal.update(id, |stream| stream.is_complete = is_archive);
+    fn finish_batch(&mut self, id: u64, stream: usize) -> Option<BatchGroup> {
+        let key = self.table.key(id, self.journal)?;
+        self.buffers.finish(self.table.get(id)?, stream, key)
+    }
+
+    /// Makes a range's batch again, from wherever its bytes are now.
+    pub fn reread(&mut self, range: &FileRange, accept: Accept) -> Reread {
+        match self.table.get(range.file) {
+            None => Reread::Gone,
+            Some(file) if file.location().is_missing() => Reread::Later,
+            Some(_) => self.try_reread(range, accept).unwrap_or(Reread::Later),
         }
     }
 
-    /// A file that begins again with the same first line would give the same key, and its lines the same ids.
-    pub(super) fn key(&mut self, id: u64, journal: &mut Journal) -> StreamKey {
-        let state = journal.state();
-        let stream = &journal.state().streams[&id];
-        if let Some(key) = stream.key {
-            return key;
+    fn try_reread(&mut self, range: &FileRange, accept: Accept) -> io::Result<Reread> {
+        let length = range.to.offset.saturating_sub(range.from.offset) as usize;
+        let request = ReadRequest { stream: range.stream, from: range.from.clone(), length, time: range.time };
+        let chunk = self.buffers.load(self.table.open(range.file)?, request)?;
+        if self.table.verify(range.file, self.journal)? == Integrity::Truncated {
+            return Ok(Reread::Later);
         }
-        let plain = stream.identity.key(&self.home.scope(&self.pipeline, &stream.source, Path::new(&stream.name)));
-        let is_taken = state.retired.contains(&plain) || state.streams.values().any(|other| other.key == Some(plain));
-        let is_salted = stream.is_salted || is_taken;
-        let key = if is_salted { StreamKey(millrace_common::random_bytes()) } else { plain };
-        journal.update(id, |stream| (stream.key, stream.is_salted) = (Some(key), is_salted));
-        key
+        let Some(chunk) = chunk else { return Ok(Reread::Gone) };
+        let end = self.buffers.position_after(&chunk, chunk.length());
+        let is_whole = end.offset == range.to.offset && end.checksum == range.to.checksum;
+        let is_accepted_prefix = accept == Accept::Prefix && chunk.is_at_end && chunk.length() > 0;
+        if !is_whole && !is_accepted_prefix {
+            return Ok(Reread::Gone);
+        }
+        let flush = if range.to.continued { Flush::Split } else { Flush::Everything };
+        self.buffers.frame(self.table.require(range.file)?, &chunk, flush);
+        Ok(self.finish_batch(range.file, range.stream).map_or(Reread::Gone, Reread::Batches))
+    }
+}
+
+fn unfinished_end(file: &TailedFile, mode: ReadMode, successor: Option<u64>) -> UnfinishedEnd {
+    let is_container_log = file.set().is_container_logs();
+    let cannot_grow = file.content().is_some_and(|content| !content.is_plain());
+    UnfinishedEnd {
+        mode,
+        location: file.location(),
+        writer: file.writer,
+        is_final: successor.is_some() || cannot_grow && !is_container_log,
+        is_container_log,
+        partial_line_timeout: file.set().partial_line_timeout,
     }
 }

@@ -1,168 +1,208 @@
-//! The files of one source, and how to read them.
+//! The files that one source names for one pod or host, and how to read them.
 
 use encoding_rs::Encoding;
 use globset::GlobMatcher;
 use millrace_common::alarm::Alarm;
-use millrace_crds::{FileSource, Source, SourceKind, Start, WhenDone, report::Component};
-use millrace_event::batch::Envelope;
+use millrace_crds::{FileSource, Multiline, Source, SourceKind, Start, WhenDone, report::Component};
+use millrace_event::batch::{Envelope, StreamKey};
 use millrace_sources::file::glob::{self, PathGlob};
 use std::{
-    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-use super::{discovery::Stamp, identity::FileId, rotation};
+use super::rotation::names;
 use crate::{
-    Home,
-    frame::{Joining, Lane, Syntax},
-    journal::Stream,
+    fingerprint::Fingerprint,
+    frame::{Format, MultilineRule, StdStream},
+    origin::Origin,
 };
 
 const VALIDATED: &str = "the pipeline was validated";
+/// The extension that `whenDone: rename` adds, as Flume does.
+pub const COMPLETED: &str = "COMPLETED";
 
 pub struct FileSet {
-    pub spec: Source,
+    /// Its name in the journal, which no other set of the same tailer has.
+    pub name: String,
+    pub pipeline: String,
+    pub source: String,
+    origin: Arc<Origin>,
+    /// The sidecar's own folder.
+    pub data_folder: PathBuf,
     pub globs: Vec<Glob>,
-    exclude: Vec<(GlobMatcher, bool)>,
-    /// `None` for containers' logs.
-    encoding: Option<&'static Encoding>,
-    pub joining: Joining,
-    pub starts_at_end: bool,
+    exclusions: Vec<Exclusion>,
+    kind: Kind,
+    /// A pattern needs scratch space to match.
+    pub multiline: Mutex<MultilineRule>,
+    pub start: Start,
     pub when_done: WhenDone,
     pub partial_line_timeout: Duration,
     /// In a pod, the only folders that its files may really be in.
-    pub within: Option<Vec<PathBuf>>,
-    /// The source has left the pipeline. Its files are kept only until their tickets are settled.
-    pub is_removed: bool,
-    /// Files that need no second look until they change.
-    pub passed_over: HashMap<FileId, Stamp>,
-    /// The live files that have been seen to rotate with a stamp before their extension.
-    pub stamped_inside: HashSet<PathBuf>,
+    pub allowed_folders: Option<Vec<PathBuf>>,
     pub alarm: Alarm,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Text(&'static Encoding),
+    ContainerLogs,
 }
 
 pub struct Glob {
     pub paths: PathGlob,
-    takes_hidden: bool,
-    takes_temporary: bool,
+    matches_hidden: bool,
+    matches_temporary: bool,
 }
 
 impl Glob {
-    fn new(glob: &str, within: &Path) -> Self {
+    fn new(glob: &str, relative_to: &Path) -> Self {
         Self {
-            paths: PathGlob::new(glob, within).expect(VALIDATED),
-            takes_hidden: glob.rsplit('/').next().is_some_and(|name| name.starts_with('.')),
-            takes_temporary: glob.contains(".tmp"),
+            paths: PathGlob::new(glob, relative_to).expect(VALIDATED),
+            matches_hidden: glob.rsplit('/').next().is_some_and(|name| name.starts_with('.')),
+            matches_temporary: glob.contains(".tmp"),
         }
     }
 
-    /// As in a shell, `*` does not take hidden files. Nor does it take an archive that is being written.
+    /// As in a shell, `*` does not match hidden files. Nor does it match an archive that is being written.
     pub fn matches(&self, path: &Path) -> bool {
-        self.paths.matches(path) && {
-            let name = rotation::file_name(path);
-            (self.takes_hidden || !name.starts_with('.')) && (self.takes_temporary || !name.ends_with(".tmp"))
+        if !self.paths.matches(path) {
+            return false;
+        }
+        let name = names::file_name(path);
+        (self.matches_hidden || !name.starts_with('.')) && (self.matches_temporary || !name.ends_with(".tmp"))
+    }
+}
+
+enum Exclusion {
+    Name(GlobMatcher),
+    Path(GlobMatcher),
+}
+
+impl Exclusion {
+    fn new(pattern: &str, relative_to: &Path) -> Self {
+        let is_path = pattern.contains('/');
+        let mut glob = String::new();
+        if is_path && !pattern.starts_with(['/', '*']) {
+            glob = globset::escape(&format!("{}/", relative_to.display()));
+        }
+        glob.push_str(pattern.trim_start_matches("./"));
+        let matcher = glob::matcher(&glob).expect(VALIDATED);
+        if is_path { Self::Path(matcher) } else { Self::Name(matcher) }
+    }
+
+    fn matches(&self, path: &Path) -> bool {
+        match self {
+            Self::Name(glob) => glob.is_match(path.file_name().unwrap_or_default()),
+            Self::Path(glob) => glob.is_match(path),
         }
     }
 }
 
 impl FileSet {
-    /// `None` for a source that reads no files.
-    pub fn new(spec: &Source, home: &Home, own_folder: &Path, pipeline: &str) -> Option<Self> {
-        let here = std::env::current_dir().unwrap_or_default();
-        let set = |globs, joining, within| Self {
-            spec: spec.clone(),
-            globs,
-            exclude: Vec::new(),
-            encoding: None,
-            joining: Joining::new(joining),
-            starts_at_end: false,
+    /// `None` for a source that reads no files of this origin.
+    pub fn new(name: &str, source: &Source, origin: &Arc<Origin>, pipeline: &str, data_folder: &Path) -> Option<Self> {
+        let current_dir = std::env::current_dir().unwrap_or_default();
+        let with_defaults = |kind, multiline: &Multiline| Self {
+            name: name.into(),
+            pipeline: pipeline.into(),
+            source: source.name.clone(),
+            origin: origin.clone(),
+            data_folder: data_folder.into(),
+            globs: Vec::new(),
+            exclusions: Vec::new(),
+            kind,
+            multiline: MultilineRule::new(multiline).into(),
+            start: Start::Beginning,
             when_done: WhenDone::Keep,
             partial_line_timeout: FileSource::default_partial_line_timeout().0,
-            within,
-            is_removed: false,
-            passed_over: HashMap::new(),
-            stamped_inside: HashSet::new(),
-            alarm: Alarm::new(pipeline, Component::Source(spec.name.clone())),
+            allowed_folders: None,
+            alarm: Alarm::new(pipeline, Component::Source(source.name.clone())),
         };
-        match spec.kind()? {
+        match source.kind()? {
             SourceKind::File(file) => {
-                let exclude = file.exclude.iter().map(|pattern| {
-                    let is_relative = pattern.contains('/') && !pattern.starts_with(['/', '*']);
-                    let prefix =
-                        if is_relative { globset::escape(&format!("{}/", here.display())) } else { String::new() };
-                    (
-                        glob::matcher(&(prefix + pattern.trim_start_matches("./"))).expect(VALIDATED),
-                        pattern.contains('/'),
-                    )
-                });
-                let within =
-                    home.shared.as_ref().map(|folders| folders.iter().map(|folder| folder.path.clone()).collect());
+                let encoding = millrace_sources::file::encoding(&file.encoding).expect(VALIDATED);
+                let shared = origin.shared_folders.as_ref();
                 Some(Self {
-                    exclude: exclude.collect(),
-                    encoding: Some(millrace_sources::file::encoding(&file.encoding).expect(VALIDATED)),
-                    starts_at_end: file.start == Start::End,
+                    globs: file.paths.iter().map(|glob| Glob::new(glob, &current_dir)).collect(),
+                    exclusions: file.exclude.iter().map(|pattern| Exclusion::new(pattern, &current_dir)).collect(),
+                    start: file.start,
                     when_done: file.when_done,
                     partial_line_timeout: file.partial_line_timeout.0,
-                    ..set(file.paths.iter().map(|glob| Glob::new(glob, &here)).collect(), &file.multiline, within)
+                    allowed_folders: shared.map(|folders| folders.iter().map(|folder| folder.path.clone()).collect()),
+                    ..with_defaults(Kind::Text(encoding), &file.multiline)
                 })
             }
             SourceKind::Stdout(stdout) => {
-                let folder = here.join(home.output_folder(own_folder, &spec.name)?);
-                let containers = stdout.containers.iter().map(|name| globset::escape(name));
-                let containers = containers.chain(stdout.containers.is_empty().then(|| "*".into()));
-                let globs = containers.map(|container| Glob::new(&format!("{container}/*.log"), &folder)).collect();
+                let folder = current_dir.join(origin.container_log_folder(data_folder, &source.name)?);
+                let mut containers: Vec<_> = stdout.containers.iter().map(|name| globset::escape(name)).collect();
+                if containers.is_empty() {
+                    containers.push("*".into());
+                }
                 // Reading our own output would turn each warning into more to read.
-                let own = glob::matcher(&format!("**/{}/*", millrace_crds::SIDECAR_CONTAINER)).expect("a fixed glob");
-                Some(Self { exclude: vec![(own, true)], ..set(globs, &stdout.multiline, None) })
+                let own_output = Exclusion::new(&format!("**/{}/*", millrace_crds::SIDECAR_CONTAINER), &folder);
+                Some(Self {
+                    globs: containers.iter().map(|name| Glob::new(&format!("{name}/*.log"), &folder)).collect(),
+                    exclusions: vec![own_output],
+                    ..with_defaults(Kind::ContainerLogs, &stdout.multiline)
+                })
             }
             _ => None,
         }
     }
 
-    pub fn name(&self) -> &str {
-        &self.spec.name
+    pub fn is_container_logs(&self) -> bool {
+        self.kind == Kind::ContainerLogs
     }
 
-    pub fn is_cri(&self) -> bool {
-        self.encoding.is_none()
-    }
-
-    pub fn lanes(&self) -> usize {
-        if self.is_cri() { 2 } else { 1 }
+    /// How many read positions each file has.
+    pub fn stream_count(&self) -> usize {
+        if self.is_container_logs() { StdStream::ALL.len() } else { 1 }
     }
 
     pub fn excludes(&self, path: &Path) -> bool {
-        let name = Path::new(path.file_name().unwrap_or_default());
-        self.when_done != WhenDone::Keep && path.extension().is_some_and(|ending| ending == super::intake::COMPLETED)
-            || self.exclude.iter().any(|(glob, is_path)| glob.is_match(if *is_path { path } else { name }))
+        let is_completed = self.when_done != WhenDone::Keep && path.extension().is_some_and(|it| it == COMPLETED);
+        is_completed || self.exclusions.iter().any(|exclusion| exclusion.matches(path))
     }
 
-    pub fn syntax(&self, stream: &Stream, lane: usize) -> Syntax {
-        let marked = stream.identity.encoding.as_ref().and_then(|name| Encoding::for_label(name.as_bytes()));
-        self.encoding.map_or(Syntax::Cri(Lane::BOTH[lane % 2]), |configured| Syntax::Text(marked.unwrap_or(configured)))
+    /// Whether everything beside `path` was written by this pod, rotated or not.
+    pub fn is_in_pods_own_folder(&self, path: &Path) -> bool {
+        self.is_container_logs() || self.origin.is_on_ephemeral_volume(path)
     }
 
-    pub fn envelope(&self, stream: &Stream, lane: usize, home: &Home) -> Vec<u8> {
-        let path = Path::new(&stream.name);
-        let envelope = home.envelope(self.name());
-        match self.is_cri() {
-            true => Envelope {
-                stream: home.log_api.is_none().then(|| Lane::BOTH[lane % 2].name().into()),
-                ..in_container(envelope, path.parent().map(rotation::file_name).as_deref())
-            },
-            false => Envelope {
-                file: Some(stream.name.clone()),
-                ..in_container(envelope, home.folder_of(path).and_then(|it| it.container.as_deref()))
-            },
+    pub fn format(&self, fingerprint: &Fingerprint, stream: usize) -> Format {
+        match self.kind {
+            Kind::Text(configured) => Format::Text(fingerprint.bom_encoding().unwrap_or(configured)),
+            Kind::ContainerLogs => Format::Cri(StdStream::from_index(stream)),
         }
-        .encode()
     }
-}
 
-fn in_container(mut envelope: Envelope, container: Option<&str>) -> Envelope {
-    if let Some(pod) = &mut envelope.kubernetes {
-        pod.container_name = container.map(String::from);
+    /// The key that any reader of this file would give it.
+    pub fn natural_key(&self, fingerprint: &Fingerprint, name: &str) -> StreamKey {
+        fingerprint.key(&self.origin.id_scope(&self.pipeline, &self.source, Path::new(name)))
     }
-    envelope
+
+    /// The metadata that the events of one stream of the file `name` share.
+    pub fn envelope(&self, name: &str, stream: usize) -> Envelope {
+        let path = Path::new(name);
+        let mut envelope = self.origin.envelope(&self.source);
+        let container = match self.kind {
+            Kind::Text(_) => {
+                envelope.file = Some(name.into());
+                self.origin.shared_folder(path).and_then(|folder| folder.container.clone())
+            }
+            Kind::ContainerLogs => {
+                // The pod log API does not tell the two streams apart.
+                if self.origin.log_api().is_none() {
+                    envelope.stream = Some(StdStream::from_index(stream).name().into());
+                }
+                path.parent().map(|folder| names::file_name(folder).into_owned())
+            }
+        };
+        if let Some(pod) = &mut envelope.kubernetes {
+            pod.container_name = container;
+        }
+        envelope
+    }
 }

@@ -1,18 +1,211 @@
-//! The tailer against a model: every line that is written is in exactly one ticket, and every ticket can be made again.
+//! The tailer on real files, with no forwarder.
 
-use millrace_crds::yaml;
+use millrace_crds::{Source, yaml};
 use millrace_event::{batch::BatchGroup, testing::documents};
-use millrace_transport::hop::DeliveryState;
 use proptest::prelude::*;
+use serde_json::Value;
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs::{self, OpenOptions},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+use tempfile::TempDir;
+
+use super::{FileSet, ReadMode, Tailer};
+use crate::{
+    journal::{Change, Journal, Range, Reread},
+    origin::Origin,
 };
 
-use super::*;
-use crate::journal::{Change, Ticket};
+/// A tailer with its journal, and the batches of every range that it or an earlier process has read.
+struct Process {
+    journal: Journal,
+    tailer: Tailer,
+    sent: BTreeMap<u64, BatchGroup>,
+    data_folder: PathBuf,
+    sets: Vec<Arc<FileSet>>,
+}
+
+impl Process {
+    fn start(folder: &Path, sets: Vec<Arc<FileSet>>) -> Self {
+        Self::open(folder.join("data"), sets, BTreeMap::new())
+    }
+
+    fn open(data_folder: PathBuf, sets: Vec<Arc<FileSet>>, sent: BTreeMap<u64, BatchGroup>) -> Self {
+        let (mut journal, checkpoint) = Journal::open(&data_folder, "test").unwrap();
+        let tailer = Tailer::start("test", sets.clone(), checkpoint, ReadMode::Following, 100, &mut journal);
+        Self { journal, tailer, sent, data_folder, sets }
+    }
+
+    /// As after a kill: the journal is written, and not synced.
+    fn restart(self) -> Self {
+        let Self { mut journal, tailer, sent, data_folder, sets } = self;
+        journal.write(|| tailer.checkpoint());
+        drop((journal, tailer));
+        Self::open(data_folder, sets, sent)
+    }
+
+    fn scan(&mut self) {
+        self.tailer.scan(&mut self.journal);
+    }
+
+    fn configure(&mut self, sets: Vec<Arc<FileSet>>) {
+        self.tailer.configure(sets, &mut self.journal);
+    }
+
+    fn read(&mut self) {
+        self.tailer.wake_all();
+        while self.tailer.is_ready() {
+            if let Some(range) = self.tailer.read(&mut self.journal) {
+                self.sent.insert(range.id, range.batches);
+            }
+        }
+    }
+
+    /// Checks that each pending range gives the same bytes again, and settles it.
+    fn settle(&mut self) {
+        for (id, pending) in self.journal.state().pending.clone() {
+            let Range::File(range) = &pending.range else { unreachable!("there is no spool") };
+            let reread = self.tailer.reread(range, &mut self.journal);
+            assert!(matches!(reread, Reread::Batches(again) if again == self.sent[&id]), "{pending:?}");
+            self.tailer.close_range(range.file);
+            self.journal.record(Change::RangeSettled(id));
+        }
+    }
+
+    fn documents(&self) -> Vec<Value> {
+        self.sent.values().flat_map(documents).collect()
+    }
+
+    fn messages(&self) -> Vec<String> {
+        self.documents().iter().map(|document| text(&document["message"])).collect()
+    }
+
+    fn has_unique_ids(&self) -> bool {
+        let mut ids = HashSet::new();
+        self.documents().iter().all(|document| ids.insert(text(&document["millrace"]["id"])))
+    }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap().into()
+}
+
+/// The tailer's inotify descriptor needs one to register with.
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap()
+}
+
+fn file_set(folder: &Path, glob: &str) -> Arc<FileSet> {
+    let spec = format!("{{name: app, file: {{paths: ['{}/{glob}'], multiline: {{mode: none}}}}}}", folder.display());
+    let source: Source = yaml::from_str(&spec).unwrap();
+    FileSet::new("app", &source, &Origin::host("host".into()).into(), "test", &folder.join("data")).unwrap().into()
+}
+
+/// One `stdout` source, for the pod with this log folder.
+fn pod_set(folder: &Path, pod_folder: &str) -> Arc<FileSet> {
+    let source: Source = yaml::from_str("{name: output, stdout: {multiline: {mode: none}}}").unwrap();
+    let origin = Origin::pod_log_folder("node".into(), folder.join(pod_folder));
+    FileSet::new(&format!("output/{pod_folder}"), &source, &origin.into(), "test", &folder.join("data")).unwrap().into()
+}
+
+fn append(path: &Path, text: &str) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    OpenOptions::new().append(true).create(true).open(path).unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+fn compress(plain: &Path) {
+    let archive = fs::File::create(plain.with_added_extension("gz")).unwrap();
+    let mut encoder = flate2::write::GzEncoder::new(archive, flate2::Compression::fast());
+    encoder.write_all(&fs::read(plain).unwrap()).unwrap();
+    encoder.finish().unwrap();
+    fs::remove_file(plain).unwrap();
+}
+
+#[tokio::test]
+async fn one_tailer_reads_two_pods_and_each_event_has_its_own() {
+    let folder = TempDir::new().unwrap();
+    let [cart, ledger] = ["shop_cart-0_uid1", "bank_ledger-0_uid2"];
+    let log = |pod: &str| folder.path().join(pod).join("app/0.log");
+    let print = |pod, line: &str| append(&log(pod), &format!("2027-01-01T00:00:00Z stdout F {line}\n"));
+    // The two files have the same name and begin alike, and neither is taken for a copy of the other.
+    print(cart, "starting");
+    print(ledger, "starting");
+    let mut process = Process::start(folder.path(), vec![pod_set(folder.path(), cart), pod_set(folder.path(), ledger)]);
+    process.read();
+
+    print(cart, "cart before rotation");
+    fs::rename(log(cart), log(cart).with_added_extension("20270101-000000")).unwrap();
+    print(cart, "cart after rotation");
+    print(ledger, "ledger goes on");
+    let mut process = process.restart();
+    process.read();
+    process.settle();
+
+    process.configure(vec![pod_set(folder.path(), ledger)]);
+    print(cart, "cart is no longer read");
+    print(ledger, "ledger alone");
+    process.read();
+
+    let mut by_pod: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for document in process.documents() {
+        let pod = ["namespace_name", "pod_name", "container_name"].map(|key| text(&document["kubernetes"][key]));
+        by_pod.entry(pod.join("/")).or_default().push(text(&document["message"]));
+    }
+    assert_eq!(by_pod.len(), 2);
+    assert_eq!(by_pod["shop/cart-0/app"], ["starting", "cart before rotation", "cart after rotation"]);
+    assert_eq!(by_pod["bank/ledger-0/app"], ["starting", "ledger goes on", "ledger alone"]);
+    assert!(process.has_unique_ids());
+    assert_eq!(process.tailer.checkpoint().files.len(), 1, "the removed pod's files are still kept");
+}
+
+#[tokio::test]
+async fn a_removed_source_is_kept_until_its_ranges_are_settled() {
+    let folder = TempDir::new().unwrap();
+    append(&folder.path().join("a.log"), "one\n");
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    process.read();
+    process.configure(Vec::new());
+    append(&folder.path().join("a.log"), "two\n");
+    process.read();
+    process.settle();
+    process.scan();
+    assert_eq!(process.messages(), ["one"]);
+    assert!(process.tailer.checkpoint().files.is_empty());
+}
+
+#[tokio::test]
+async fn a_snapshot_keeps_the_place_in_each_file() {
+    let folder = TempDir::new().unwrap();
+    append(&folder.path().join("a.log"), "one\n");
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    process.read();
+    // With changes that are not written yet, this replaces the journal by a snapshot.
+    process.journal.sync(|| process.tailer.checkpoint());
+    append(&folder.path().join("a.log"), "two\n");
+    let mut process = process.restart();
+    process.read();
+    process.settle();
+    assert_eq!(process.messages(), ["one", "two"]);
+}
+
+#[tokio::test]
+async fn a_file_whose_ranges_were_forgotten_is_read_again_under_the_same_ids() {
+    let folder = TempDir::new().unwrap();
+    append(&folder.path().join("a.log"), "one\n");
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    process.read();
+    process.tailer.rewind(|_| 1);
+    process.read();
+    assert_eq!(process.messages(), ["one"]);
+    process.tailer.rewind(|_| 0);
+    process.read();
+    let documents = process.documents();
+    assert_eq!(documents.len(), 2);
+    assert_eq!(documents[0]["millrace"]["id"], documents[1]["millrace"]["id"]);
+}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -39,109 +232,84 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-struct Running {
-    journal: Journal,
-    tailer: Tailer,
+/// An application and its logrotate.
+struct Application {
+    live: PathBuf,
+    /// The line that each file begins with.
+    banner: Option<String>,
+    written: Vec<String>,
+    rotations: usize,
+    uncompressed: Vec<PathBuf>,
 }
 
-impl Running {
-    fn start(folder: &Path, glob: &str) -> Self {
-        let source =
-            format!("{{name: app, file: {{paths: ['{}/{glob}'], multiline: {{mode: none}}}}}}", folder.display());
-        let mut journal = Journal::open(&folder.join("state"), "test").unwrap();
-        let mut tailer = Tailer::new("test", Home::host(None).into(), folder.join("state"), 100);
-        tailer.configure(&[yaml::from_str(&source).unwrap()], &mut journal);
-        Self { journal, tailer }
+impl Application {
+    fn has_lines(&self) -> bool {
+        self.live.metadata().is_ok_and(|metadata| metadata.len() > 0)
     }
 
-    fn read(&mut self, sent: &mut BTreeMap<u64, BatchGroup>) {
-        self.tailer.wake_all();
-        while self.tailer.is_ready() {
-            let Some((range, group)) = self.tailer.cut(&mut self.journal) else { continue };
-            let id = self.journal.new_id();
-            self.journal.record(Change::Cut(
-                id,
-                Ticket { range, events: group.events() as u64, whereabouts: DeliveryState::Unsent },
-            ));
-            sent.insert(id, group);
+    fn write(&mut self, count: usize) {
+        let mut lines = Vec::new();
+        if !self.has_lines() {
+            lines.extend(self.banner.clone());
         }
+        lines.extend((0..count).map(|number| format!("line {}", self.written.len() + number)));
+        append(&self.live, &(lines.join("\n") + "\n"));
+        self.written.extend(lines);
     }
 
-    fn settle(&mut self, sent: &BTreeMap<u64, BatchGroup>) {
-        for (id, ticket) in self.journal.state().tickets.clone() {
-            assert!(
-                matches!(self.tailer.recut(&ticket.range, &mut self.journal), Recut::BatchGroup(again) if again == sent[&id]),
-                "{ticket:?}"
-            );
-            self.journal.record(Change::Settled(id));
+    fn rotate(&mut self, by: fn(&Path, &Path) -> std::io::Result<()>) {
+        if self.has_lines() {
+            self.rotations += 1;
+            let rotated = self.live.with_added_extension(self.rotations.to_string());
+            by(&self.live, &rotated).unwrap();
+            self.uncompressed.push(rotated);
         }
     }
 }
 
-fn compress(plain: &Path) {
-    let mut archive = flate2::write::GzEncoder::new(
-        fs::File::create(plain.with_added_extension("gz")).unwrap(),
-        flate2::Compression::fast(),
-    );
-    archive
-        .write_all(&fs::read(plain).unwrap())
-        .and_then(|()| archive.finish())
-        .and_then(|_| fs::remove_file(plain))
-        .unwrap();
+/// There is none, or it is shorter or longer than the head that tells files apart.
+fn banner() -> impl Strategy<Value = Option<String>> {
+    prop::sample::select(vec![None, Some("banner ".into()), Some("banner ".repeat(200))])
 }
 
 proptest! {
     #![proptest_config(millrace_common::testing::seeded(150))]
 
+    /// The model: every line that is written is in exactly one range, and every range gives the same bytes again.
     #[test]
-    fn every_line_is_in_one_ticket(steps in prop::collection::vec(step(), 1..30), glob in prop::sample::select(&["a.log", "a.log*"][..]), banner in 0..3usize) {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-        let folder = tempfile::TempDir::new().unwrap();
+    fn every_line_is_in_one_range(
+        steps in prop::collection::vec(step(), 1..30),
+        glob in prop::sample::select(&["a.log", "a.log*"][..]),
+        banner in banner(),
+    ) {
+        let runtime = runtime();
         let _inside = runtime.enter();
+        let folder = TempDir::new().unwrap();
         let live = folder.path().join("a.log");
-        let mut running = Running::start(folder.path(), glob);
-        let mut written = Vec::new();
-        let mut sent = BTreeMap::new();
-        let mut plain = Vec::new();
-        let mut rotations = 0;
+        let mut application = Application { live, banner, written: Vec::new(), rotations: 0, uncompressed: Vec::new() };
+        let mut process = Process::start(folder.path(), vec![file_set(folder.path(), glob)]);
         for step in steps {
-            let has_lines = live.metadata().is_ok_and(|it| it.len() > 0);
             match step {
-                Step::Write(count) => {
-                    // Every file may begin with the same line, which is shorter or longer than what tells files apart.
-                    let first = (banner > 0 && !has_lines).then(|| "banner ".repeat(if banner == 1 { 1 } else { 200 }));
-                    let lines: Vec<_> = first.into_iter().chain((0..count).map(|number| format!("line {}", written.len() + number))).collect();
-                    OpenOptions::new().append(true).create(true).open(&live).unwrap().write_all((lines.join("\n") + "\n").as_bytes()).unwrap();
-                    written.extend(lines);
-                }
-                Step::Rename | Step::CopyAndTruncate if has_lines => {
-                    rotations += 1;
-                    plain.push(live.with_added_extension(rotations.to_string()));
-                    match step {
-                        Step::Rename => fs::rename(&live, plain.last().unwrap()).unwrap(),
-                        _ => fs::copy(&live, plain.last().unwrap()).and_then(|_| fs::write(&live, "")).unwrap(),
-                    }
-                }
-                Step::Rename | Step::CopyAndTruncate => {}
-                Step::Compress => plain.drain(..).for_each(|path| compress(&path)),
-                Step::Scan => running.tailer.scan(&mut running.journal),
-                Step::Read => running.read(&mut sent),
-                Step::Settle => running.settle(&sent),
-                Step::Restart => {
-                    running.journal.write();
-                    drop(running);
-                    running = Running::start(folder.path(), glob);
-                }
+                Step::Write(count) => application.write(count),
+                Step::Rename => application.rotate(|live, to| fs::rename(live, to)),
+                Step::CopyAndTruncate => application.rotate(|live, to| fs::copy(live, to).and(fs::write(live, ""))),
+                Step::Compress => application.uncompressed.drain(..).for_each(|path| compress(&path)),
+                Step::Scan => process.scan(),
+                Step::Read => process.read(),
+                Step::Settle => process.settle(),
+                Step::Restart => process = process.restart(),
             }
         }
-        running.tailer.set_mode(Mode::Finishing, &mut running.journal);
-        running.read(&mut sent);
-        running.settle(&sent);
-        let all: Vec<_> = sent.values().flat_map(documents).collect();
-        let mut read: Vec<_> = all.iter().map(|it| it["message"].as_str().unwrap()).collect();
+        process.tailer.set_mode(ReadMode::Finishing, &mut process.journal);
+        process.read();
+        process.settle();
+
+        let mut read = process.messages();
+        let mut written = application.written;
         read.sort();
         written.sort();
         prop_assert!(read == written, "{} lines were read and {} written", read.len(), written.len());
-        prop_assert_eq!(all.iter().map(|it| it["millrace"]["id"].to_string()).collect::<HashSet<_>>().len(), all.len(), "ids collide");
+        prop_assert!(process.has_unique_ids(), "ids collide");
+        prop_assert!(process.tailer.checkpoint().files.values().all(|file| file.pending_ranges == 0));
     }
 }

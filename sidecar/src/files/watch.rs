@@ -1,24 +1,28 @@
-//! Change notifications. They only make things quick: a rescan finds whatever they miss.
+//! Change notifications. They only make things quick: a scan finds whatever they miss.
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use std::{
     collections::{HashMap, HashSet},
     fs::File,
+    io,
     mem::MaybeUninit,
     path::PathBuf,
 };
 use tokio::net::unix::pipe::Receiver;
 
-use super::content::descriptor_path;
+use crate::content::descriptor_path;
+
+/// A writer could keep the events coming for ever.
+const MAX_EVENTS_AT_ONCE: usize = 16_384;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Notice {
+pub enum WatchEvent {
     /// Files have come, gone or moved.
-    Folder,
+    FolderChanged,
     Written(u64),
-    /// A writer has closed the stream's file.
+    /// A writer has closed this file.
     Closed(u64),
-    /// Notices were dropped.
+    /// Events were dropped.
     Overflow,
 }
 
@@ -26,88 +30,107 @@ pub struct Watcher {
     /// Not a pipe, but waited for like one.
     inotify: Option<Receiver>,
     folders: HashSet<i32>,
-    /// Two sources can follow one file, and the kernel gives both the same number.
-    files: HashMap<i32, Vec<u64>>,
-    /// Something could not be watched, so changes must be looked for often.
-    pub is_partial: bool,
+    /// Two sources can follow one file, and the kernel gives both the same watch.
+    files_by_watch: HashMap<i32, Vec<u64>>,
+    watch_by_file: HashMap<u64, i32>,
+    needs_polling: bool,
+}
+
+fn open_inotify() -> io::Result<Receiver> {
+    Receiver::from_owned_fd_unchecked(inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?)
 }
 
 impl Watcher {
     pub fn new() -> Self {
-        let inotify = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)
-            .map_err(Into::into)
-            .and_then(Receiver::from_owned_fd_unchecked);
-        let inotify = inotify
-            .inspect_err(|error| tracing::info!("polling for changes, as inotify is not available: {error}"))
-            .ok();
-        Self { is_partial: inotify.is_none(), inotify, folders: HashSet::new(), files: HashMap::new() }
+        let inotify = open_inotify();
+        if let Err(error) = &inotify {
+            tracing::info!("polling for changes, as inotify is not available: {error}");
+        }
+        Self {
+            needs_polling: inotify.is_err(),
+            inotify: inotify.ok(),
+            folders: HashSet::new(),
+            files_by_watch: HashMap::new(),
+            watch_by_file: HashMap::new(),
+        }
+    }
+
+    /// Whether something could not be watched.
+    pub fn needs_polling(&self) -> bool {
+        self.needs_polling
     }
 
     fn add(&mut self, path: impl rustix::path::Arg, flags: WatchFlags) -> Option<i32> {
         let added = inotify::add_watch(self.inotify.as_ref()?, path, flags);
-        self.is_partial |= added == Err(rustix::io::Errno::NOSPC);
+        self.needs_polling |= added == Err(rustix::io::Errno::NOSPC);
         added.ok()
     }
 
     fn remove(&self, watch: i32) {
-        let _ = self.inotify.as_ref().map(|inotify| inotify::remove_watch(inotify, watch));
+        if let Some(inotify) = &self.inotify {
+            let _ = inotify::remove_watch(inotify, watch);
+        }
     }
 
     /// Watches exactly these folders. Returns whether any is new, and so may have changed unwatched.
     pub fn set_folders(&mut self, folders: &[PathBuf]) -> bool {
         let flags =
             WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::ATTRIB | WatchFlags::ONLYDIR;
-        let now: HashSet<_> = folders.iter().filter_map(|folder| self.add(folder, flags)).collect();
-        let before = std::mem::replace(&mut self.folders, now);
-        before.difference(&self.folders).for_each(|&watch| self.remove(watch));
+        let watches = folders.iter().filter_map(|folder| self.add(folder, flags)).collect();
+        let before = std::mem::replace(&mut self.folders, watches);
+        for &watch in before.difference(&self.folders) {
+            self.remove(watch);
+        }
         !self.folders.is_subset(&before)
     }
 
-    pub fn watch(&mut self, file: &File, stream: u64) -> Option<i32> {
-        let watch = self.add(descriptor_path(file), WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE)?;
-        self.files.entry(watch).or_default().push(stream);
-        Some(watch)
+    /// Replaces the watch of the tailed file `id`. With `None` it has none.
+    pub fn set_file(&mut self, id: u64, file: Option<&File>) {
+        self.unwatch(id);
+        let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+        if let Some(watch) = file.and_then(|file| self.add(descriptor_path(file), flags)) {
+            self.files_by_watch.entry(watch).or_default().push(id);
+            self.watch_by_file.insert(id, watch);
+        }
     }
 
-    pub fn unwatch(&mut self, watch: Option<i32>, stream: u64) {
-        let Some((watch, streams)) = watch.and_then(|watch| Some((watch, self.files.get_mut(&watch)?))) else { return };
-        streams.retain(|&other| other != stream);
-        if streams.is_empty() {
-            self.files.remove(&watch);
+    pub fn unwatch(&mut self, id: u64) {
+        let Some(watch) = self.watch_by_file.remove(&id) else { return };
+        let Some(files) = self.files_by_watch.get_mut(&watch) else { return };
+        files.retain(|&other| other != id);
+        if files.is_empty() {
+            self.files_by_watch.remove(&watch);
             self.remove(watch);
         }
     }
 
-    /// Returns when there may be notices.
+    /// Returns when there may be events.
     pub async fn wait(&self) {
-        match &self.inotify {
-            Some(inotify) => {
-                let _ = inotify.readable().await;
-                let _ = inotify.try_io(|| Err::<(), _>(std::io::ErrorKind::WouldBlock.into()));
-            }
-            None => std::future::pending().await,
-        }
+        let Some(inotify) = &self.inotify else { return std::future::pending().await };
+        let _ = inotify.readable().await;
+        // This clears the readiness, since `take_events` reads past the runtime.
+        let _ = inotify.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        let (Some(inotify), mut notices) = (&self.inotify, Vec::new()) else { return Vec::new() };
+    pub fn take_events(&mut self) -> Vec<WatchEvent> {
+        let mut events = Vec::new();
+        let Some(inotify) = &self.inotify else { return events };
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
-        // A writer could keep this going for ever.
-        for _ in 0..16_384 {
-            let Ok(event) = reader.next() else { return notices };
+        for _ in 0..MAX_EVENTS_AT_ONCE {
+            let Ok(event) = reader.next() else { return events };
             let flags = event.events();
-            match self.files.get(&event.wd()) {
-                _ if flags.contains(ReadFlags::QUEUE_OVERFLOW) => break,
-                Some(streams) if flags.contains(ReadFlags::MODIFY) => {
-                    notices.extend(streams.iter().copied().map(Notice::Written))
-                }
-                Some(streams) => notices.extend(streams.iter().copied().map(Notice::Closed)),
-                None if self.folders.contains(&event.wd()) => notices.push(Notice::Folder),
-                None => {}
+            if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+                break;
+            }
+            if let Some(files) = self.files_by_watch.get(&event.wd()) {
+                let kind = if flags.contains(ReadFlags::MODIFY) { WatchEvent::Written } else { WatchEvent::Closed };
+                events.extend(files.iter().copied().map(kind));
+            } else if self.folders.contains(&event.wd()) {
+                events.push(WatchEvent::FolderChanged);
             }
         }
-        notices.push(Notice::Overflow);
-        notices
+        events.push(WatchEvent::Overflow);
+        events
     }
 }

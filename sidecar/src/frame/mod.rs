@@ -1,43 +1,29 @@
 //! Turns a window of a file's bytes into events.
 //!
 //! A framer keeps nothing between calls: what it cannot finish it leaves unconsumed, to be read again. So the
-//! bytes between two [`Mark`]s always give the same events, and a batch can be made again from its range.
+//! bytes between two [`ReadPosition`]s always give the same events, and a batch can be made again from its range.
 
 mod cri;
-mod flow;
+mod pipe;
+mod position;
 mod text;
 mod traces;
 
-pub use cri::Lane;
-pub use flow::Flow;
+pub use cri::StdStream;
+pub use pipe::PipeFramer;
+pub use position::ReadPosition;
 
 use encoding_rs::Encoding;
 use millrace_crds::{Multiline, MultilineMode};
 use millrace_event::{batch::BatchBuilder, limits};
 use millrace_transform::pattern::Pattern;
-use serde::{Deserialize, Serialize};
 use std::{ops::Range, time::Duration};
 
-/// A place between two events.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Mark {
-    pub offset: u64,
-    /// A hash of the bytes just before `offset`, by which a file that was rewritten is noticed.
-    pub anchor: u64,
-    /// The next event is the rest of one that was too long.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub continued: bool,
-    /// The start of the next line, from before `offset` or from the file before.
-    #[serde(skip_serializing_if = "Vec::is_empty", with = "crate::journal::as_base64")]
-    pub carry: Vec<u8>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Syntax {
+pub enum Format {
     Text(&'static Encoding),
     /// One of the two streams in a container's log.
-    Cri(Lane),
+    Cri(StdStream),
 }
 
 /// What to do with an unfinished end.
@@ -45,21 +31,21 @@ pub enum Syntax {
 pub enum Flush {
     Nothing,
     /// No more lines will join the last event.
-    Group,
+    Event,
     /// And the last line is whole as it is.
     Everything,
     /// And the last event is a piece, whose rest follows.
-    Piece,
+    Split,
 }
 
 /// Why not all of a window was consumed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pending {
+pub enum Remainder {
     Nothing,
     /// The batch is full.
-    More,
+    NextBatch,
     /// Lines may yet join the last event, and are worth waiting this long for.
-    Group(Duration),
+    Event(Duration),
     /// The last line has no end.
     Line,
 }
@@ -69,45 +55,45 @@ pub struct Framed {
     pub consumed: usize,
     pub continued: bool,
     pub carry: Vec<u8>,
-    pub pending: Pending,
+    pub remainder: Remainder,
     /// Where what is pending ends. While this stays the same, nothing has been added to it.
-    pub pending_end: usize,
-    pub pieces: u64,
+    pub remainder_end: usize,
+    pub split_events: u64,
 }
 
 /// A trace is written together with the line that opens it, so an ordinary line waits only a moment.
-const HOLD_LINE: Duration = Duration::from_millis(30);
-const HOLD_TRACE: Duration = Duration::from_secs(1);
+const LINE_TIMEOUT: Duration = Duration::from_millis(30);
+const TRACE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub enum Joining {
+pub enum MultilineRule {
     None,
-    Traces,
-    Start(Box<Pattern>),
+    StackTraces,
+    StartPattern(Box<Pattern>),
 }
 
-impl Joining {
+impl MultilineRule {
     pub fn new(spec: &Multiline) -> Self {
         match (&spec.start, spec.mode) {
-            (Some(start), _) => Self::Start(Pattern::new(start).expect("the pipeline was validated").into()),
+            (Some(start), _) => Self::StartPattern(Pattern::new(start).expect("the pipeline was validated").into()),
             (None, Some(MultilineMode::None)) => Self::None,
-            (None, _) => Self::Traces,
+            (None, _) => Self::StackTraces,
         }
     }
 }
 
 #[derive(Clone, Debug)]
 struct Line {
-    /// In the window, or in [`Lines::made`].
+    /// In the window, or in [`Lines::assembled`].
     text: Range<usize>,
-    is_made: bool,
+    is_assembled: bool,
     /// The bytes of the window that it came from, with its line end.
     source: Range<usize>,
     time: i64,
     /// It is the start of a line that was too long. Then the next is a piece too.
-    is_cut: bool,
+    is_split: bool,
     /// How many bytes at the end of `text` belong to the next piece.
-    spill: u8,
+    carry_length: u8,
 }
 
 /// A window's whole lines.
@@ -115,39 +101,41 @@ struct Line {
 struct Lines {
     list: Vec<Line>,
     /// Text that is not in the window as it is: joined fragments, and other encodings.
-    made: Vec<u8>,
+    assembled: Vec<u8>,
     /// The bytes of the window that the unfinished last line has so far.
     partial: Option<Range<usize>>,
     /// There is nothing more for this reader before here.
     scanned: usize,
     /// The window has more lines than these.
-    is_cut_short: bool,
+    has_more: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Texts<'a> {
     window: &'a [u8],
-    made: &'a [u8],
+    assembled: &'a [u8],
     lines: &'a [Line],
 }
 
 impl<'a> Texts<'a> {
     #[inline]
     fn get(&self, at: usize) -> Option<&'a [u8]> {
-        self.lines.get(at).map(|line| &(if line.is_made { self.made } else { self.window })[line.text.clone()])
+        self.lines
+            .get(at)
+            .map(|line| &(if line.is_assembled { self.assembled } else { self.window })[line.text.clone()])
     }
 }
 
 /// The lines of one event, and how long to wait if the lines ran out before that was certain.
 struct Group {
     lines: usize,
-    hold: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 pub struct Window<'a> {
     pub bytes: &'a [u8],
-    pub from: &'a Mark,
-    pub syntax: Syntax,
+    pub from: &'a ReadPosition,
+    pub format: Format,
     pub flush: Flush,
     /// For lines that have no time of their own.
     pub time: i64,
@@ -160,16 +148,20 @@ pub struct Framer {
 
 impl Framer {
     /// Adds the window's events to `batch`.
-    pub fn frame(&mut self, window: &Window, joining: &mut Joining, batch: &mut BatchBuilder) -> Framed {
+    pub fn frame(&mut self, window: &Window, multiline: &mut MultilineRule, batch: &mut BatchBuilder) -> Framed {
         self.split(window);
-        let Lines { list, made, partial, scanned, is_cut_short } = &self.lines;
+        let Lines { list, assembled, partial, scanned, has_more } = &self.lines;
         let mut framed = Framed {
             consumed: 0,
             continued: window.from.continued,
             carry: window.from.carry.clone(),
-            pending: Pending::Nothing,
-            pending_end: partial.as_ref().map(|line| line.end).or(list.last().map(|line| line.source.end)).unwrap_or(0),
-            pieces: 0,
+            remainder: Remainder::Nothing,
+            remainder_end: partial
+                .as_ref()
+                .map(|line| line.end)
+                .or(list.last().map(|line| line.source.end))
+                .unwrap_or(0),
+            split_events: 0,
         };
         let mut at = 0;
         let mut run_end = 0;
@@ -177,28 +169,31 @@ impl Framer {
             // Pieces of a long line join nothing.
             if run_end <= at {
                 run_end =
-                    at + list[at..].iter().position(|line| line.is_cut).map_or(list.len() - at, |count| count.max(1));
+                    at + list[at..].iter().position(|line| line.is_split).map_or(list.len() - at, |count| count.max(1));
             }
             let texts =
-                Texts { window: window.bytes, made, lines: &list[at..run_end.min(at + limits::EVENT_LINES + 1)] };
+                Texts { window: window.bytes, assembled, lines: &list[at..run_end.min(at + limits::EVENT_LINES + 1)] };
             let is_empty = first.text.is_empty();
-            let group = if is_empty || first.is_cut { Group { lines: 1, hold: None } } else { group(texts, joining) };
+            let group =
+                if is_empty || first.is_split { Group { lines: 1, timeout: None } } else { group(texts, multiline) };
             let (count, is_over) = within_limits(&texts.lines[..group.lines]);
             let is_last = at + texts.lines.len() == list.len();
-            match group.hold.filter(|_| is_last && !is_over && (window.flush == Flush::Nothing || *is_cut_short)) {
-                Some(_) if *is_cut_short => {
-                    return Framed { consumed: first.source.start, pending: Pending::More, ..framed };
+            match group.timeout.filter(|_| is_last && !is_over && (window.flush == Flush::Nothing || *has_more)) {
+                Some(_) if *has_more => {
+                    return Framed { consumed: first.source.start, remainder: Remainder::NextBatch, ..framed };
                 }
-                Some(hold) => return Framed { consumed: first.source.start, pending: Pending::Group(hold), ..framed },
+                Some(timeout) => {
+                    return Framed { consumed: first.source.start, remainder: Remainder::Event(timeout), ..framed };
+                }
                 None if batch.is_full() && window.flush < Flush::Everything => {
-                    return Framed { consumed: first.source.start, pending: Pending::More, ..framed };
+                    return Framed { consumed: first.source.start, remainder: Remainder::NextBatch, ..framed };
                 }
                 None => at += count,
             }
             let last = &list[at - 1];
-            let is_cut = last.is_cut || is_over || window.flush == Flush::Piece && at == list.len();
+            let is_split = last.is_split || is_over || window.flush == Flush::Split && at == list.len();
             let text = texts.get(0).unwrap_or_default();
-            let (text, spill) = text.split_at(text.len() - usize::from(first.spill));
+            let (text, carry_length) = text.split_at(text.len() - usize::from(first.carry_length));
             if !is_empty {
                 batch.append(text);
                 let trailing_blanks = texts.lines[..count].iter().rev().take_while(|line| line.text.is_empty()).count();
@@ -208,53 +203,53 @@ impl Framer {
                 }
                 // A line that is all carry has no place of its own, and no line starts one byte after another.
                 let offset = window.from.offset + first.source.start as u64 + u64::from(first.source.is_empty());
-                if is_cut || framed.continued {
+                if is_split || framed.continued {
                     batch.end_split_event(offset, first.time);
                 } else {
                     batch.end_event(offset, first.time);
                 }
-                framed.pieces += u64::from(is_cut || framed.continued);
+                framed.split_events += u64::from(is_split || framed.continued);
             }
-            framed.continued = is_cut;
-            spill.clone_into(&mut framed.carry);
+            framed.continued = is_split;
+            carry_length.clone_into(&mut framed.carry);
         }
         match partial {
-            Some(line) => Framed { consumed: line.start, pending: Pending::Line, ..framed },
-            None if *is_cut_short => Framed { consumed: *scanned, pending: Pending::More, ..framed },
+            Some(line) => Framed { consumed: line.start, remainder: Remainder::Line, ..framed },
+            None if *has_more => Framed { consumed: *scanned, remainder: Remainder::NextBatch, ..framed },
             None => Framed { consumed: *scanned, ..framed },
         }
     }
 
-    /// The text of a window that holds only an unfinished line, for the next file to finish.
-    pub fn unfinished_text(&mut self, window: Window) -> Vec<u8> {
-        self.split(&Window { flush: Flush::Everything, ..window });
-        let texts = Texts { window: window.bytes, made: &self.lines.made, lines: &self.lines.list };
+    /// The text of a window's lines, with nothing between them.
+    pub fn text(&mut self, window: &Window) -> Vec<u8> {
+        self.split(window);
+        let texts = Texts { window: window.bytes, assembled: &self.lines.assembled, lines: &self.lines.list };
         (0..texts.lines.len()).filter_map(|at| texts.get(at)).collect::<Vec<_>>().concat()
     }
 
     fn split(&mut self, window: &Window) {
         self.lines.list.clear();
-        self.lines.made.clear();
+        self.lines.assembled.clear();
         self.lines.partial = None;
-        self.lines.is_cut_short = false;
-        match window.syntax {
-            Syntax::Text(encoding) => text::split(window, encoding, &mut self.lines),
-            Syntax::Cri(lane) => cri::split(window, lane, &mut self.lines),
+        self.lines.has_more = false;
+        match window.format {
+            Format::Text(encoding) => text::split(window, encoding, &mut self.lines),
+            Format::Cri(stream) => cri::split(window, stream, &mut self.lines),
         }
     }
 }
 
 #[inline]
-fn group(texts: Texts, joining: &mut Joining) -> Group {
-    match joining {
-        Joining::None => Group { lines: 1, hold: None },
-        Joining::Traces => traces::group(texts),
-        Joining::Start(pattern) => {
+fn group(texts: Texts, multiline: &mut MultilineRule) -> Group {
+    match multiline {
+        MultilineRule::None => Group { lines: 1, timeout: None },
+        MultilineRule::StackTraces => traces::group(texts),
+        MultilineRule::StartPattern(pattern) => {
             // A line that the pattern cannot decide on begins an event, so that it cannot swallow others.
             let mut rest = (1..).map_while(|at| texts.get(at));
             match rest.position(|text| pattern.is_match(text).unwrap_or(true)) {
-                Some(joined) => Group { lines: 1 + joined, hold: None },
-                None => Group { lines: texts.lines.len(), hold: Some(HOLD_TRACE) },
+                Some(joined) => Group { lines: 1 + joined, timeout: None },
+                None => Group { lines: texts.lines.len(), timeout: Some(TRACE_TIMEOUT) },
             }
         }
     }

@@ -6,13 +6,19 @@ use proptest::prelude::*;
 
 use super::*;
 
-const TEXT: Syntax = Syntax::Text(encoding_rs::UTF_8);
+const TEXT: Format = Format::Text(encoding_rs::UTF_8);
 
 /// Each event's offset and message.
-fn frame(bytes: &[u8], from: &Mark, syntax: Syntax, flush: Flush, joining: &Joining) -> (Vec<(u64, String)>, Framed) {
+fn frame(
+    bytes: &[u8],
+    from: &ReadPosition,
+    format: Format,
+    flush: Flush,
+    multiline: &MultilineRule,
+) -> (Vec<(u64, String)>, Framed) {
     let mut batch = BatchBuilder::default();
     let framed =
-        Framer::default().frame(&Window { bytes, from, syntax, flush, time: 0 }, &mut joining.clone(), &mut batch);
+        Framer::default().frame(&Window { bytes, from, format, flush, time: 0 }, &mut multiline.clone(), &mut batch);
     let all =
         BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).map(|group| documents(&group));
     (
@@ -24,8 +30,8 @@ fn frame(bytes: &[u8], from: &Mark, syntax: Syntax, flush: Flush, joining: &Join
     )
 }
 
-fn events(text: &str, joining: &Joining) -> Vec<String> {
-    frame(text.as_bytes(), &Mark::default(), TEXT, Flush::Everything, joining)
+fn events(text: &str, multiline: &MultilineRule) -> Vec<String> {
+    frame(text.as_bytes(), &ReadPosition::default(), TEXT, Flush::Everything, multiline)
         .0
         .into_iter()
         .map(|(_, message)| message)
@@ -51,11 +57,11 @@ const TRACES: [&str; 12] = [
 fn f17_f46_each_trace_is_one_event_and_its_neighbours_stay_apart() {
     for between in ["{\"ok\":1}", "{\"ok\":1}\n2027-01-01 10:00:01 INFO fine\n{}"] {
         let expected: Vec<_> = TRACES.iter().flat_map(|trace| [*trace].into_iter().chain(between.lines())).collect();
-        assert_eq!(events(&(expected.join("\n") + "\n"), &Joining::Traces), expected);
-        assert_eq!(events(&expected.join("\n").replace('\n', "\r\n"), &Joining::Traces), expected);
+        assert_eq!(events(&(expected.join("\n") + "\n"), &MultilineRule::StackTraces), expected);
+        assert_eq!(events(&expected.join("\n").replace('\n', "\r\n"), &MultilineRule::StackTraces), expected);
     }
     for trace in TRACES {
-        assert_eq!(events(&format!("{trace}\n\nplain words\n"), &Joining::Traces), [trace, "plain words"]);
+        assert_eq!(events(&format!("{trace}\n\nplain words\n"), &MultilineRule::StackTraces), [trace, "plain words"]);
     }
 }
 
@@ -74,23 +80,24 @@ fn nothing_else_is_joined() {
         "2027 x",
         "main()",
     ];
-    assert_eq!(events(&lines.join("\n"), &Joining::Traces), lines);
+    assert_eq!(events(&lines.join("\n"), &MultilineRule::StackTraces), lines);
 }
 
 #[test]
 fn a_start_pattern_joins_all_up_to_the_next_start() {
-    let joining = Joining::new(&Multiline { mode: None, start: Some(r"^\d{4}-".into()) });
+    let multiline = MultilineRule::new(&Multiline { mode: None, start: Some(r"^\d{4}-".into()) });
     assert_eq!(
-        events("stray\nlines\n2027-1 a\n\n b\n\n2027-2 c\n", &joining),
+        events("stray\nlines\n2027-1 a\n\n b\n\n2027-2 c\n", &multiline),
         ["stray\nlines", "2027-1 a\n\n b", "2027-2 c"]
     );
-    assert_eq!(events(TRACES[3], &Joining::None).len(), 3);
+    assert_eq!(events(TRACES[3], &MultilineRule::None).len(), 3);
 }
 
 #[test]
 fn f47_fragments_are_joined_before_they_are_decoded() {
     let log = b"2027-01-01T00:00:00Z stdout P a\xE2\x82\n2027-01-01T00:00:00.5+01:00 stdout F \xACb\nnot from a runtime\n2027-01-01T00:00:00Z stdout P bye\n";
-    let (found, _) = frame(log, &Mark::default(), Syntax::Cri(Lane::Stdout), Flush::Everything, &Joining::None);
+    let (found, _) =
+        frame(log, &ReadPosition::default(), Format::Cri(StdStream::Stdout), Flush::Everything, &MultilineRule::None);
     assert_eq!(found.iter().map(|(_, message)| message).collect::<Vec<_>>(), ["a€b", "not from a runtime", "bye"]);
 }
 
@@ -100,7 +107,8 @@ fn log_lines() -> impl Strategy<Value = Vec<String>> {
         "[a-zé€ {}:.\t]{0,12}",
         Just("{\"ok\":1}".into())
     ];
-    prop::collection::vec(piece, 1..12).prop_map(|pieces| pieces.join("\n").split('\n').map(String::from).collect())
+    prop::collection::vec(piece, 1..12)
+        .prop_map(|split_events| split_events.join("\n").split('\n').map(String::from).collect())
 }
 
 /// As a runtime writes them, in fragments of `size` bytes with the other stream's between.
@@ -134,27 +142,27 @@ proptest! {
         fragment in prop::option::of(3..40usize),
         growth in prop::collection::vec((1..300usize, prop::bool::weighted(0.2)), 0..20),
     ) {
-        let (log, syntax) = match fragment {
-            Some(size) => (as_cri(&lines, size), Syntax::Cri(Lane::Stdout)),
+        let (log, format) = match fragment {
+            Some(size) => (as_cri(&lines, size), Format::Cri(StdStream::Stdout)),
             None => ((lines.join("\n") + "\n").into_bytes(), TEXT),
         };
-        let mut from = Mark::default();
+        let mut from = ReadPosition::default();
         let mut size = 0;
         let mut all = Vec::new();
-        let steps = growth.iter().map(|&(more, pauses)| (more, if pauses { Flush::Group } else { Flush::Nothing }));
+        let steps = growth.iter().map(|&(more, pauses)| (more, if pauses { Flush::Event } else { Flush::Nothing }));
         for (more, flush) in steps.chain([(log.len(), Flush::Everything)]) {
             size = (size + more).min(log.len());
             let start = from.offset as usize;
-            let (found, framed) = frame(&log[start..size], &from, syntax, flush, &Joining::Traces);
-            prop_assert_eq!(&frame(&log[start..start + framed.consumed], &from, syntax, Flush::Everything, &Joining::Traces).0, &found);
-            from = Mark { offset: from.offset + framed.consumed as u64, continued: framed.continued, carry: framed.carry, anchor: 0 };
+            let (found, framed) = frame(&log[start..size], &from, format, flush, &MultilineRule::StackTraces);
+            prop_assert_eq!(&frame(&log[start..start + framed.consumed], &from, format, Flush::Everything, &MultilineRule::StackTraces).0, &found);
+            from = ReadPosition { offset: from.offset + framed.consumed as u64, continued: framed.continued, carry: framed.carry, checksum: 0 };
             all.extend(found);
         }
         prop_assert!(all.is_sorted_by(|one, next| one.0 < next.0));
         let read: Vec<_> = all.iter().flat_map(|(_, message)| message.split('\n')).filter(|line| !line.is_empty()).collect();
         prop_assert_eq!(read, lines.iter().filter(|line| !line.is_empty()).collect::<Vec<_>>());
         if growth.iter().all(|(_, pauses)| !pauses) {
-            prop_assert_eq!(all.into_iter().map(|(_, message)| message).collect::<Vec<_>>(), events(&(lines.join("\n") + "\n"), &Joining::Traces));
+            prop_assert_eq!(all.into_iter().map(|(_, message)| message).collect::<Vec<_>>(), events(&(lines.join("\n") + "\n"), &MultilineRule::StackTraces));
         }
     }
 }
@@ -162,26 +170,27 @@ proptest! {
 #[test]
 fn pieces_of_a_long_line_read_the_same_again() {
     let line = format!("a{}", "😀".repeat(600_000));
-    for (log, syntax) in [
-        (as_cri(std::slice::from_ref(&line), 16 << 10), Syntax::Cri(Lane::Stdout)),
+    for (log, format) in [
+        (as_cri(std::slice::from_ref(&line), 16 << 10), Format::Cri(StdStream::Stdout)),
         (format!("{line}\n").into_bytes(), TEXT),
     ] {
-        let mut from = Mark::default();
+        let mut from = ReadPosition::default();
         let mut read = String::new();
         while read.len() < line.len() {
             let rest = &log[from.offset as usize..];
             let (found, framed) =
-                frame(&rest[..rest.len().min(1300 << 10)], &from, syntax, Flush::Nothing, &Joining::None);
-            let flush = if framed.continued { Flush::Piece } else { Flush::Everything };
+                frame(&rest[..rest.len().min(1300 << 10)], &from, format, Flush::Nothing, &MultilineRule::None);
+            let flush = if framed.continued { Flush::Split } else { Flush::Everything };
             assert!(
-                !found.is_empty() && frame(&rest[..framed.consumed], &from, syntax, flush, &Joining::None).0 == found
+                !found.is_empty()
+                    && frame(&rest[..framed.consumed], &from, format, flush, &MultilineRule::None).0 == found
             );
             read.extend(found.into_iter().map(|(_, message)| message));
-            from = Mark {
+            from = ReadPosition {
                 offset: from.offset + framed.consumed as u64,
                 continued: framed.continued,
                 carry: framed.carry,
-                anchor: 0,
+                checksum: 0,
             };
         }
         assert!(read == line);

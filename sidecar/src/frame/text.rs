@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::{Flush, Line, Lines, Window, unfinished_character};
 
 /// A window of very short lines holds more than a batch takes.
-pub(super) const MOST_LINES: usize = 2 * (limits::BATCH_EVENTS + limits::EVENT_LINES);
+pub(super) const MAX_LINES: usize = 2 * (limits::BATCH_EVENTS + limits::EVENT_LINES);
 
 pub(super) fn split(window: &Window, encoding: &'static Encoding, lines: &mut Lines) {
     let bytes = window.bytes;
@@ -29,11 +29,11 @@ pub(super) fn split(window: &Window, encoding: &'static Encoding, lines: &mut Li
             start = cut;
         }
         if next > end || window.flush >= Flush::Everything && start < end {
-            push(window, encoding, lines, start..end, next, window.flush == Flush::Piece && next == end);
+            push(window, encoding, lines, start..end, next, window.flush == Flush::Split && next == end);
         } else if start < end {
             lines.partial = Some(start..end);
         }
-        lines.list.len() < MOST_LINES || window.flush >= Flush::Everything
+        lines.list.len() < MAX_LINES || window.flush >= Flush::Everything
     };
     for found in memchr::memchr_iter(b'\n', bytes) {
         let end = if encoding == UTF_16BE { found.wrapping_sub(1) } else { found };
@@ -44,7 +44,7 @@ pub(super) fn split(window: &Window, encoding: &'static Encoding, lines: &mut Li
         start = end + newline.len();
         if !has_room {
             lines.scanned = start;
-            lines.is_cut_short = true;
+            lines.has_more = true;
             return;
         }
     }
@@ -61,20 +61,20 @@ fn push(
     lines: &mut Lines,
     mut text: Range<usize>,
     next: usize,
-    is_cut: bool,
+    is_split: bool,
 ) {
     let source = text.start..next;
-    let is_made = encoding != UTF_8;
-    if is_made {
-        let start = lines.made.len();
-        lines.made.extend_from_slice(encoding.decode_without_bom_handling(&window.bytes[text]).0.as_bytes());
-        text = start..lines.made.len();
+    let is_assembled = encoding != UTF_8;
+    if is_assembled {
+        let start = lines.assembled.len();
+        lines.assembled.extend_from_slice(encoding.decode_without_bom_handling(&window.bytes[text]).0.as_bytes());
+        text = start..lines.assembled.len();
     }
-    let buffer = if is_made { &lines.made } else { window.bytes };
-    if !is_cut && buffer[text.clone()].ends_with(b"\r") {
+    let buffer = if is_assembled { &lines.assembled } else { window.bytes };
+    if !is_split && buffer[text.clone()].ends_with(b"\r") {
         text.end -= 1;
     }
-    lines.list.push(Line { text, is_made, source, time: window.time, is_cut, spill: 0 });
+    lines.list.push(Line { text, is_assembled, source, time: window.time, is_split, carry_length: 0 });
 }
 
 /// The length of the longest start of `bytes` that ends between two characters.

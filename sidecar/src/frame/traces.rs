@@ -1,6 +1,6 @@
 //! `multiline: {mode: auto}`: joins Java, .NET, Node, Python and Go stack traces to the line that opened them.
 
-use super::{Group, HOLD_LINE, HOLD_TRACE, Texts};
+use super::{Group, LINE_TIMEOUT, TRACE_TIMEOUT, Texts};
 
 /// The lines that an exception's message may have before its first frame.
 const MESSAGE_LINES: usize = 50;
@@ -13,7 +13,7 @@ pub(super) fn group(texts: Texts) -> Group {
     let next = texts.get(1);
     let cannot_continue = |line: &[u8]| matches!(line, [b'0'..=b'9' | b'{' | b'[' | b'<', ..]);
     if is_json(first) || cannot_continue(first) && next.is_some_and(cannot_continue) {
-        return Group { lines: 1, hold: None };
+        return Group { lines: 1, timeout: None };
     }
     let after_blank = if next.is_some_and(<[u8]>::is_empty) { 2 } else { 1 };
     let following = texts.get(after_blank).unwrap_or_default();
@@ -27,11 +27,11 @@ pub(super) fn group(texts: Texts) -> Group {
         frames(texts)
     };
     match ended {
-        Ok(lines) => Group { lines, hold: None },
+        Ok(lines) => Group { lines, timeout: None },
         Err(lines) if texts.lines.len() <= after_blank && !is_exception(first) && !could_open_trace(first) => {
-            Group { lines, hold: Some(HOLD_LINE) }
+            Group { lines, timeout: Some(LINE_TIMEOUT) }
         }
-        Err(lines) => Group { lines, hold: Some(HOLD_TRACE) },
+        Err(lines) => Group { lines, timeout: Some(TRACE_TIMEOUT) },
     }
 }
 

@@ -1,20 +1,27 @@
-//! The checkpoint: a [`State`] and the changes since, one to a line in the file `journal`.
+//! The checkpoint, in the file `journal`. `format` describes it.
 //!
-//! A line is a CRC-32 in hex, a space, and JSON. The first is `{"version": 1, "state": …}`. Each change is written
-//! before what it describes is sent, so a killed process loses none. Syncs come every few seconds: after a power
-//! failure the state is a little old, which repeats events under the same ids and loses none.
+//! It has two parts. The journal keeps the pending ranges and the totals, its [`State`]. The tailer keeps the files:
+//! it gets them from [`Journal::open`], records each change, and hands them over whenever a snapshot is written.
+//!
+//! Each change is written before what it describes is sent, so a killed process loses none. Syncs come every few
+//! seconds: after a power failure the state is a little old, which repeats events under the same ids and loses none.
 
-mod shelf;
+mod files;
+mod format;
+mod ranges;
+mod spill;
 mod state;
 
-pub use state::{Change, Range, State, Stream, Ticket};
+pub use files::{FileCheckpoint, KeyReuse, RetiredKeys, TailerCheckpoint};
+pub use ranges::{FileRange, NewRange, PendingRange, Range, Reread};
+pub use state::{Change, State};
 
 use millrace_common::{
     alarm::Alarm,
     disk::{self, DiskError, IoContext},
 };
 use millrace_crds::report::Component;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use millrace_transport::hop::DeliveryState;
 use std::{
     fs::{self, File},
     io::Write,
@@ -22,18 +29,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::Error;
+use crate::error::Error;
+use format::Loaded;
 
-const VERSION: u32 = 1;
 const SYNC_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-const REWRITE_FROM: usize = 1 << 20;
-
-#[derive(Serialize, Deserialize)]
-struct Snapshot<S> {
-    version: u32,
-    state: S,
-}
+const MIN_BYTES_BETWEEN_SNAPSHOTS: usize = 1 << 20;
+const WRITE_BUFFER_BYTES: usize = 16 << 10;
 
 pub struct Journal {
     state: State,
@@ -41,96 +43,64 @@ pub struct Journal {
     /// `None` while the file is behind `state`, after a failed write.
     file: Option<File>,
     unwritten: Vec<u8>,
-    /// The bytes that may be appended before the file is rewritten.
-    room: usize,
+    bytes_until_snapshot: usize,
     is_unsynced: bool,
     last_sync: Instant,
-    /// There was a state, and it could not be read.
-    pub was_lost: bool,
-    /// Shelves whose files go once the journal is synced.
-    emptied_shelves: Vec<u64>,
+    /// Spill files that are deleted once the journal is synced.
+    obsolete_spills: Vec<u64>,
     alarm: Alarm,
-    _claim: File,
+    _folder_lock: File,
 }
 
-fn write_line(out: &mut Vec<u8>, value: &impl Serialize) {
-    let start = out.len();
-    out.extend_from_slice(b"00000000 ");
-    serde_json::to_writer(&mut *out, value).expect("the state is plain data");
-    let checksum = crc32fast::hash(&out[start + 9..]);
-    write!(&mut out[start..start + 8], "{checksum:08x}").expect("eight digits fit");
-    out.push(b'\n');
+/// What [`Journal::load_spilled`] has brought back.
+pub enum SpillLoad {
+    Nothing,
+    Ranges(Vec<(u64, PendingRange)>),
+    /// A file was damaged, and all spilled ranges are given up. The tailer must rewind.
+    Lost,
 }
 
-fn read_line<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
-    let (checksum, json) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
-    let checksum = u32::from_str_radix(str::from_utf8(checksum).ok()?.trim_end(), 16).ok()?;
-    serde_json::from_slice(json).ok().filter(|_| checksum == crc32fast::hash(json))
-}
-
-enum Loaded {
-    Absent,
-    Damaged,
-    State(Box<State>),
-}
-
-fn load(path: &Path) -> Result<Loaded, Error> {
-    let bytes = match fs::read(path).io_context("read", path) {
-        Err(error) if error.is_not_found() => return Ok(Loaded::Absent),
-        bytes => bytes?,
-    };
-    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
-    let first = lines.next().unwrap_or_default();
-    if read_line::<Snapshot<serde::de::IgnoredAny>>(first).is_some_and(|snapshot| snapshot.version > VERSION) {
-        return Err(Error::Newer(path.into()));
+/// Falls back on the journal as it was before its last snapshot.
+fn load_latest(path: &Path) -> Result<Loaded, Error> {
+    let previous = path.with_extension("previous");
+    match format::load(path)? {
+        Loaded::Absent => format::load(&previous),
+        Loaded::Damaged => {
+            let _ = fs::rename(path, path.with_extension("damaged"));
+            match format::load(&previous)? {
+                Loaded::Absent => Ok(Loaded::Damaged),
+                loaded => Ok(loaded),
+            }
+        }
+        intact => Ok(intact),
     }
-    let Some(Snapshot { mut state, .. }) = read_line::<Snapshot<State>>(first) else {
-        tracing::warn!("{} is damaged; some events may be sent again, under the same ids", path.display());
-        return Ok(Loaded::Damaged);
-    };
-    for (number, line) in (2..).zip(lines) {
-        let Some(change) = read_line(line) else {
-            tracing::warn!(
-                "{} is damaged from line {number}; some events may be sent again, under the same ids",
-                path.display()
-            );
-            break;
-        };
-        state.apply(change);
-    }
-    Ok(Loaded::State(state.into()))
 }
 
 impl Journal {
-    pub fn open(folder: &Path, pipeline: &str) -> Result<Self, Error> {
-        let claim = disk::lock_folder(folder)?;
+    pub fn open(folder: &Path, pipeline: &str) -> Result<(Self, TailerCheckpoint), Error> {
+        let folder_lock = disk::lock_folder(folder)?;
         let path = folder.join("journal");
-        let loaded = match (load(&path)?, path.with_extension("previous")) {
-            (Loaded::Absent, previous) => load(&previous)?,
-            (Loaded::Damaged, previous) => {
-                let _ = fs::rename(&path, path.with_extension("damaged"));
-                Some(load(&previous)?).filter(|it| matches!(it, Loaded::State(_))).unwrap_or(Loaded::Damaged)
-            }
-            (state, _) => state,
+        let new_state = || State::new(millrace_common::random_id().max(1));
+        let (state, tailer) = match load_latest(&path)? {
+            Loaded::Intact(state, tailer) => (*state, tailer),
+            Loaded::Absent => (new_state(), TailerCheckpoint::default()),
+            Loaded::Damaged => (new_state(), TailerCheckpoint { was_lost: true, ..TailerCheckpoint::default() }),
         };
         let mut journal = Self {
-            was_lost: matches!(loaded, Loaded::Damaged),
-            state: match loaded {
-                Loaded::State(state) => *state,
-                _ => State { sender: millrace_common::random_id().max(1), ..State::default() },
-            },
+            state,
             path,
             file: None,
             unwritten: Vec::new(),
-            room: 0,
+            bytes_until_snapshot: 0,
             is_unsynced: true,
             last_sync: Instant::now(),
-            emptied_shelves: Vec::new(),
+            obsolete_spills: Vec::new(),
             alarm: Alarm::new(pipeline, Component::Checkpoint),
-            _claim: claim,
+            _folder_lock: folder_lock,
         };
-        journal.sync();
-        Ok(journal)
+        let written = journal.write_snapshot(&tailer);
+        journal.finish_sync(written);
+        Ok((journal, tailer))
     }
 
     pub fn state(&self) -> &State {
@@ -138,88 +108,119 @@ impl Journal {
     }
 
     pub fn new_id(&mut self) -> u64 {
+        let id = self.state.next_id;
         self.state.next_id += 1;
-        self.state.next_id - 1
+        id
     }
 
     pub fn record(&mut self, change: Change) {
         if self.file.is_some() {
-            write_line(&mut self.unwritten, &change);
+            format::write_line(&mut self.unwritten, &change);
         }
         self.state.apply(change);
         self.is_unsynced = true;
     }
 
-    /// Changes a stream and records all of it.
-    pub fn update(&mut self, id: u64, change: impl FnOnce(&mut Stream)) {
-        if let Some(mut stream) = self.state.streams.get(&id).cloned() {
-            change(&mut stream);
-            self.record(Change::Stream(id, stream));
-        }
-    }
-
-    /// For changes that are found again if they are lost. They are saved with the stream's next [`Self::update`].
-    pub fn unrecorded(&mut self, id: u64) -> &mut Stream {
-        self.state.streams.get_mut(&id).expect("the tailer and the journal have the same streams")
+    /// Returns the new pending range's id.
+    pub fn record_range(&mut self, range: Range, events: u64) -> u64 {
+        let id = self.new_id();
+        self.record(Change::RangeRead(id, PendingRange { range, events, delivery: DeliveryState::Unsent }));
+        id
     }
 
     /// Writes what has been recorded. A failure is reported and stops nothing: the logs must still flow.
-    pub fn write(&mut self) {
-        if let Some(file) = self.file.as_mut().filter(|_| !self.unwritten.is_empty()) {
-            self.room = self.room.saturating_sub(self.unwritten.len());
-            if self.alarm.watch(file.write_all(&self.unwritten).io_context("write", &self.path)).is_none() {
+    /// `tailer` is called only if a snapshot is due.
+    pub fn write(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) {
+        if let Some(file) = &mut self.file
+            && !self.unwritten.is_empty()
+        {
+            self.bytes_until_snapshot = self.bytes_until_snapshot.saturating_sub(self.unwritten.len());
+            let written = file.write_all(&self.unwritten).io_context("write", &self.path);
+            if self.alarm.watch(written).is_none() {
                 self.file = None;
             }
             self.unwritten.clear();
-            self.unwritten.shrink_to(16 << 10);
+            self.unwritten.shrink_to(WRITE_BUFFER_BYTES);
         }
         if self.next_sync().is_some_and(|due| due <= Instant::now()) {
-            self.sync();
+            self.sync(tailer);
         }
     }
 
     pub fn next_sync(&self) -> Option<Instant> {
-        self.is_unsynced.then(|| self.last_sync + if self.file.is_some() { SYNC_EVERY } else { RETRY_EVERY })
+        let interval = if self.file.is_some() { SYNC_EVERY } else { RETRY_EVERY };
+        self.is_unsynced.then_some(self.last_sync + interval)
     }
 
-    pub fn sync(&mut self) {
-        let synced = match self.file.take().filter(|_| self.room > 0 && self.unwritten.is_empty()) {
-            Some(file) => file.sync_data().io_context("sync", &self.path).map(|()| file),
-            None => self.rewrite(),
+    pub fn sync(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) {
+        let needs_snapshot = self.bytes_until_snapshot == 0 || !self.unwritten.is_empty();
+        let synced = match self.file.take() {
+            Some(file) if !needs_snapshot => file.sync_data().io_context("sync", &self.path).map(|()| file),
+            _ => self.write_snapshot(&tailer()),
         };
+        self.finish_sync(synced);
+    }
+
+    fn finish_sync(&mut self, synced: Result<File, DiskError>) {
         self.file = self.alarm.watch(synced);
         self.is_unsynced = self.file.is_none();
         self.last_sync = Instant::now();
         if self.file.is_some() {
-            self.delete_emptied_shelves();
+            for id in self.obsolete_spills.drain(..) {
+                let _ = fs::remove_file(spill::path(&self.path, id));
+            }
         }
     }
 
-    fn rewrite(&mut self) -> Result<File, DiskError> {
+    fn write_snapshot(&mut self, tailer: &TailerCheckpoint) -> Result<File, DiskError> {
         self.unwritten = Vec::new();
-        let mut line = Vec::new();
-        write_line(&mut line, &Snapshot { version: VERSION, state: &self.state });
+        let line = format::snapshot(&self.state, tailer);
         // Where there are no hard links there is no spare copy, and damage costs a longer repeat.
         if self.path.exists() {
             let previous = self.path.with_extension("previous");
             let _ = fs::remove_file(&previous);
             let _ = fs::hard_link(&self.path, previous);
         }
-        self.room = REWRITE_FROM.max(2 * line.len());
+        self.bytes_until_snapshot = MIN_BYTES_BETWEEN_SNAPSHOTS.max(2 * line.len());
         disk::replace(&self.path, &line)
     }
-}
 
-pub mod as_base64 {
-    use base64::{Engine, engine::general_purpose::STANDARD};
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
-
-    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&STANDARD.encode(bytes))
+    /// Moves ranges to disk if too many are in memory, and returns those.
+    pub fn spill(&mut self) -> Vec<(u64, PendingRange)> {
+        if self.file.is_none() {
+            return Vec::new();
+        }
+        let Some(ranges) = spill::next_to_spill(&self.state) else { return Vec::new() };
+        let id = self.new_id();
+        if self.alarm.watch(spill::write(&spill::path(&self.path, id), &ranges)).is_none() {
+            self.file = None;
+            return Vec::new();
+        }
+        self.record(Change::Spilled(id, ranges.iter().map(|(id, _)| *id).collect()));
+        ranges
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-        STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)
+    /// Brings back the oldest spilled ranges if there is room for them.
+    pub fn load_spilled(&mut self) -> SpillLoad {
+        let Some(id) = spill::next_to_load(&self.state) else { return SpillLoad::Nothing };
+        let path = spill::path(&self.path, id);
+        match spill::read(&path) {
+            Ok(Some(ranges)) => {
+                self.obsolete_spills.push(id);
+                self.record(Change::SpillLoaded(id, ranges.clone()));
+                SpillLoad::Ranges(ranges)
+            }
+            Ok(None) => {
+                tracing::warn!("{} is damaged; some events will be sent again, under the same ids", path.display());
+                self.obsolete_spills.extend(self.state.spilled.keys());
+                self.record(Change::SpillLost(id));
+                SpillLoad::Lost
+            }
+            Err(error) => {
+                self.alarm.raise(error);
+                SpillLoad::Nothing
+            }
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use std::{io, path::PathBuf, time::Duration};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
+use crate::origin::ApiServer;
 use output::{Output, Seam};
 
 /// The longest between two looks at a container that is not running.
@@ -25,14 +26,6 @@ const WAITING_CAP: Duration = Duration::from_secs(1);
 /// A connection can die without a word, and a quiet container's looks just the same.
 const RECONNECT_AFTER: Duration = Duration::from_secs(300);
 const LONGEST_LINE: usize = 4 << 20;
-
-#[derive(Clone, Debug)]
-pub struct ApiServer {
-    pub host: String,
-    pub port: u16,
-    /// The pod's other containers.
-    pub containers: Vec<String>,
-}
 
 pub struct LogApi {
     pub server: ApiServer,

@@ -1,0 +1,126 @@
+//! The memory that a read passes through. All files share it, so reading allocates nothing for an event.
+
+use millrace_common::lock;
+use millrace_event::batch::{BatchBuilder, BatchGroup, StreamKey};
+use std::io;
+
+use super::file::TailedFile;
+use crate::{
+    content::Slice,
+    fingerprint::{CHECKSUM_BYTES, checksum},
+    frame::{Flush, Format, Framed, Framer, ReadPosition, Window},
+};
+
+const MAX_SAVED_TAIL_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Buffers {
+    /// The bytes that a position's checksum covers, and then the chunk.
+    bytes: Vec<u8>,
+    framer: Framer,
+    batch: BatchBuilder,
+}
+
+/// Where to read.
+pub struct ReadRequest {
+    pub stream: usize,
+    pub from: ReadPosition,
+    pub length: usize,
+    /// For lines that have no time of their own.
+    pub time: i64,
+}
+
+/// Bytes that are in the [`Buffers`].
+pub struct Chunk {
+    pub stream: usize,
+    pub from: ReadPosition,
+    pub time: i64,
+    /// It reaches the end of what has been written.
+    pub is_at_end: bool,
+    start: usize,
+    end: usize,
+}
+
+impl Chunk {
+    pub fn length(&self) -> usize {
+        self.end - self.start
+    }
+}
+
+impl Buffers {
+    /// `None` if the bytes before the position are not the ones that were there.
+    pub fn load(&mut self, file: &mut TailedFile, request: ReadRequest) -> io::Result<Option<Chunk>> {
+        let ReadRequest { stream, from, length, time } = request;
+        let fingerprint = &file.checkpoint().fingerprint;
+        let start = fingerprint.checksum_length(from.offset);
+        let is_utf8_text = file.set().format(fingerprint, stream) == Format::Text(encoding_rs::UTF_8);
+        if self.bytes.len() < start + length {
+            self.bytes = vec![0; CHECKSUM_BYTES + length];
+        }
+        let content = file.content_mut()?;
+        let end = content.read_at(from.offset - start as u64, &mut self.bytes[..start + length])?;
+        if end < start || checksum(&self.bytes[..start]) != from.checksum {
+            return Ok(None);
+        }
+        let is_preallocated = is_utf8_text && self.bytes[..end].ends_with(&[0; 4]) && content.ends_in_zeros()?;
+        let is_at_end = end < start + length || is_preallocated;
+        Ok(Some(Chunk { stream, from, time, is_at_end, start, end }))
+    }
+
+    pub fn bytes(&self, chunk: &Chunk) -> &[u8] {
+        &self.bytes[chunk.start..chunk.end]
+    }
+
+    /// Shortens a chunk to its whole lines, if it has any.
+    pub fn trim_to_last_line(&self, chunk: &mut Chunk) {
+        if let Some(at) = memchr::memrchr(b'\n', self.bytes(chunk)) {
+            chunk.end = chunk.start + at + 1;
+        }
+    }
+
+    /// The position after a chunk's first `length` bytes.
+    pub fn position_after(&self, chunk: &Chunk, length: usize) -> ReadPosition {
+        ReadPosition {
+            offset: chunk.from.offset + length as u64,
+            checksum: checksum(&self.bytes[..chunk.start + length]),
+            ..ReadPosition::default()
+        }
+    }
+
+    /// A copy of what follows a chunk's first `consumed` bytes, from which that can be loaded again.
+    pub fn copy_tail(&self, chunk: &Chunk, consumed: usize) -> Option<Slice> {
+        let start = (chunk.start + consumed).saturating_sub(CHECKSUM_BYTES);
+        if chunk.end - start > MAX_SAVED_TAIL_BYTES {
+            return None;
+        }
+        let offset = chunk.from.offset - chunk.start as u64 + start as u64;
+        Some(Slice { offset, bytes: self.bytes[start..chunk.end].to_vec() })
+    }
+
+    /// Replaces the batch with the chunk's events.
+    pub fn frame(&mut self, file: &TailedFile, chunk: &Chunk, flush: Flush) -> Framed {
+        self.batch.clear();
+        let window = window(&self.bytes, file, chunk, flush);
+        self.framer.frame(&window, &mut lock(&file.set().multiline), &mut self.batch)
+    }
+
+    /// The text of a chunk that holds only an unfinished line.
+    pub fn unfinished_text(&mut self, file: &TailedFile, chunk: &Chunk) -> Vec<u8> {
+        self.framer.text(&window(&self.bytes, file, chunk, Flush::Everything))
+    }
+
+    pub fn has_events(&self) -> bool {
+        self.batch.events() > 0
+    }
+
+    /// Compresses the batch. `None` if it is empty.
+    pub fn finish(&mut self, file: &TailedFile, stream: usize, key: StreamKey) -> Option<BatchGroup> {
+        let envelope = file.set().envelope(&file.checkpoint().name, stream);
+        BatchGroup::of(&mut self.batch, &envelope.encode(), key)
+    }
+}
+
+fn window<'a>(bytes: &'a [u8], file: &TailedFile, chunk: &'a Chunk, flush: Flush) -> Window<'a> {
+    let format = file.set().format(&file.checkpoint().fingerprint, chunk.stream);
+    Window { bytes: &bytes[chunk.start..chunk.end], from: &chunk.from, format, flush, time: chunk.time }
+}

@@ -1,0 +1,129 @@
+//! How long a file is kept, and when a copy takes its place.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use super::{FileStatus, Location, ReadMode, Writer};
+
+/// Deleted files take the node's disk, where no quota shows them.
+const MAX_HELD_BYTES: u64 = 1 << 30;
+const IDLE_AFTER_CLOSE: Duration = Duration::from_secs(2);
+const IDLE_WITH_UNKNOWN_WRITER: Duration = Duration::from_secs(10);
+/// A file that was moved out of sight costs no disk, and could not be found again.
+const IDLE_WHEN_MOVED: Duration = Duration::from_secs(300);
+/// A listing can miss a file that is being renamed, and an archive can take a moment to be recognised.
+const MISSING_TIMEOUT: Duration = Duration::from_secs(3);
+/// A copy is made before a truncation, so the scan after it has seen any that there is.
+const TRUNCATED_TIMEOUT: Duration = Duration::from_millis(500);
+/// A copy that is made for rotation is followed by a truncation at once.
+const COPYTRUNCATE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Whether `original` is read on from its copy at `copy_path`.
+pub fn copy_takes_over(original: &FileStatus, copy_path: &Path) -> bool {
+    match original.location {
+        Location::Missing { .. } => true,
+        // A deleted file is cheaper to read than its archive, and may have more in it.
+        Location::Deleted => {
+            let is_finished = original.is_fully_read && !original.has_pending_ranges;
+            let is_replaced = copy_path == Path::new(original.name);
+            original.writer != Writer::Open && (is_finished || is_replaced)
+        }
+        Location::Live | Location::Rotated | Location::Moved => false,
+    }
+}
+
+/// What [`release`] needs to know beside the file's own status.
+#[derive(Clone, Copy, Debug)]
+pub struct ReleaseContext {
+    pub now: Instant,
+    pub mode: ReadMode,
+    /// For a copy, where its original is.
+    pub original: Option<Location>,
+    /// The sidecar wrote the file itself, from the pod log API.
+    pub is_in_data_folder: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Release {
+    Keep,
+    /// Its source has been removed, and nothing of it is pending.
+    Forget,
+    /// No copy has turned up, but its unfinished last line is in memory.
+    ReadSavedTail,
+    /// No copy has turned up. What is unread is lost.
+    GiveUp,
+    /// It is a copy that no truncation followed, and so a file of its own.
+    ReadAsNewFile,
+    Delete,
+    ApplyWhenDone,
+    CloseAndApplyWhenDone,
+    /// Close it, although it cannot be opened again.
+    Abandon,
+}
+
+pub fn release(file: &FileStatus, context: &ReleaseContext) -> Release {
+    if file.is_source_removed {
+        return if file.has_pending_ranges { Release::Keep } else { Release::Forget };
+    }
+    let idle_for = context.now.saturating_duration_since(file.changed_at);
+    let is_matched_copy_of_live = file.is_matched && context.original == Some(Location::Live);
+    let expects_truncation = idle_for < COPYTRUNCATE_TIMEOUT && context.mode == ReadMode::Following;
+    match file.location {
+        Location::Missing { since } => release_missing(file, context.now.saturating_duration_since(since)),
+        Location::Rotated if is_matched_copy_of_live && !expects_truncation => Release::ReadAsNewFile,
+        _ if !is_done(file, idle_for) => Release::Keep,
+        Location::Live => Release::ApplyWhenDone,
+        Location::Rotated if context.is_in_data_folder => Release::Delete,
+        Location::Rotated => Release::CloseAndApplyWhenDone,
+        Location::Moved if idle_for < IDLE_WHEN_MOVED => Release::Keep,
+        Location::Moved | Location::Deleted => Release::Abandon,
+    }
+}
+
+fn is_done(file: &FileStatus, idle_for: Duration) -> bool {
+    let has_writer_finished = match file.writer {
+        Writer::Open => false,
+        Writer::Closed => idle_for >= IDLE_AFTER_CLOSE,
+        Writer::Unknown => idle_for >= IDLE_WITH_UNKNOWN_WRITER,
+    };
+    has_writer_finished && file.is_caught_up && !file.has_pending_ranges
+}
+
+fn release_missing(file: &FileStatus, missing_for: Duration) -> Release {
+    let timeout = if file.was_truncated { TRUNCATED_TIMEOUT } else { MISSING_TIMEOUT };
+    if missing_for < timeout {
+        Release::Keep
+    } else if file.has_saved_tail {
+        Release::ReadSavedTail
+    } else {
+        Release::GiveUp
+    }
+}
+
+/// A deleted or moved file that only the tailer's descriptor keeps readable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HeldFile {
+    pub id: u64,
+    /// The disk space that closing it would free.
+    pub bytes: u64,
+    pub is_caught_up: bool,
+}
+
+/// Removes from `held` the files that must be closed, and returns them: first those that are read, then the oldest.
+pub fn evict(held: &mut Vec<HeldFile>, max_open_files: usize) -> Vec<HeldFile> {
+    held.sort_by_key(|file| (!file.is_caught_up, file.id));
+    let mut bytes: u64 = held.iter().map(|file| file.bytes).sum();
+    let mut count = held.len();
+    for file in held.iter() {
+        // One file of any size is read to its end: it took that room before it was deleted.
+        let fits_disk = bytes <= MAX_HELD_BYTES || count == 1;
+        if fits_disk && count <= max_open_files * 3 / 4 {
+            break;
+        }
+        bytes -= file.bytes;
+        count -= 1;
+    }
+    held.drain(..held.len() - count).collect()
+}

@@ -1,0 +1,143 @@
+//! What the tailer does next: which files to read, when to scan, and when to take inotify's events.
+
+use std::{
+    collections::{BTreeSet, HashSet, VecDeque},
+    time::{Duration, Instant},
+};
+
+pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// With inotify a scan is only a safety net, so it takes at most a thousandth of the time within these bounds.
+const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_RESCAN_DELAY: Duration = Duration::from_millis(500);
+/// After one round of events the next waits this long, so that a busy file is read in batches. The first line
+/// after a pause goes at once.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+/// While files are coming and going, one may not be there for long.
+const DEBOUNCE_WHILE_ROTATING: Duration = Duration::from_millis(2);
+const ROTATING_FOR: Duration = Duration::from_secs(1);
+
+/// The files that have something to read, in turn. None is in it twice.
+#[derive(Default)]
+pub struct ReadQueue {
+    order: VecDeque<u64>,
+    members: HashSet<u64>,
+}
+
+impl ReadQueue {
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    pub fn push_back(&mut self, id: u64) {
+        if self.members.insert(id) {
+            self.order.push_back(id);
+        }
+    }
+
+    pub fn push_front(&mut self, id: u64) {
+        if self.members.insert(id) {
+            self.order.push_front(id);
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<u64> {
+        let id = self.order.pop_front()?;
+        self.members.remove(&id);
+        Some(id)
+    }
+
+    pub fn sort_by_key<K: Ord>(&mut self, key: impl FnMut(&u64) -> K) {
+        self.order.make_contiguous().sort_by_cached_key(key);
+    }
+}
+
+/// When files' unfinished ends are looked at again. An entry may be stale.
+#[derive(Default)]
+pub struct Timers(BTreeSet<(Instant, u64)>);
+
+impl Timers {
+    pub fn add(&mut self, due: Instant, id: u64) {
+        self.0.insert((due, id));
+    }
+
+    pub fn next(&self) -> Option<Instant> {
+        self.0.first().map(|&(due, _)| due)
+    }
+
+    pub fn pop_expired(&mut self, now: Instant) -> Option<(Instant, u64)> {
+        if self.next()? <= now { self.0.pop_first() } else { None }
+    }
+}
+
+/// Why another scan is needed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ScanNeed {
+    /// Files changed during the last one.
+    Rescan,
+    /// Not everything can be watched.
+    Polling,
+    /// Missing, deleted or unreadable files are waiting for a time to pass.
+    Timeouts,
+    SafetyNet,
+}
+
+pub struct ScanTimer {
+    due: Instant,
+    /// Events may bring a scan forward to here, so that scanning takes a bounded share of the time.
+    earliest: Instant,
+}
+
+impl ScanTimer {
+    pub fn new(now: Instant) -> Self {
+        Self { due: now, earliest: now }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    pub fn request_by(&mut self, time: Instant) {
+        self.due = self.due.min(time);
+    }
+
+    pub fn request_soon(&mut self) {
+        self.request_by(self.earliest);
+    }
+
+    /// A scan has just ended, and took `cost`.
+    pub fn restart(&mut self, need: ScanNeed, cost: Duration, now: Instant) {
+        self.earliest = now + (4 * cost).min(MAX_RESCAN_DELAY);
+        self.due = match need {
+            ScanNeed::Rescan => self.earliest,
+            ScanNeed::Polling => now + POLL_INTERVAL.max(20 * cost),
+            ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(20 * cost),
+            ScanNeed::SafetyNet => now + (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL),
+        };
+    }
+}
+
+/// Spaces out the rounds in which inotify's events are taken.
+pub struct Debounce {
+    until: Instant,
+    last_folder_change: Option<Instant>,
+}
+
+impl Debounce {
+    pub fn new(now: Instant) -> Self {
+        Self { until: now, last_folder_change: None }
+    }
+
+    pub fn until(&self) -> Instant {
+        self.until
+    }
+
+    pub fn note_folder_change(&mut self, now: Instant) {
+        self.last_folder_change = Some(now);
+    }
+
+    pub fn restart(&mut self, now: Instant) {
+        let is_rotating = self.last_folder_change.is_some_and(|at| now < at + ROTATING_FOR);
+        self.until = now + if is_rotating { DEBOUNCE_WHILE_ROTATING } else { DEBOUNCE };
+    }
+}

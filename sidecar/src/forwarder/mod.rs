@@ -1,0 +1,260 @@
+//! One pipeline's loop. It runs on one thread, and each turn writes the journal before anything is sent.
+//!
+//! `inputs` reads, `sender` sends, `publisher` reports, and `lifecycle` decides when and how the loop ends.
+
+mod inputs;
+mod lifecycle;
+mod publisher;
+mod sender;
+
+use futures::future::OptionFuture;
+use millrace_crds::report::{SidecarReport, SidecarSources};
+use millrace_transport::{admin, hop::Demand};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{
+    environment::Placement,
+    error::Error,
+    journal::PendingRange,
+    reporter,
+    settings::{RunMode, Settings},
+};
+use inputs::{Capacity, Inputs};
+use lifecycle::{Action, Observed, Policy, Progress, State};
+use publisher::Publisher;
+use sender::Sender;
+
+/// In the states that end by themselves, things are looked at this often.
+const TICK: Duration = Duration::from_millis(25);
+
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    AllSent,
+    /// Something could not be read or sent. The log says what.
+    Incomplete,
+}
+
+pub struct Forwarder {
+    settings: Settings,
+    sources: watch::Receiver<SidecarSources>,
+    state: State,
+    inputs: Inputs,
+    sender: Sender,
+    publisher: Publisher,
+}
+
+impl Forwarder {
+    pub fn open(mut settings: Settings) -> Result<Self, Error> {
+        settings.folder = std::path::absolute(&settings.folder).unwrap_or(settings.folder);
+        let sources = settings.sources.subscribe();
+        let first_sources = sources.borrow().sources.clone();
+        let mut inputs = Inputs::open(&first_sources, &settings)?;
+        // In a pod, a port that is taken must not keep the files from being read.
+        if let Err(error) = inputs.start_tasks(&settings)
+            && settings.environment.placement == Placement::Host
+        {
+            return Err(error);
+        }
+        Ok(Self {
+            state: State::initial(settings.mode),
+            sender: Sender::start(&settings, inputs.journal.state()),
+            publisher: Publisher::new(Instant::now()),
+            settings,
+            sources,
+            inputs,
+        })
+    }
+
+    /// Its part of the admin port.
+    pub fn status(&self) -> Arc<dyn admin::Handler> {
+        self.publisher.status.clone()
+    }
+
+    /// Runs until it has shut down after `stop`, or in a single run until all is delivered.
+    pub async fn run(mut self, stop: CancellationToken) -> Outcome {
+        let _reporter = self.spawn_reporter();
+        loop {
+            self.turn();
+            self.advance_state();
+            if self.state == State::Finished {
+                return self.finish();
+            }
+            if self.can_send_now() {
+                tokio::task::yield_now().await;
+                let has_new_stop_signal = self.state.is_running() && stop.is_cancelled();
+                if !has_new_stop_signal {
+                    continue;
+                }
+            }
+            self.wait(&stop).await;
+        }
+    }
+
+    fn spawn_reporter(&self) -> AbortOnDropHandle<()> {
+        let edits = match self.settings.environment.placement {
+            Placement::Pod => Some((self.settings.sources.clone(), self.settings.folder.clone())),
+            Placement::Host => None,
+        };
+        let balancer = self.sender.client.balancer().clone();
+        let sender_id = self.inputs.journal.state().sender;
+        AbortOnDropHandle::new(tokio::spawn(reporter::run(self.publisher.status.clone(), balancer, sender_id, edits)))
+    }
+
+    fn turn(&mut self) {
+        let totals_before = self.inputs.journal.state().totals;
+        self.sender.client.review();
+        self.sender.record_acks(&mut self.inputs);
+        self.inputs.tailer.refresh(&mut self.inputs.journal);
+        // A task that cannot start raises its alarm, and is tried again.
+        let _ = self.inputs.start_tasks(&self.settings);
+        self.sender.send(&mut self.inputs);
+        self.sender.record_acks(&mut self.inputs);
+        self.sender.spill_or_load(&mut self.inputs);
+        self.inputs.write_journal();
+        if self.inputs.journal.state().totals != totals_before {
+            self.inputs.release_spool();
+            self.publisher.note_change();
+        }
+        if self.publisher.due().is_some_and(|due| due <= Instant::now()) {
+            self.publisher.publish(self.report());
+        }
+    }
+
+    fn can_send_now(&self) -> bool {
+        match self.sender.client.want() {
+            Some(Demand::New) => self.inputs.tailer.is_ready(),
+            Some(Demand::Again(_)) => true,
+            None => false,
+        }
+    }
+
+    async fn wait(&mut self, stop: &CancellationToken) {
+        let is_running = self.state.is_running();
+        let capacity = if self.sender.client.want().is_some() { Capacity::Available } else { Capacity::Full };
+        let timer = OptionFuture::from(self.next_deadline().map(|at| tokio::time::sleep_until(at.into())));
+        tokio::select! {
+            biased;
+            () = stop.cancelled(), if is_running => self.begin_shutdown(),
+            () = self.sender.client.wait() => {}
+            () = self.inputs.wait(capacity) => {}
+            _ = self.sources.changed(), if is_running => self.apply_edit(),
+            // Were this a change, publishing would wake the loop for ever.
+            Some(()) = timer => return,
+        }
+        self.publisher.note_change();
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        let tick = if self.state == State::Running { None } else { Some(Instant::now() + TICK) };
+        let deadlines = [
+            tick,
+            self.sender.next_retry(),
+            self.inputs.journal.next_sync(),
+            self.inputs.tasks.retry_at(),
+            self.publisher.due(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn apply_edit(&mut self) {
+        let sources = self.sources.borrow_and_update().sources.clone();
+        if let Err(error) = self.inputs.configure(&sources, &self.settings) {
+            tracing::error!("cannot apply the changed pipeline: {error}");
+        }
+    }
+
+    fn begin_shutdown(&mut self) {
+        self.sender.client.begin_shutdown();
+        self.state = self.state.on_stop_signal(Instant::now());
+    }
+
+    fn advance_state(&mut self) {
+        // Observing walks all files, and only a signal ends this state.
+        if self.state == State::Running {
+            return;
+        }
+        let policy = Policy {
+            placement: self.settings.environment.placement,
+            mode: self.settings.mode,
+            shutdown_timeout: self.settings.environment.shutdown_timeout,
+        };
+        let (state, action) = self.state.advance(&policy, &self.observe(), Instant::now());
+        self.state = state;
+        match action {
+            Some(Action::StopTasks) => self.inputs.tasks.want([]),
+            Some(Action::Flush(mode)) => self.inputs.tailer.set_mode(mode, &mut self.inputs.journal),
+            Some(Action::SettleAtStored) => self.sender.client.accepts_stored = true,
+            None => {}
+        }
+    }
+
+    fn observe(&self) -> Observed {
+        let state = self.inputs.journal.state();
+        let progress = if state.is_settled() {
+            Progress::Settled
+        } else if state.pending.values().all(PendingRange::is_stored) {
+            Progress::Stored
+        } else {
+            Progress::Sending
+        };
+        Observed {
+            last_write: self.inputs.last_write(),
+            is_all_read: self.inputs.is_all_read(),
+            progress,
+            is_delivery_confirmed: self.sender.client.is_confirmed(),
+            have_tasks_ended: self.inputs.tasks.is_finished(),
+            is_connected: !self.sender.client.links().is_empty(),
+            holds_deleted_files: self.inputs.tailer.holds_deleted_files(),
+        }
+    }
+
+    fn report(&self) -> SidecarReport {
+        let state = self.inputs.journal.state();
+        SidecarReport {
+            pipeline: self.settings.pipeline.clone(),
+            host: self.settings.environment.origin.host.clone(),
+            version: self.sources.borrow().version.clone(),
+            read: state.totals.read,
+            pending: state.pending_events(),
+            lost_events: state.totals.lost,
+            lost_bytes: self.inputs.tailer.lost_bytes(),
+            aggregators: self.sender.client.links().len(),
+            sources: self.inputs.tailer.backlog(),
+            faults: Vec::new(),
+        }
+    }
+
+    fn finish(mut self) -> Outcome {
+        self.inputs.sync_journal();
+        let report = self.report();
+        let is_all_sent = self.inputs.is_all_read() && report.pending == 0;
+        if !is_all_sent {
+            log_unsent(&report, self.settings.environment.placement);
+        }
+        if self.settings.mode == RunMode::Once {
+            for source in report.sources.iter().filter(|source| source.files == 0) {
+                tracing::warn!("source {}: no file matches", source.name);
+            }
+            self.inputs.tailer.apply_when_done(&mut self.inputs.journal);
+            self.inputs.sync_journal();
+        }
+        self.publisher.publish(report);
+        let has_failures =
+            self.inputs.tailer.has_failures() || self.sender.has_lost_ranges() || !self.inputs.tasks.ended_well();
+        if is_all_sent && !has_failures { Outcome::AllSent } else { Outcome::Incomplete }
+    }
+}
+
+fn log_unsent(report: &SidecarReport, placement: Placement) {
+    let unread: u64 = report.sources.iter().map(|source| source.unread_bytes).sum();
+    let unsent = format!("ending with {} events unacknowledged and {unread} bytes unread", report.pending);
+    match placement {
+        Placement::Pod => tracing::error!("{unsent}; they go with the pod"),
+        Placement::Host => tracing::warn!("{unsent}; the next start sends them"),
+    }
+}

@@ -1,0 +1,116 @@
+//! Hands ranges to the hop's client, and records in the journal what becomes of them.
+
+use millrace_common::alarm::Alarm;
+use millrace_crds::report::Component;
+use millrace_transport::{
+    balancer::{Balancer, Host},
+    hop::{self, AckEvent, Demand, HopClient},
+};
+use std::time::{Duration, Instant};
+
+use super::inputs::Inputs;
+use crate::{
+    journal::{Change, Reread, State},
+    metrics,
+    settings::{RunMode, Settings},
+};
+
+/// After this many, the connections get their turn.
+const RANGES_PER_TURN: usize = 16;
+const REREAD_AFTER: Duration = Duration::from_millis(500);
+
+pub struct Sender {
+    pub client: HopClient,
+    pipeline: String,
+    /// Ranges whose bytes could not be read just now, and when to try again.
+    postponed: Vec<(Instant, u64)>,
+    has_lost_ranges: bool,
+}
+
+impl Sender {
+    /// Takes up the ranges that were pending when the last process ended.
+    pub fn start(settings: &Settings, state: &State) -> Self {
+        let pipeline = &settings.pipeline;
+        let hosts = settings.aggregators.iter().map(Host::new).collect();
+        let options = hop::connect_options(settings.dialer.clone(), settings.qualified_name.clone());
+        let balancer = Balancer::start(hosts, options, Alarm::new(pipeline, Component::Aggregators));
+        let mut client = HopClient::new(balancer, state.sender, Alarm::new(pipeline, Component::Sending));
+        client.confirms = settings.mode == RunMode::Once;
+        for (&id, pending) in &state.pending {
+            client.restore(id, pending.delivery);
+        }
+        Self { client, pipeline: pipeline.clone(), postponed: Vec::new(), has_lost_ranges: false }
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.postponed.iter().map(|&(due, _)| due).min()
+    }
+
+    /// Whether a range had to be sent again and could not be read, since the process started.
+    pub fn has_lost_ranges(&self) -> bool {
+        self.has_lost_ranges
+    }
+
+    pub fn record_acks(&mut self, inputs: &mut Inputs) {
+        for (id, event) in self.client.take_ack_events() {
+            match event {
+                AckEvent::Moved(delivery) => inputs.journal.record(Change::DeliveryChanged(id, delivery)),
+                AckEvent::Settled => inputs.settle(id),
+            }
+        }
+    }
+
+    /// Gives the client what it has room for. Nothing leaves before the client is next polled.
+    pub fn send(&mut self, inputs: &mut Inputs) {
+        for (_, id) in self.postponed.extract_if(.., |(due, _)| *due <= Instant::now()) {
+            if let Some(pending) = inputs.journal.state().pending.get(&id) {
+                self.client.restore(id, pending.delivery);
+            }
+        }
+        for _ in 0..RANGES_PER_TURN {
+            match self.client.want() {
+                None => break,
+                Some(Demand::Again(id)) => self.resend(id, inputs),
+                Some(Demand::New) => {
+                    let Some(range) = inputs.read() else { break };
+                    self.client.send(range.id, range.batches);
+                }
+            }
+        }
+    }
+
+    fn resend(&mut self, id: u64, inputs: &mut Inputs) {
+        let Some(pending) = inputs.journal.state().pending.get(&id).cloned() else {
+            return self.client.forget(id, Default::default());
+        };
+        match inputs.reread(&pending.range) {
+            Reread::Batches(batches) => {
+                metrics::RESENT.with_label_values(&[&self.pipeline]).inc_by(pending.events);
+                self.client.send(id, batches);
+            }
+            Reread::Later => {
+                self.postponed.push((Instant::now() + REREAD_AFTER, id));
+                self.client.forget(id, pending.delivery);
+            }
+            Reread::Gone => {
+                tracing::error!(
+                    "{} events may be lost: no aggregator has answered for them, and their file is gone",
+                    pending.events
+                );
+                inputs.give_up(id);
+                self.has_lost_ranges = true;
+                self.client.forget(id, pending.delivery);
+            }
+        }
+    }
+
+    /// Keeps the number of pending ranges in memory within bounds. The client follows only those.
+    pub fn spill_or_load(&mut self, inputs: &mut Inputs) {
+        for (id, pending) in inputs.journal.spill() {
+            self.client.forget(id, pending.delivery);
+        }
+        for (id, pending) in inputs.load_spilled() {
+            self.client.restore(id, pending.delivery);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The tailer's part of the checkpoint. The tailer owns it while the process runs.
+
+use millrace_event::batch::StreamKey;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::{fingerprint::Fingerprint, frame::ReadPosition};
+
+const MAX_RETIRED_KEYS: usize = 1024;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TailerCheckpoint {
+    /// The file sets that have had their first scan.
+    #[serde(rename = "started")]
+    pub scanned_sets: BTreeSet<String>,
+    #[serde(rename = "streams")]
+    pub files: BTreeMap<u64, FileCheckpoint>,
+    #[serde(rename = "retired")]
+    pub retired_keys: RetiredKeys,
+    /// There was a checkpoint, and it could not be read.
+    #[serde(skip)]
+    pub was_lost: bool,
+}
+
+/// What must outlast the process of one life of one file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FileCheckpoint {
+    /// The name of its file set.
+    #[serde(rename = "source")]
+    pub set: String,
+    /// The path that its events name.
+    pub name: String,
+    #[serde(rename = "identity")]
+    pub fingerprint: Fingerprint,
+    /// Part of its events' ids. It is given with the first event.
+    pub key: Option<StreamKey>,
+    /// Its key is random, because the file has begun the same way before.
+    #[serde(rename = "isSalted")]
+    pub has_random_key: bool,
+    /// The most bytes that it is known to have had.
+    pub size: u64,
+    /// One for a plain file. A container's log has one for stdout and one for stderr.
+    #[serde(rename = "marks")]
+    pub positions: Vec<ReadPosition>,
+    /// It is in an archive that needs no more reading.
+    pub is_complete: bool,
+    /// It holds the same bytes as this other file, and is read only if that one goes missing.
+    pub copy_of: Option<u64>,
+    #[serde(rename = "unsettled")]
+    pub pending_ranges: u64,
+}
+
+/// The running tailer and the replay of the journal make their changes with the same methods, so the two agree.
+impl FileCheckpoint {
+    pub fn least_offset(&self) -> u64 {
+        self.positions.iter().map(|position| position.offset).min().unwrap_or(0)
+    }
+
+    pub fn furthest_offset(&self) -> u64 {
+        self.positions.iter().map(|position| position.offset).max().unwrap_or(0)
+    }
+
+    pub fn open_range(&mut self, stream: usize, to: &ReadPosition) {
+        let Some(position) = self.positions.get_mut(stream) else { return };
+        *position = to.clone();
+        self.size = self.size.max(to.offset);
+        self.pending_ranges += 1;
+    }
+
+    pub fn close_range(&mut self) {
+        self.pending_ranges = self.pending_ranges.saturating_sub(1);
+    }
+
+    /// Only `remaining` of its ranges are still known. If there were others, it is read again from the start.
+    pub fn rewind(&mut self, remaining: u64) {
+        if self.pending_ranges > remaining {
+            self.positions.fill(self.fingerprint.first_position());
+            self.is_complete = false;
+        }
+        self.pending_ranges = remaining;
+    }
+}
+
+/// The keys of the latest files to have ended, which a new life of the same file must not get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RetiredKeys(VecDeque<StreamKey>);
+
+impl RetiredKeys {
+    pub fn add(&mut self, key: StreamKey) {
+        self.0.push_back(key);
+        self.0.drain(..self.0.len().saturating_sub(MAX_RETIRED_KEYS));
+    }
+
+    pub fn contains(&self, key: StreamKey) -> bool {
+        self.0.contains(&key)
+    }
+}
+
+/// What becomes of a file's key when the file ends. It is stored as a boolean.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "bool", into = "bool")]
+pub enum KeyReuse {
+    /// The file may come back, and then its lines keep their ids.
+    Allowed,
+    Retired,
+}
+
+impl From<bool> for KeyReuse {
+    fn from(is_retired: bool) -> Self {
+        if is_retired { Self::Retired } else { Self::Allowed }
+    }
+}
+
+impl From<KeyReuse> for bool {
+    fn from(reuse: KeyReuse) -> Self {
+        reuse == KeyReuse::Retired
+    }
+}

@@ -1,0 +1,79 @@
+//! Ranges of a file or of the spool that have been read, and are not yet safe.
+
+use millrace_event::batch::BatchGroup;
+use millrace_queue::Position;
+use millrace_transport::hop::DeliveryState;
+use serde::{Deserialize, Serialize};
+
+use crate::frame::ReadPosition;
+
+/// Batches that are not yet safe, and how to make them again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingRange {
+    pub range: Range,
+    pub events: u64,
+    #[serde(rename = "whereabouts")]
+    pub delivery: DeliveryState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Range {
+    File(FileRange),
+    Spool { from: Position, to: Position },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRange {
+    #[serde(rename = "stream")]
+    pub file: u64,
+    /// Which of the file's read positions it belongs to.
+    #[serde(rename = "lane")]
+    pub stream: usize,
+    pub from: ReadPosition,
+    pub to: ReadPosition,
+    /// For lines that have no time of their own.
+    pub time: i64,
+}
+
+/// Pending ranges that wait in a file of their own, so that a long outage takes no memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SpilledRanges {
+    pub events: u64,
+    pub spool_from: Option<Position>,
+}
+
+/// A pending range that has just been recorded.
+pub struct NewRange {
+    pub id: u64,
+    pub batches: BatchGroup,
+}
+
+/// The result of reading a pending range again.
+pub enum Reread {
+    Batches(BatchGroup),
+    /// Its bytes cannot be read just now.
+    Later,
+    Gone,
+}
+
+impl PendingRange {
+    pub fn file(&self) -> Option<u64> {
+        match &self.range {
+            Range::File(range) => Some(range.file),
+            Range::Spool { .. } => None,
+        }
+    }
+
+    pub fn spool_from(&self) -> Option<Position> {
+        match self.range {
+            Range::File(_) => None,
+            Range::Spool { from, .. } => Some(from),
+        }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        matches!(self.delivery, DeliveryState::Stored { .. })
+    }
+}
