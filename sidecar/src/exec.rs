@@ -6,21 +6,24 @@ use millrace_event::limits;
 use millrace_queue::Queue;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::{
+    convert::Infallible,
     io,
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    process::Command,
+    process::{Child, Command},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::frame::{Flush, MultilineRule, PipeFramer, Remainder};
 
 /// Leads the command's process group, and kills it when its input closes: however this process ends.
-const GUARD: &str = "trap '' TERM INT HUP; read _; kill -KILL 0";
+const GUARD_SCRIPT: &str = "trap '' TERM INT HUP; read _; kill -KILL 0";
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
+const CHILDREN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_RESTART_DELAY: Duration = Duration::from_secs(10);
 const APPEND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Exec {
@@ -33,10 +36,10 @@ pub struct Exec {
 impl Exec {
     /// Returns whether the command's last run ended well, or was stopped.
     pub async fn run(self, stop: CancellationToken) -> bool {
-        let mut backoff = Backoff::up_to(Duration::from_secs(10));
+        let mut backoff = Backoff::up_to(MAX_RESTART_DELAY);
         loop {
             let began = Instant::now();
-            let program = &self.spec.command[0];
+            let program = self.program();
             let ended = self.run_once(&stop).await;
             match &ended {
                 _ if stop.is_cancelled() => return true,
@@ -53,30 +56,29 @@ impl Exec {
         }
     }
 
+    fn program(&self) -> &str {
+        self.spec.command.first().map_or("", String::as_str)
+    }
+
     async fn run_once(&self, stop: &CancellationToken) -> io::Result<ExitStatus> {
-        let mut guard = Command::new("/bin/sh");
-        let mut guard =
-            guard.args(["-c", GUARD]).stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0).spawn()?;
+        let mut guard = Command::new("/bin/sh")
+            .args(["-c", GUARD_SCRIPT])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()?;
         let group = guard.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
-        let mut command = Command::new(&self.spec.command[0]);
-        command
-            .args(&self.spec.command[1..])
+        let mut child = Command::new(self.program())
+            .args(self.spec.command.iter().skip(1))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .process_group(group.as_raw_pid());
-        let mut child = command.spawn()?;
-        let output = child.stdout.take().expect("it was piped");
-        let end_group = async {
-            // Its children may keep the pipe open after it has gone.
-            match stop.run_until_cancelled(child.wait()).await {
-                Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
-                None => drop(kill_process_group(group, Signal::TERM)),
-            }
-            let _ = tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await;
-            let _ = kill_process_group(group, Signal::KILL);
-            std::future::pending().await
-        };
-        tokio::select! { read = self.spool_output(output) => read?, never = end_group => never }
+            .process_group(group.as_raw_pid())
+            .spawn()?;
+        let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        tokio::select! {
+            read = self.spool_output(output) => read?,
+            never = kill_group_when_done(&mut child, group, stop) => match never {},
+        }
         let status = match stop.run_until_cancelled(child.wait()).await {
             Some(status) => status,
             None => child.kill().await.and(child.wait().await),
@@ -104,6 +106,19 @@ impl Exec {
         }
         Ok(())
     }
+}
+
+/// The command's children may keep the pipe open after it has gone. This never returns, so that the pipe is read to
+/// its end.
+async fn kill_group_when_done(child: &mut Child, group: Pid, stop: &CancellationToken) -> Infallible {
+    if stop.run_until_cancelled(child.wait()).await.is_some() {
+        tokio::time::sleep(CHILDREN_TIMEOUT).await;
+    } else {
+        let _ = kill_process_group(group, Signal::TERM);
+        let _ = tokio::time::timeout(EXIT_TIMEOUT, child.wait()).await;
+    }
+    let _ = kill_process_group(group, Signal::KILL);
+    std::future::pending().await
 }
 
 /// At the end of the output, everything is to be flushed.

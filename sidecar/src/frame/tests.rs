@@ -1,5 +1,6 @@
+use millrace_crds::Multiline;
 use millrace_event::{
-    batch::{BatchGroup, Envelope, StreamKey},
+    batch::{BatchBuilder, BatchGroup, Envelope, StreamKey},
     testing::documents,
 };
 use proptest::prelude::*;
@@ -17,25 +18,25 @@ fn frame(
     multiline: &MultilineRule,
 ) -> (Vec<(u64, String)>, Framed) {
     let mut batch = BatchBuilder::default();
-    let framed =
-        Framer::default().frame(&Window { bytes, from, format, flush, time: 0 }, &mut multiline.clone(), &mut batch);
-    let all =
-        BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).map(|group| documents(&group));
-    (
-        all.iter()
-            .flatten()
-            .map(|it| (it["millrace"]["offset"].as_u64().unwrap(), it["message"].as_str().unwrap().into()))
-            .collect(),
-        framed,
-    )
+    let window = Window { bytes, from, format, flush, time: 0 };
+    let framed = Framer::default().frame(&window, &mut multiline.clone(), &mut batch);
+    let group = BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default());
+    let mut events = Vec::new();
+    for document in group.iter().flat_map(documents) {
+        let offset = document["millrace"]["offset"].as_u64().unwrap();
+        events.push((offset, document["message"].as_str().unwrap().into()));
+    }
+    (events, framed)
 }
 
 fn events(text: &str, multiline: &MultilineRule) -> Vec<String> {
-    frame(text.as_bytes(), &ReadPosition::default(), TEXT, Flush::Everything, multiline)
-        .0
-        .into_iter()
-        .map(|(_, message)| message)
-        .collect()
+    let (events, _) = frame(text.as_bytes(), &ReadPosition::default(), TEXT, Flush::Everything, multiline);
+    events.into_iter().map(|(_, message)| message).collect()
+}
+
+fn position_after(from: &ReadPosition, framed: Framed) -> ReadPosition {
+    let offset = from.offset + framed.consumed as u64;
+    ReadPosition { offset, continued: framed.continued, carry: framed.carry, checksum: 0 }
 }
 
 const TRACES: [&str; 12] = [
@@ -54,7 +55,7 @@ const TRACES: [&str; 12] = [
 ];
 
 #[test]
-fn f17_f46_each_trace_is_one_event_and_its_neighbours_stay_apart() {
+fn each_trace_is_one_event_and_its_neighbours_stay_apart() {
     for between in ["{\"ok\":1}", "{\"ok\":1}\n2027-01-01 10:00:01 INFO fine\n{}"] {
         let expected: Vec<_> = TRACES.iter().flat_map(|trace| [*trace].into_iter().chain(between.lines())).collect();
         assert_eq!(events(&(expected.join("\n") + "\n"), &MultilineRule::StackTraces), expected);
@@ -94,7 +95,7 @@ fn a_start_pattern_joins_all_up_to_the_next_start() {
 }
 
 #[test]
-fn f47_fragments_are_joined_before_they_are_decoded() {
+fn fragments_are_joined_before_they_are_decoded() {
     let log = b"2027-01-01T00:00:00Z stdout P a\xE2\x82\n2027-01-01T00:00:00.5+01:00 stdout F \xACb\nnot from a runtime\n2027-01-01T00:00:00Z stdout P bye\n";
     let (found, _) =
         frame(log, &ReadPosition::default(), Format::Cri(StdStream::Stdout), Flush::Everything, &MultilineRule::None);
@@ -135,7 +136,7 @@ fn as_cri(lines: &[String], size: usize) -> Vec<u8> {
 proptest! {
     #![proptest_config(millrace_common::testing::seeded(300))]
 
-    /// Lines that a pause has cut off may be grouped otherwise, but none is lost, and each range reads the same again.
+    /// Lines that a pause has separated may be grouped otherwise, but none is lost, and each range reads the same again.
     #[test]
     fn however_a_file_grows_its_ranges_give_the_same_events_again(
         lines in log_lines(),
@@ -154,15 +155,18 @@ proptest! {
             size = (size + more).min(log.len());
             let start = from.offset as usize;
             let (found, framed) = frame(&log[start..size], &from, format, flush, &MultilineRule::StackTraces);
-            prop_assert_eq!(&frame(&log[start..start + framed.consumed], &from, format, Flush::Everything, &MultilineRule::StackTraces).0, &found);
-            from = ReadPosition { offset: from.offset + framed.consumed as u64, continued: framed.continued, carry: framed.carry, checksum: 0 };
+            let range = &log[start..start + framed.consumed];
+            let (again, _) = frame(range, &from, format, Flush::Everything, &MultilineRule::StackTraces);
+            prop_assert_eq!(&again, &found);
+            from = position_after(&from, framed);
             all.extend(found);
         }
         prop_assert!(all.is_sorted_by(|one, next| one.0 < next.0));
         let read: Vec<_> = all.iter().flat_map(|(_, message)| message.split('\n')).filter(|line| !line.is_empty()).collect();
         prop_assert_eq!(read, lines.iter().filter(|line| !line.is_empty()).collect::<Vec<_>>());
         if growth.iter().all(|(_, pauses)| !pauses) {
-            prop_assert_eq!(all.into_iter().map(|(_, message)| message).collect::<Vec<_>>(), events(&(lines.join("\n") + "\n"), &MultilineRule::StackTraces));
+            let messages: Vec<_> = all.into_iter().map(|(_, message)| message).collect();
+            prop_assert_eq!(messages, events(&(lines.join("\n") + "\n"), &MultilineRule::StackTraces));
         }
     }
 }
@@ -186,12 +190,7 @@ fn pieces_of_a_long_line_read_the_same_again() {
                     && frame(&rest[..framed.consumed], &from, format, flush, &MultilineRule::None).0 == found
             );
             read.extend(found.into_iter().map(|(_, message)| message));
-            from = ReadPosition {
-                offset: from.offset + framed.consumed as u64,
-                continued: framed.continued,
-                carry: framed.carry,
-                checksum: 0,
-            };
+            from = position_after(&from, framed);
         }
         assert!(read == line);
     }
