@@ -1,15 +1,16 @@
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use millrace_common::alarm::Alarm;
 use millrace_crds::report::Component;
 use millrace_event::limits;
 use millrace_transport::{
-    balancer::{Balancer, Host},
+    balancer::{Balancer, ConnectOptions, Host},
     flume,
     net::Dialer,
 };
 use std::{
+    fs::{self, File},
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
     time::Duration,
@@ -20,6 +21,8 @@ use crate::{import::properties, pipeline_file::read_bytes, process};
 
 /// Flume's own time-out.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_LINE_BYTES: usize = limits::MESSAGE_BYTES / 2;
 const DONE_SUFFIX: &str = ".COMPLETED";
 
 /// Send lines to an avro source or a Flume agent, as `flume-ng avro-client` does
@@ -51,106 +54,128 @@ pub struct Send {
     _ignored: Vec<String>,
 }
 
-type Headers = Vec<(String, String)>;
+type Properties = Vec<(String, String)>;
 
-fn read_properties(path: &Path) -> Result<Headers> {
+/// Without a file there are none.
+fn read_properties(path: Option<&Path>) -> Result<Properties> {
+    let Some(path) = path else { return Ok(Vec::new()) };
     let entries = properties::parse(&properties::decode(&read_bytes(path)?));
     Ok(entries.into_iter().map(|entry| (entry.key, entry.value)).collect())
 }
 
+/// Flume's RPC client properties.
+struct RpcSettings(Properties);
+
+impl RpcSettings {
+    /// The last value given, or an empty one.
+    fn get(&self, name: &str) -> &str {
+        self.0.iter().rfind(|(key, _)| key == name).map_or("", |(_, value)| value.trim())
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        self.get(name).eq_ignore_ascii_case(value)
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = String> {
+        self.get("hosts").split_whitespace().map(|name| self.get(&format!("hosts.{name}")).to_owned())
+    }
+
+    fn connect_options(&self) -> Result<ConnectOptions> {
+        ensure!(
+            !self.is("ssl", "true") && !self.is("client.type", "thrift"),
+            "the RPC properties ask for ssl or thrift, which send does not have"
+        );
+        let dialer = Dialer::Tcp { tls: None, deflate: self.is("compression-type", "deflate") };
+        Ok(flume::connect_options(dialer, MAX_RETRY_DELAY, self.is("host-selector", "random")))
+    }
+}
+
+/// Hidden unless the files' size is known.
+fn progress_bar(files: &[PathBuf]) -> Result<ProgressBar> {
+    let size: io::Result<u64> = files.iter().map(|file| Ok(file.metadata()?.len())).sum();
+    let bar = match size {
+        Ok(size @ 1..) => ProgressBar::new(size),
+        _ => ProgressBar::hidden(),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?))
+}
+
+fn mark_as_sent(path: &Path) -> Result<()> {
+    let done = path.with_added_extension(DONE_SUFFIX.trim_start_matches('.'));
+    ensure!(!done.exists(), "{} was sent, but cannot be marked: {} exists", path.display(), done.display());
+    fs::rename(path, done).with_context(|| format!("{} was sent, but cannot be marked", path.display()))
+}
+
 impl Send {
     pub fn run(self) -> Result<()> {
-        let headers = self.header_file.as_deref().map(read_properties).transpose()?.unwrap_or_default();
+        let headers = read_properties(self.header_file.as_deref())?;
         let files = self.files()?;
-        let size = files
-            .iter()
-            .map(|file| file.metadata().map(|it| it.len()))
-            .sum::<io::Result<u64>>()
-            .ok()
-            .filter(|&size| size > 0);
-        let progress = size.map_or_else(ProgressBar::hidden, ProgressBar::new);
-        progress.set_style(ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?);
+        let progress = progress_bar(&files)?;
+        let settings = RpcSettings(read_properties(self.rpc_props.as_deref())?);
+        let options = settings.connect_options()?;
+        let hosts = self.hosts(&settings)?;
         process::on_one_thread(async {
-            let (hosts, connect_options) = self.receivers()?;
-            let alarm = Alarm::new("", Component::Send);
-            let mut link = Link {
-                sender: flume::Sender::new(
-                    Balancer::start(hosts, connect_options, alarm.clone()),
-                    Duration::from_secs(1),
-                ),
-                alarm,
-                sent: 0,
-            };
+            let mut client = Client::start(hosts, options);
             if self.filename.is_none() && self.dirname.is_none() {
-                link.send(io::stdin(), &headers).await.context("standard input")?;
+                client.send(io::stdin(), &headers).await.context("standard input")?;
             }
             for path in &files {
-                let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-                link.send(progress.wrap_read(file), &headers).await.with_context(|| path.display().to_string())?;
+                let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+                client.send(progress.wrap_read(file), &headers).await.with_context(|| path.display().to_string())?;
                 if self.dirname.is_some() {
-                    let done = path.with_added_extension(&DONE_SUFFIX[1..]);
-                    anyhow::ensure!(
-                        !done.exists(),
-                        "{} was sent, but cannot be marked: {} exists",
-                        path.display(),
-                        done.display()
-                    );
-                    std::fs::rename(path, done)
-                        .with_context(|| format!("{} was sent, but cannot be marked", path.display()))?;
+                    mark_as_sent(path)?;
                 }
             }
             progress.finish_and_clear();
-            eprintln!("sent {} events", link.sent);
+            eprintln!("sent {} events", client.sent);
             Ok(())
         })
     }
 
     fn files(&self) -> Result<Vec<PathBuf>> {
         let Some(folder) = &self.dirname else { return Ok(self.filename.iter().cloned().collect()) };
-        let names = millrace_common::disk::names(folder)?
-            .into_iter()
-            .filter(|name| !name.starts_with('.') && !name.ends_with(DONE_SUFFIX));
-        let mut files: Vec<_> = names.map(|name| folder.join(name)).filter(|path| path.is_file()).collect();
+        let mut names = millrace_common::disk::names(folder)?;
+        names.retain(|name| !name.starts_with('.') && !name.ends_with(DONE_SUFFIX));
+        let mut files: Vec<_> = names.iter().map(|name| folder.join(name)).filter(|path| path.is_file()).collect();
         files.sort_by_cached_key(|path| (path.metadata().and_then(|it| it.modified()).ok(), path.clone()));
         Ok(files)
     }
 
-    fn receivers(&self) -> Result<(Vec<Host>, millrace_transport::balancer::ConnectOptions)> {
-        let settings = self.rpc_props.as_deref().map(read_properties).transpose()?.unwrap_or_default();
-        let setting =
-            |name: &str| settings.iter().rev().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim());
-        let is = |name: &str, value: &str| setting(name).eq_ignore_ascii_case(value);
-        anyhow::ensure!(
-            !is("ssl", "true") && !is("client.type", "thrift"),
-            "the RPC properties ask for ssl or thrift, which send does not have"
-        );
-        let direct =
-            self.host.as_ref().zip(self.port).map(|(host, port)| {
-                if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-            });
-        let listed = setting("hosts").split_whitespace().map(|name| setting(&format!("hosts.{name}")).to_owned());
+    /// What `--host` and `--port` name.
+    fn address(&self) -> Option<String> {
+        let host = self.host.as_ref()?;
+        let port = self.port?;
+        let is_ipv6 = host.contains(':');
+        Some(if is_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+    }
+
+    fn hosts(&self, settings: &RpcSettings) -> Result<Vec<Host>> {
+        let balances_load = settings.is("client.type", "default_loadbalance");
         let mut hosts = Vec::new();
-        for (place, address) in (0..).zip(direct.into_iter().chain(listed)) {
+        for (index, address) in (0..).zip(self.address().into_iter().chain(settings.addresses())) {
             let address = process::peer_address(&address).map_err(anyhow::Error::msg)?;
-            hosts.push(Host {
-                priority: if is("client.type", "default_loadbalance") { 0 } else { -place },
-                ..Host::new(address)
-            });
+            let priority = if balances_load { 0 } else { -index };
+            hosts.push(Host { priority, ..Host::new(address) });
         }
-        anyhow::ensure!(!hosts.is_empty(), "the RPC properties have no hosts");
-        let dialer = Dialer::Tcp { tls: None, deflate: is("compression-type", "deflate") };
-        Ok((hosts, flume::connect_options(dialer, Duration::from_secs(1), is("host-selector", "random"))))
+        ensure!(!hosts.is_empty(), "the RPC properties have no hosts");
+        Ok(hosts)
     }
 }
 
-struct Link {
+struct Client {
     sender: flume::Sender,
     alarm: Alarm,
     sent: usize,
 }
 
-impl Link {
-    async fn send(&mut self, input: impl Read + std::marker::Send + 'static, headers: &Headers) -> Result<()> {
+impl Client {
+    fn start(hosts: Vec<Host>, options: ConnectOptions) -> Self {
+        let alarm = Alarm::new("", Component::Send);
+        let balancer = Balancer::start(hosts, options, alarm.clone());
+        Self { sender: flume::Sender::new(balancer, MAX_RETRY_DELAY), alarm, sent: 0 }
+    }
+
+    async fn send(&mut self, input: impl Read + std::marker::Send + 'static, headers: &Properties) -> Result<()> {
         let (batches, mut received) = mpsc::channel(1);
         let headers = headers.clone();
         let reader = tokio::task::spawn_blocking(move || read_events(input, &headers, &batches));
@@ -173,35 +198,34 @@ impl Link {
 }
 
 /// One event a line. A batch ends where the input pauses, so that a pipe's lines go at once.
-fn read_events(input: impl Read, headers: &Headers, batches: &mpsc::Sender<flume::Events>) -> Result<()> {
+fn read_events(input: impl Read, headers: &Properties, batches: &mpsc::Sender<flume::Events>) -> Result<()> {
     let input = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(limits::BATCH_BYTES, input);
     let mut events = flume::Events::default();
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
-        let length = (&mut input).take(limits::MESSAGE_BYTES as u64 / 2).read_until(b'\n', &mut line)?;
-        let is_too_long = length == limits::MESSAGE_BYTES / 2;
+        let length = (&mut input).take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
+        let is_too_long = length == MAX_LINE_BYTES;
         let text = line.strip_suffix(b"\n").unwrap_or(&line);
-        if let text @ [_, ..] = text.strip_suffix(b"\r").unwrap_or(text)
-            && !is_too_long
-        {
-            headers.iter().for_each(|(key, value)| events.header(key.as_bytes(), value.as_bytes()));
+        let text = text.strip_suffix(b"\r").unwrap_or(text);
+        if !text.is_empty() && !is_too_long {
+            for (key, value) in headers {
+                events.header(key.as_bytes(), value.as_bytes());
+            }
             events.end_event(text);
         }
         let is_paused = !input.buffer().contains(&b'\n');
-        if (is_paused || is_too_long)
-            && !events.is_empty()
-            && batches.blocking_send(std::mem::take(&mut events)).is_err()
-            || length == 0
-        {
+        if (is_paused || is_too_long) && !events.is_empty() {
+            let has_sender_given_up = batches.blocking_send(std::mem::take(&mut events)).is_err();
+            if has_sender_given_up {
+                break;
+            }
+        }
+        ensure!(!is_too_long, "line {number} is over {} MiB; the lines before it were sent", MAX_LINE_BYTES >> 20);
+        if length == 0 {
             break;
         }
-        anyhow::ensure!(
-            !is_too_long,
-            "line {number} is over {} MiB; the lines before it were sent",
-            limits::MESSAGE_BYTES >> 21
-        );
     }
     Ok(())
 }

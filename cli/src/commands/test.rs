@@ -1,6 +1,6 @@
 use anyhow::{Context, Result};
 use clap::Args;
-use millrace_crds::{LogPipeline, Source, validation::Platform};
+use millrace_crds::{LogPipeline, Sink, Source, validation::Platform};
 use millrace_event::{
     Event,
     batch::{BatchGroup, Envelope},
@@ -9,6 +9,7 @@ use millrace_sinks::naming;
 use millrace_transform::{Condition, Disposition, Processor, template::Template};
 use std::{
     collections::BTreeMap,
+    fs::File,
     io::{self, Read, Write},
     path::PathBuf,
 };
@@ -16,7 +17,7 @@ use std::{
 use crate::pipeline_file::PipelineFile;
 
 /// The kinds of error, and the destinations of one sink, that the summary lists.
-const LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// Put a sample through a pipeline's transforms and print the documents. No sink is contacted
 #[derive(Args)]
@@ -36,32 +37,40 @@ pub struct Test {
 #[derive(Default)]
 struct Summary {
     events: u64,
-    flagged: u64,
+    with_errors: u64,
+    /// By the index of the transform that dropped them.
     dropped: BTreeMap<usize, u64>,
-    /// Each reason's count, and the first event that had it.
-    errors: BTreeMap<String, (u64, u64)>,
+    errors: BTreeMap<String, ErrorSummary>,
     sinks: Vec<SinkSummary>,
+}
+
+struct ErrorSummary {
+    count: u64,
+    first_event: u64,
 }
 
 struct SinkSummary {
     name: String,
     when: Option<Condition>,
-    /// Its index or folder, and whether that is an index.
-    place: Option<(Template, bool)>,
+    destination: Option<Destination>,
     events: u64,
-    places: BTreeMap<Vec<u8>, u64>,
+    by_destination: BTreeMap<Vec<u8>, u64>,
+}
+
+enum Destination {
+    Index(Template),
+    Folder(Template),
 }
 
 impl Test {
     pub fn run(self) -> Result<()> {
         let pipeline = self.pipeline.load(Platform::Either)?;
         let source = self.source(&pipeline)?;
-        let (name, input): (_, Box<dyn Read>) = match self.sample.as_ref().filter(|path| path.as_os_str() != "-") {
-            Some(path) => (
-                Some(path.display().to_string()),
-                Box::new(std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
-            ),
-            None => (None, Box::new(io::stdin().lock())),
+        let path = self.sample.as_ref().filter(|path| path.as_os_str() != "-");
+        let name = path.map(|path| path.display().to_string());
+        let input: Box<dyn Read> = match path {
+            Some(path) => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
+            None => Box::new(io::stdin().lock()),
         };
         let envelope = Envelope {
             source: source.name.clone(),
@@ -88,7 +97,8 @@ impl Test {
     fn source<'p>(&self, pipeline: &'p LogPipeline) -> Result<&'p Source> {
         let sources = &pipeline.spec.sources;
         let Some(name) = &self.source else {
-            return Ok(sources.iter().find(|source| source.listener().is_none()).unwrap_or(&sources[0]));
+            let reads_lines = sources.iter().find(|source| source.listener().is_none());
+            return reads_lines.or(sources.first()).context("the pipeline has no source");
         };
         let names = || sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(", ");
         sources
@@ -98,85 +108,103 @@ impl Test {
     }
 }
 
+impl Destination {
+    fn of(sink: &Sink) -> Option<Self> {
+        if let Some(elasticsearch) = &sink.elasticsearch {
+            return Template::new(elasticsearch.index()).ok().map(Self::Index);
+        }
+        let folder = sink.file.as_ref().map(|file| &file.path).or(sink.hdfs.as_ref().map(|hdfs| &hdfs.path))?;
+        Template::new(folder).ok().map(Self::Folder)
+    }
+
+    fn render(&mut self, event: &mut Event) -> Vec<u8> {
+        let mut name = Vec::new();
+        match self {
+            Self::Index(template) => {
+                template.render(event, &mut name);
+                naming::sanitize_index(&mut name);
+            }
+            Self::Folder(template) => template.render_with(event, &mut name, naming::write_path_part),
+        }
+        name
+    }
+}
+
+impl SinkSummary {
+    fn new(sink: &Sink) -> Result<Self> {
+        Ok(Self {
+            name: sink.name.clone(),
+            when: sink.when.as_ref().map(Condition::new).transpose()?,
+            destination: Destination::of(sink),
+            events: 0,
+            by_destination: BTreeMap::new(),
+        })
+    }
+
+    fn add(&mut self, event: &mut Event) {
+        if self.when.as_mut().is_some_and(|when| !when.admits(event)) {
+            return;
+        }
+        self.events += 1;
+        let Some(destination) = &mut self.destination else { return };
+        let name = destination.render(event);
+        if self.by_destination.len() < MAX_LISTED || self.by_destination.contains_key(&name) {
+            *self.by_destination.entry(name).or_default() += 1;
+        }
+    }
+}
+
+/// Positions within the line would make each error one of its own.
+fn without_position(error: &str) -> &str {
+    let start = [" at line ", " at byte "].into_iter().filter_map(|marker| error.find(marker)).min();
+    &error[..start.unwrap_or(error.len())]
+}
+
 impl Summary {
     fn new(pipeline: &LogPipeline) -> Result<Self> {
-        let sinks = pipeline.spec.sinks.iter().map(|sink| {
-            let folder = sink.file.as_ref().map(|it| &it.path).or(sink.hdfs.as_ref().map(|it| &it.path));
-            let place = sink
-                .elasticsearch
-                .as_ref()
-                .map(|store| (store.index(), true))
-                .or(folder.map(|path| (path.as_str(), false)));
-            let place = place.and_then(|(template, is_index)| Some((Template::new(template).ok()?, is_index)));
-            Ok(SinkSummary {
-                name: sink.name.clone(),
-                when: sink.when.as_ref().map(Condition::new).transpose()?,
-                place,
-                events: 0,
-                places: BTreeMap::new(),
-            })
-        });
-        Ok(Self { sinks: sinks.collect::<Result<_>>()?, ..Self::default() })
+        let sinks = pipeline.spec.sinks.iter().map(SinkSummary::new).collect::<Result<_>>()?;
+        Ok(Self { sinks, ..Self::default() })
     }
 
     fn add(&mut self, event: &mut Event, disposition: Disposition, out: &mut Vec<u8>) {
         self.events += 1;
         if let Disposition::Dropped(transform) = disposition {
-            return *self.dropped.entry(transform).or_default() += 1;
+            *self.dropped.entry(transform).or_default() += 1;
+            return;
         }
         event.write_document(out);
         out.push(b'\n');
         if event.has_error() {
-            self.flagged += 1;
-            let error = String::from_utf8_lossy(event.error());
-            // Places within the line would make each error one of its own.
-            let kind = error.split(" at line ").next().and_then(|it| it.split(" at byte ").next()).unwrap_or_default();
-            if self.errors.len() < LISTED || self.errors.contains_key(kind) {
-                self.errors.entry(kind.into()).or_insert((0, self.events)).0 += 1;
-            }
+            self.add_error(without_position(&String::from_utf8_lossy(event.error())));
         }
-        for sink in self
-            .sinks
-            .iter_mut()
-            .filter_map(|sink| sink.when.as_mut().is_none_or(|when| when.admits(event)).then_some(sink))
-            .collect::<Vec<_>>()
-        {
-            sink.events += 1;
-            let mut place = Vec::new();
-            match &mut sink.place {
-                Some((template, true)) => {
-                    template.render(event, &mut place);
-                    naming::sanitize_index(&mut place);
-                }
-                Some((template, false)) => template.render_with(event, &mut place, naming::write_path_part),
-                None => continue,
-            }
-            if sink.places.len() < LISTED || sink.places.contains_key(&place) {
-                *sink.places.entry(place).or_default() += 1;
-            }
+        for sink in &mut self.sinks {
+            sink.add(event);
+        }
+    }
+
+    fn add_error(&mut self, reason: &str) {
+        self.with_errors += 1;
+        if self.errors.len() < MAX_LISTED || self.errors.contains_key(reason) {
+            let first = ErrorSummary { count: 0, first_event: self.events };
+            self.errors.entry(reason.into()).or_insert(first).count += 1;
         }
     }
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let dropped: u64 = self.dropped.values().sum();
-        writeln!(
-            out,
-            "{} events: {} parsed, {} not parsed, {dropped} dropped",
-            self.events,
-            self.events - self.flagged - dropped,
-            self.flagged
-        )?;
-        for (reason, (count, first)) in &self.errors {
-            writeln!(out, "  {count} with {reason} (first: event {first})")?;
+        let parsed = self.events - self.with_errors - dropped;
+        writeln!(out, "{} events: {parsed} parsed, {} not parsed, {dropped} dropped", self.events, self.with_errors)?;
+        for (reason, ErrorSummary { count, first_event }) in &self.errors {
+            writeln!(out, "  {count} with {reason} (first: event {first_event})")?;
         }
         for (transform, count) in &self.dropped {
             writeln!(out, "  {count} dropped by transforms[{transform}]")?;
         }
         for sink in &self.sinks {
             writeln!(out, "sink {} gets {}", sink.name, sink.events)?;
-            sink.places
-                .iter()
-                .try_for_each(|(place, count)| writeln!(out, "  {count} in {}", String::from_utf8_lossy(place)))?;
+            for (name, count) in &sink.by_destination {
+                writeln!(out, "  {count} in {}", String::from_utf8_lossy(name))?;
+            }
         }
         Ok(())
     }

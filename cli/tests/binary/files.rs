@@ -1,7 +1,7 @@
 //! What people and tools do to log files, while the sidecar runs and while it is down.
 
 use millrace_e2e::{Census, Passage, Process, Proxy, Rig, contains, equal, eventually, free_port, numbered, sleep};
-use std::io::Write;
+use std::{io::Write, ops::Range};
 
 use crate::{printing, until_printed};
 
@@ -13,6 +13,12 @@ fn two_tiers(rig: &Rig) -> (Process, Process, Proxy) {
     (rig.sidecar(&[proxy.address.port()], "").until_ready(), aggregator, proxy)
 }
 
+fn write_one_line_files(rig: &Rig, numbers: Range<usize>) {
+    for number in numbers {
+        rig.append(&format!("logs/{number}.log"), numbered(number..number + 1));
+    }
+}
+
 #[track_caller]
 fn ends_with_each_once(mut process: Process, count: usize) {
     until_printed(&process, count);
@@ -22,7 +28,7 @@ fn ends_with_each_once(mut process: Process, count: usize) {
 }
 
 #[test]
-fn f01_a_rotated_file_is_read_for_as_long_as_it_is_written() {
+fn a_rotated_file_is_read_for_as_long_as_it_is_written() {
     let rig = printing("paths: [a.log]");
     let (_sidecar, aggregator, proxy) = two_tiers(&rig);
     proxy.set(Passage::Stalled);
@@ -75,7 +81,7 @@ fn in_every_style(globs: &[&str], test: impl Fn(&Rig, &str) + Sync) {
 }
 
 #[test]
-fn f02_f14_rotations_while_down_are_read_once_and_in_order() {
+fn rotations_while_down_are_read_once_and_in_order() {
     in_every_style(&["a.log", "a.*"], |rig, script| {
         rig.append("a.log", numbered(0..50));
         rig.once("");
@@ -86,7 +92,7 @@ fn f02_f14_rotations_while_down_are_read_once_and_in_order() {
 }
 
 #[test]
-fn f02_rotations_while_the_aggregator_is_away() {
+fn rotations_while_the_aggregator_is_away_lose_nothing() {
     in_every_style(&["a.log"], |rig, script| {
         rig.append("a.log", numbered(0..50));
         let (_sidecar, aggregator, proxy) = two_tiers(rig);
@@ -99,7 +105,7 @@ fn f02_rotations_while_the_aggregator_is_away() {
 }
 
 #[test]
-fn rotations_while_running() {
+fn rotations_while_running_are_read_once() {
     in_every_style(&["a.log", "a.*"], |rig, script| {
         rig.append("a.log", numbered(0..50));
         let run = rig.run();
@@ -110,7 +116,7 @@ fn rotations_while_running() {
 }
 
 #[test]
-fn f02_a_file_that_vanished_unread_is_reported() {
+fn a_file_that_vanished_unread_is_reported() {
     let rig = printing("paths: [a.log]");
     rig.append("a.log", numbered(0..10));
     let mut sidecar = rig.sidecar(&[free_port()], "").until_ready();
@@ -133,7 +139,7 @@ fn a_file_that_cannot_be_read_whole_fails_a_single_run_and_is_not_deleted() {
 }
 
 #[test]
-fn f11_many_quick_rotations_leave_no_gap() {
+fn many_quick_rotations_leave_no_gap() {
     let rig = printing("paths: [a.log]");
     let run = rig.run();
     for round in 0..300 {
@@ -145,7 +151,7 @@ fn f11_many_quick_rotations_leave_no_gap() {
 }
 
 #[test]
-fn f12_the_kubelets_archives_are_read_from_where_the_plain_file_was_left() {
+fn the_kubelets_archives_are_read_from_where_the_plain_file_was_left() {
     let rig = crate::rig();
     rig.pipeline("sources: [{name: output, stdout: {}}], sinks: [{name: out, console: {}}]");
     let cri = |numbers| {
@@ -165,7 +171,7 @@ fn f12_the_kubelets_archives_are_read_from_where_the_plain_file_was_left() {
 }
 
 #[test]
-fn f19_deleted_files_are_held_until_they_are_sent() {
+fn deleted_files_are_held_until_they_are_sent() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let (sidecar, aggregator, proxy) = two_tiers(&rig);
@@ -182,7 +188,7 @@ fn f19_deleted_files_are_held_until_they_are_sent() {
 }
 
 #[test]
-fn f19_past_the_cap_the_oldest_are_given_up_and_counted() {
+fn past_the_limit_the_oldest_deleted_files_are_given_up_and_counted() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let sidecar = rig.sidecar(&[free_port()], "").until_ready();
@@ -194,7 +200,7 @@ fn f19_past_the_cap_the_oldest_are_given_up_and_counted() {
 }
 
 #[test]
-fn f20_short_lived_folders_are_found() {
+fn short_lived_folders_are_found() {
     let rig = printing("paths: ['var/**/*.log']");
     let run = rig.run();
     rig.append("var/a/b/c.log", numbered(0..3));
@@ -204,7 +210,7 @@ fn f20_short_lived_folders_are_found() {
 }
 
 #[test]
-fn f26_a_damaged_checkpoint_loses_nothing() {
+fn a_damaged_checkpoint_loses_nothing() {
     for damage in
         [": >journal", "head -c 200 /dev/zero >journal", "truncate -s 60 journal", "rm journal*; echo x >journal"]
     {
@@ -222,7 +228,7 @@ fn f26_a_damaged_checkpoint_loses_nothing() {
 }
 
 #[test]
-fn f26_a_checkpoint_that_cannot_be_saved_is_reported_and_stops_nothing() {
+fn a_checkpoint_that_cannot_be_saved_is_reported_and_stops_nothing() {
     let rig = printing("paths: [a.log]");
     rig.shell("mkdir -p run/sidecar/journal.new");
     rig.append("a.log", numbered(0..10));
@@ -234,14 +240,13 @@ fn f26_a_checkpoint_that_cannot_be_saved_is_reported_and_stops_nothing() {
 }
 
 #[test]
-fn f42_churn_leaves_nothing_behind() {
+fn short_lived_files_leave_no_descriptors_or_checkpoint_entries() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let mut run = rig.run();
     let descriptors = run.descriptors();
     for round in 0..4 {
-        (round * 500..round * 500 + 500)
-            .for_each(|file| rig.append(&format!("logs/{file}.log"), numbered(file..file + 1)));
+        write_one_line_files(&rig, round * 500..round * 500 + 500);
         until_printed(&run, round * 500 + 500);
         rig.shell("rm logs/*");
     }
@@ -255,14 +260,9 @@ fn f42_churn_leaves_nothing_behind() {
 #[test]
 fn more_files_than_descriptors_are_all_read() {
     let rig = printing("paths: ['logs/*.log']");
-    (0..600).for_each(|file| rig.append(&format!("logs/{file}.log"), numbered(file..file + 1)));
-    let out = rig.shell(
-        &format!(
-            "ulimit -n 128; {} run -f pipeline.yaml --once | wc -l",
-            env!("CARGO_BIN_EXE_millrace").to_owned() + " --log-level warn"
-        )
-        .replace("--once", "--once --data-dir data"),
-    );
+    write_one_line_files(&rig, 0..600);
+    let run = concat!(env!("CARGO_BIN_EXE_millrace"), " --log-level warn run -f pipeline.yaml --once --data-dir data");
+    let out = rig.shell(&format!("ulimit -n 128; {run} | wc -l"));
     assert_eq!(out.trim(), "600");
 }
 
@@ -312,7 +312,7 @@ fn a_writer_without_append_mode_leaves_a_hole_that_is_passed_over() {
 }
 
 #[test]
-fn room_that_a_writer_has_set_aside_is_read_as_it_fills() {
+fn room_that_a_writer_has_preallocated_is_read_as_it_fills() {
     let rig = printing("paths: [a.log]");
     let mut file = std::fs::File::create(rig.path("a.log")).unwrap();
     file.set_len(8 << 20).unwrap();

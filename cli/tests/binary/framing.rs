@@ -6,7 +6,7 @@ use std::io::Write;
 
 use crate::{printing, rig};
 
-const T: &str = "2027-01-01T00:00:00.000000100Z";
+const TIME: &str = "2027-01-01T00:00:00.000000100Z";
 const POD: &str = "--pod-logs shop_cart-0_uid";
 
 fn printing_output() -> Rig {
@@ -16,7 +16,7 @@ fn printing_output() -> Rig {
 }
 
 #[test]
-fn f13_a_very_long_line_is_split_and_its_neighbours_arrive() {
+fn a_very_long_line_is_split_and_its_neighbours_arrive() {
     let rig = printing("paths: [a.log]");
     let long = "€".repeat(2 << 20);
     let json = format!("{{\"k\":\"{}\"}}", "y".repeat(100_000));
@@ -30,7 +30,7 @@ fn f13_a_very_long_line_is_split_and_its_neighbours_arrive() {
 }
 
 #[test]
-fn f17_a_trace_is_one_event_per_file_and_goes_after_a_silence() {
+fn a_trace_is_one_event_per_file_and_goes_after_a_silence() {
     let rig = printing("paths: ['*.log']");
     let trace = "2027-01-01 10:00:00,001 ERROR pay failed\njava.sql.SQLException: bad\nSELECT 1\n\tat a.B.c(B.java:3)\nCaused by: java.io.IOException: x\n\t... 2 more";
     let run = rig.run();
@@ -44,7 +44,7 @@ fn f17_a_trace_is_one_event_per_file_and_goes_after_a_silence() {
 }
 
 #[test]
-fn f23_odd_bytes_give_valid_documents_and_stay_as_they_were_in_text() {
+fn odd_bytes_give_valid_documents_and_stay_as_they_were_in_text() {
     let rig = printing("paths: [a.log]");
     let bytes = b"caf\xE9 open\n\x1B[31mred\x1B[0m\nnext\n";
     rig.write("a.log", bytes);
@@ -57,42 +57,42 @@ fn f23_odd_bytes_give_valid_documents_and_stay_as_they_were_in_text() {
 }
 
 #[test]
-fn f28_fragments_are_joined_per_stream_across_a_restart() {
+fn fragments_are_joined_per_stream_across_a_restart() {
     let rig = printing_output();
-    rig.append("shop_cart-0_uid/app/0.log", format!("{T} stdout P {{\"k\":\"le\n{T} stderr F warn\n"));
+    rig.append("shop_cart-0_uid/app/0.log", format!("{TIME} stdout P {{\"k\":\"le\n{TIME} stderr F warn\n"));
     let mut run = rig.start("run", &format!("run {POD}"));
     eventually(20, || equal(run.messages(), ["warn"]));
     sleep(200);
     run.start_again();
-    rig.append("shop_cart-0_uid/app/0.log", format!("{T} stdout F ft\"}}\n"));
+    rig.append("shop_cart-0_uid/app/0.log", format!("{TIME} stdout F ft\"}}\n"));
     eventually(20, || equal(run.messages(), ["warn", "{\"k\":\"left\"}"]));
     let document = &run.documents()[0];
-    assert_eq!((&document["@timestamp"], &document["millrace"]["stream"]), (&json!(T), &json!("stderr")));
+    assert_eq!((&document["@timestamp"], &document["millrace"]["stream"]), (&json!(TIME), &json!("stderr")));
     let pod = ["namespace_name", "pod_name", "container_name"].map(|key| document["kubernetes"][key].clone());
     assert_eq!(pod, ["shop", "cart-0", "app"]);
 }
 
 #[test]
-fn f29_a_line_is_joined_across_two_files() {
+fn a_line_is_joined_across_two_files() {
     for is_running in [true, false] {
         let rig = printing_output();
-        rig.append("shop_cart-0_uid/app/0.log", format!("{T} stdout F first\n{T} stdout P {{\"n\":\n"));
+        rig.append("shop_cart-0_uid/app/0.log", format!("{TIME} stdout F first\n{TIME} stdout P {{\"n\":\n"));
         let run = is_running.then(|| rig.start("run", &format!("run {POD}")).until_ready());
         rig.shell("cd shop*/app; mv 0.log 0.log.20270101-000000; : >0.log; sleep 0.3");
-        rig.append("shop_cart-0_uid/app/0.log", format!("{T} stdout F 5}}\n"));
+        rig.append("shop_cart-0_uid/app/0.log", format!("{TIME} stdout F 5}}\n"));
         let run = run.unwrap_or_else(|| rig.once(POD));
         eventually(20, || equal(run.messages(), ["first", "{\"n\":5}"]));
     }
 }
 
 #[test]
-fn f30_joining_has_limits() {
+fn joined_lines_and_fragments_stay_within_the_event_limits() {
     let rig = printing_output();
-    let fragments = format!("{T} stdout P {}\n", "x".repeat(16 << 10)).repeat(1000);
-    let frames = format!("{T} stdout F \tat a.B.c(B.java:3)\n").repeat(100_000);
+    let fragments = format!("{TIME} stdout P {}\n", "x".repeat(16 << 10)).repeat(1000);
+    let frames = format!("{TIME} stdout F \tat a.B.c(B.java:3)\n").repeat(100_000);
     rig.append(
         "shop_cart-0_uid/app/0.log",
-        format!("{fragments}{T} stdout F \n{T} stdout F java.lang.Error: x\n{frames}{T} stdout F normal\n"),
+        format!("{fragments}{TIME} stdout F \n{TIME} stdout F java.lang.Error: x\n{frames}{TIME} stdout F normal\n"),
     );
     let messages = rig.once(POD).messages();
     assert_eq!(messages.last().unwrap(), "normal");
@@ -105,7 +105,7 @@ fn f30_joining_has_limits() {
 }
 
 #[test]
-fn f31_a_last_line_without_an_end_is_sent_once() {
+fn a_last_line_without_an_end_is_sent_once() {
     for ending in ["mv a.log a.log.1", "rm a.log", ": >a.log", "stop", "wait"] {
         let rig = printing(if ending == "wait" { "paths: [a.log], partialLineTimeout: 1s" } else { "paths: [a.log]" });
         rig.write("a.log", "one\ntwo");
@@ -114,7 +114,9 @@ fn f31_a_last_line_without_an_end_is_sent_once() {
         match ending {
             "stop" => assert!(run.terminate().success()),
             "wait" => {}
-            script => drop(rig.shell(script)),
+            script => {
+                rig.shell(script);
+            }
         }
         eventually(20, || equal(run.messages(), ["one", "two"]));
         run.terminate();
@@ -123,7 +125,7 @@ fn f31_a_last_line_without_an_end_is_sent_once() {
 }
 
 #[test]
-fn f32_a_half_written_line_waits_for_its_end() {
+fn a_half_written_line_waits_for_its_end() {
     let rig = printing("paths: [a.log]");
     let mut run = rig.run();
     let mut file = rig.open("a.log");
@@ -146,7 +148,7 @@ fn f32_a_half_written_line_waits_for_its_end() {
 }
 
 #[test]
-fn f49_other_encodings_survive_a_resume() {
+fn other_encodings_survive_a_resume() {
     for (encoding, first, second, expected) in [
         ("utf-8", &b"\xFF\xFE\x0A\x4E\x0A\x00"[..], &b"\x0B\x4E\x0D\x00\x0A\x00"[..], ["上", "下"]),
         ("UTF_16BE", b"\x00a\x4E\x0A\x00\x0A", b"\x0A\x05\x00\x0A", ["a上", "ਅ"]),
@@ -164,13 +166,17 @@ fn f49_other_encodings_survive_a_resume() {
 }
 
 #[test]
-fn f47_f50_a_mark_line_ends_and_characters_can_be_split_anywhere() {
+fn a_byte_order_mark_line_ends_and_characters_can_be_split_anywhere() {
     let rig = printing("paths: ['*.log']");
     let run = rig.run();
     let bytes = "\u{feff}{\"a\":1}\r\n\r\n{\"€\":2}\r\n".as_bytes();
-    (0..bytes.len()).for_each(|at| rig.append(&format!("{at}.log"), &bytes[..at]));
+    for at in 0..bytes.len() {
+        rig.append(&format!("{at}.log"), &bytes[..at]);
+    }
     sleep(500);
-    (0..bytes.len()).for_each(|at| rig.append(&format!("{at}.log"), &bytes[at..]));
+    for at in 0..bytes.len() {
+        rig.append(&format!("{at}.log"), &bytes[at..]);
+    }
     eventually(20, || {
         let mut messages = run.messages();
         messages.sort();
