@@ -18,7 +18,7 @@ run: debug ## Put a sample log through a pipeline, on this machine
 demo: release ## Start a cluster and an OpenSearch, install the chart, and search a pod's logs
 	e2e/run demo
 
-test: ## Unit tests, property tests, and the binary against stand-ins
+test: ## Unit tests, property tests, and the binary against mocks
 	cargo test --workspace --locked -- --test-threads 5
 
 check: debug ## Formatting, lints, dependency policy, alert tests, and whether generated files are current
@@ -44,7 +44,7 @@ e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, ha
 chaos: release ## A million lines through 200 random faults into OpenSearch and files. MILLRACE_SEED picks others
 	CHAOS_LINES=1000000 CHAOS_FAULTS=200 e2e/run chaos --show-output random_faults
 
-bench: release ## Millrace beside Fluent Bit. ROWS picks rows or groups; see docs/performance.md
+bench: release ## Millrace beside Fluent Bit, or with AGAINST=released its last release. ROWS picks rows or groups
 	$(if $(filter store,$(ROWS)),e2e/servers/search install opensearch-2)
 	$(if $(filter hadoop,$(ROWS)),e2e/servers/jars hbase hdfs)
 	cargo run --quiet --locked --profile harness --package millrace-e2e --bin bench -- $(ROWS)

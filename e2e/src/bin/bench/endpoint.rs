@@ -19,15 +19,13 @@ impl Endpoint {
         Self { port: free_port(), documents: Arc::default() }
     }
 
-    /// A large request counts only if it has `proof`.
-    pub fn open(&self, delay_ms: u64, proof: &'static str) {
+    /// A large request counts only if it has `marker`.
+    pub fn open(&self, delay_ms: u64, marker: &'static str) {
         let documents = self.documents.clone();
         http::serve(TcpListener::bind(("127.0.0.1", self.port)).unwrap(), move |request| {
             if request.path.starts_with("/_bulk") {
-                assert!(
-                    request.body.len() < 100_000 || memchr::memmem::find(&request.body, proof.as_bytes()).is_some(),
-                    "no {proof}"
-                );
+                let is_small = request.body.len() < 100_000;
+                assert!(is_small || memchr::memmem::find(&request.body, marker.as_bytes()).is_some(), "no {marker}");
                 sleep(delay_ms);
                 documents.fetch_add(memchr::memchr_iter(b'\n', &request.body).count() / 2, SeqCst);
             }

@@ -1,51 +1,105 @@
-//! Runs Millrace, and Fluent Bit if it is on PATH, in turn on the same seeded input, and prints Markdown.
+//! Runs Millrace and another collector in turn on the same seeded input, and prints Markdown.
 //!
 //! Arguments are the names of rows or groups (`headline`, `wide`, `flat`, `quiet`, `store`, `hadoop`); the default
-//! is the first four. `RUNS` is how many runs each median is of.
+//! is the first four. `RUNS` is how many runs each median is of. The other collector is Fluent Bit if it is on PATH,
+//! or with `AGAINST=released` the last release.
 
+mod chart;
 mod clients;
-mod collectors;
+mod collector;
+mod cost;
 mod endpoint;
+mod fluent_bit;
+mod hadoop;
+mod input;
+mod measure;
+mod millrace;
+mod opensearch;
 mod quiet;
 mod report;
 mod rows;
-mod servers;
 mod workloads;
 
-use collectors::{Collector, Cost};
+use collector::Collector;
+use cost::Cost;
+use input::Inputs;
 use millrace_e2e::{Rig, setting};
+use report::Measured;
+use rows::Row;
+
+const DEFAULT_GROUPS: [&str; 4] = ["headline", "wide", "flat", "quiet"];
+/// These print tables of their own.
+const OTHER_GROUPS: [&str; 3] = ["quiet", "store", "hadoop"];
 
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
     if chosen.is_empty() {
-        chosen = ["headline", "wide", "flat", "quiet"].map(String::from).into();
+        chosen = DEFAULT_GROUPS.map(String::from).into();
     }
-    let is_chosen = |name: &str| chosen.iter().any(|it| it == name);
-    let peer = Collector::peer();
-    println!("{}\n", report::machine(peer.as_ref().map(|(_, version)| version.as_str())));
-    let peer = peer.map(|(peer, _)| peer);
-    let mut results = Vec::new();
-    for row in rows::all().into_iter().filter(|row| is_chosen(row.name) || is_chosen(row.group)) {
-        let input = Rig::optimized();
-        row.prepare(&input);
-        let mut costs = [Vec::new(), Vec::new()];
-        for _ in 0..setting("RUNS", 3) {
-            costs[0].push(Collector::Millrace.measure(&row, &input));
-            costs[1].extend(peer.filter(|_| row.has_peer()).map(|peer| peer.measure(&row, &input)));
-        }
-        let [ours, theirs] = costs.map(Cost::median);
-        results.push(report::Measured { row, ours: ours.expect("RUNS is at least 1"), theirs });
-        report::print_last(&results);
+    let mut rows = rows::all();
+    for name in &chosen {
+        let is_known = OTHER_GROUPS.contains(&name.as_str()) || rows.iter().any(|row| row.is_named(name));
+        assert!(is_known, "there is no row or group {name}");
     }
-    report::conclude(&results);
+    rows.retain(|row| chosen.iter().any(|name| row.is_named(name)));
+    let is_chosen = |group: &str| chosen.iter().any(|name| name == group);
+
+    let baseline = Collector::baseline();
+    report::print_machine(baseline);
+    if !rows.is_empty() {
+        measure_rows(&rows, baseline);
+    }
     if is_chosen("quiet") {
-        quiet::measure([Collector::Millrace].into_iter().chain(peer));
-        quiet::measure_crowd();
+        let collectors: Vec<_> = [Collector::Millrace].into_iter().chain(baseline).collect();
+        quiet::measure_one_pod(&collectors);
+        quiet::measure_many_pods(&collectors);
     }
     if is_chosen("store") {
-        servers::opensearch();
+        opensearch::measure();
     }
     if is_chosen("hadoop") {
-        servers::hadoop();
+        hadoop::measure();
     }
+}
+
+fn measure_rows(rows: &[Row], baseline: Option<Collector>) {
+    report::print_heading(baseline);
+    let mut inputs = Inputs::default();
+    let mut results = Vec::new();
+    for (index, row) in rows.iter().enumerate() {
+        let measured = measure_row(row, inputs.get(row.input), baseline);
+        inputs.keep_only(rows[index + 1..].iter().map(|row| row.input));
+        report::print_row(&measured, baseline);
+        results.push(measured);
+    }
+    match baseline {
+        Some(Collector::FluentBit) => {
+            results.retain(|measured| measured.row.group == "headline");
+            if results.len() > 1 {
+                report::print_mean(&results);
+                chart::write(&results);
+            }
+        }
+        Some(_) => report::print_mean(&results),
+        None => {}
+    }
+}
+
+fn measure_row(row: &Row, input: &Rig, baseline: Option<Collector>) -> Measured {
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
+    for run in 0..setting("RUNS", 3) {
+        let mut turns = vec![(Collector::Millrace, &mut ours)];
+        if let Some(baseline) = baseline.filter(|baseline| baseline.can_run(row)) {
+            turns.push((baseline, &mut theirs));
+        }
+        // So that neither is always the one that finds the caches warm.
+        if run % 2 == 1 {
+            turns.reverse();
+        }
+        for (collector, costs) in turns {
+            costs.push(measure::run(collector, row, input));
+        }
+    }
+    Measured { row: *row, ours: Cost::median(ours).expect("RUNS is at least 1"), theirs: Cost::median(theirs) }
 }

@@ -1,81 +1,113 @@
-//! What a pod that says little pays: delay on a trickle, and then memory and CPU while idle.
+//! What pods that say little pay: delay on a trickle, and then memory and CPU while idle.
 
 use millrace_e2e::{Process, Rig, equal, eventually, sleep};
-use std::time::Instant;
+use std::{fs, path::Path, time::Instant};
 
-use crate::{collectors::Collector, endpoint::Endpoint, rows};
+use crate::{
+    collector::Collector,
+    endpoint::Endpoint,
+    input::{Input, Source},
+    report,
+    rows::{PLAIN, Row, Setup},
+};
 
 const LINES: usize = 200;
+/// For buffers to be given back, and the last timers to run out.
+const SETTLING_SECONDS: u64 = 12;
 const IDLE_SECONDS: u64 = 20;
+
+/// A collector that reads its own folder, and sends to its own endpoint.
+struct Running {
+    processes: Vec<Process>,
+    endpoint: Endpoint,
+    rig: Rig,
+}
+
+impl Running {
+    fn start(collector: Collector, row: &Row) -> Self {
+        let rig = collector.rig();
+        let endpoint = Endpoint::closed();
+        endpoint.open(0, "");
+        rig.write("logs/0.log", "first\n");
+        let setup = Setup { row, rig: &rig, input: &rig, store_port: endpoint.port, listener_port: 0 };
+        Self { processes: collector.start(&setup), endpoint, rig }
+    }
+
+    /// Writes single lines. Returns the cells for their median and p99 delay, and for their CPU time.
+    fn trickle(&self) -> [String; 3] {
+        eventually(30, || equal(self.endpoint.count(), 1));
+        let before: Vec<_> = self.processes.iter().map(nanoseconds_run).collect();
+        let mut delays = Vec::new();
+        for (earlier, line) in (1..).zip(Input::plain(LINES).generate()) {
+            sleep(fastrand::u64(..60));
+            self.rig.append("logs/0.log", line + "\n");
+            let written = Instant::now();
+            while self.endpoint.count() <= earlier {
+                sleep(1);
+            }
+            delays.push(written.elapsed().as_millis());
+        }
+        delays.sort();
+        let mut microseconds = Vec::new();
+        for (process, before) in self.processes.iter().zip(before) {
+            let spent = nanoseconds_run(process).saturating_sub(before);
+            microseconds.push((spent / 1000 / LINES as u64).to_string());
+        }
+        [delays[LINES / 2].to_string(), delays[LINES * 99 / 100 - 1].to_string(), microseconds.join(" + ")]
+    }
+}
 
 /// Finer than the ticks of `/proc/PID/stat`, but only of the threads that are alive.
 fn nanoseconds_run(process: &Process) -> u64 {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
-    threads
-        .filter_map(|thread| {
-            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-        })
-        .sum()
+    let of_thread =
+        |folder: &Path| fs::read_to_string(folder.join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok();
+    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
+    threads.filter_map(|thread| of_thread(&thread.path())).sum()
 }
 
-pub fn measure(collectors: impl Iterator<Item = Collector>) {
-    println!(
-        "\n| On a trickle | Median delay, ms | p99, ms | CPU a line, µs (sidecar + aggregator) | Anonymous memory when quiet, MiB | Idle, % of a core |\n|---|---|---|---|---|---|"
-    );
-    for collector in collectors {
-        let rig = Rig::optimized();
-        let endpoint = Endpoint::closed();
-        let row = rows::all()[0];
-        endpoint.open(0, "");
-        rig.write("logs/0.log", "first\n");
-        let processes = collector.start(&row, &rig, &rig, endpoint.port, 0);
-        eventually(30, || equal(endpoint.count(), 1));
-        let before: Vec<_> = processes.iter().map(nanoseconds_run).collect();
-        let delay = |(number, line): (usize, String)| {
-            sleep(fastrand::u64(..60));
-            rig.append("logs/0.log", line + "\n");
-            let written = Instant::now();
-            while endpoint.count() < number + 2 {
-                sleep(1);
-            }
-            written.elapsed().as_millis()
-        };
-        let mut delays: Vec<_> = row.generate().take(LINES).enumerate().map(delay).collect();
-        delays.sort();
-        let each = processes.iter().zip(before).map(|(process, before)| {
-            (nanoseconds_run(process).saturating_sub(before) / 1000 / LINES as u64).to_string()
-        });
-        let each = each.collect::<Vec<_>>().join(" + ");
-        sleep(12_000);
-        let before = nanoseconds_run(&processes[0]);
-        sleep(1000 * IDLE_SECONDS);
-        let idle = nanoseconds_run(&processes[0]).saturating_sub(before) as f64 / 1e7 / IDLE_SECONDS as f64;
-        let name = ["Millrace", "Fluent Bit"][collector as usize];
-        let memory = processes[0].memory("RssAnon") as f64 / 1024.0;
-        println!(
-            "| {name} | {} | {} | {each} | {memory:.1} | {idle:.3} |",
-            delays[LINES / 2],
-            delays[LINES * 99 / 100 - 1]
-        );
+pub fn measure_one_pod(collectors: &[Collector]) {
+    let running: Vec<_> = collectors.iter().map(|&collector| Running::start(collector, &PLAIN)).collect();
+    let trickles: Vec<_> = running.iter().map(Running::trickle).collect();
+    // Idle processes do not disturb each other, so they share the wait.
+    sleep(1000 * SETTLING_SECONDS);
+    let before: Vec<_> = running.iter().map(|running| nanoseconds_run(&running.processes[0])).collect();
+    sleep(1000 * IDLE_SECONDS);
+
+    report::print_columns(&[
+        "On a trickle",
+        "Median delay, ms",
+        "p99, ms",
+        "CPU a line, µs (sidecar + aggregator)",
+        "Anonymous memory when quiet, MiB",
+        "Idle, % of a core",
+    ]);
+    for (index, trickle) in trickles.into_iter().enumerate() {
+        let process = &running[index].processes[0];
+        let idle_percent = nanoseconds_run(process).saturating_sub(before[index]) as f64 / 1e7 / IDLE_SECONDS as f64;
+        let mut cells = vec![collectors[index].name().to_owned()];
+        cells.extend(trickle);
+        cells.push(format!("{:.1}", process.memory("RssAnon") as f64 / 1024.0));
+        cells.push(format!("{idle_percent:.3}"));
+        report::print_cells(&cells);
     }
 }
 
 /// Most of a cluster's load is many pods that each send single lines, whose syncs and requests an aggregator shares.
-pub fn measure_crowd() {
+pub fn measure_many_pods(collectors: &[Collector]) {
     const SIDECARS: usize = 200;
-    const ROUNDS: usize = 100;
-    let rig = Rig::optimized();
-    let endpoint = Endpoint::closed();
-    let row = rows::Row { intake: rows::Intake::Sidecars(SIDECARS), ..rows::all()[0] };
-    endpoint.open(0, "");
-    let processes = Collector::Millrace.start(&row, &rig, &rig, endpoint.port, 0);
-    eventually(120, || equal(processes[1].metric("millrace_aggregator_connections"), SIDECARS as u64));
-    let before = processes[1].cpu_seconds();
-    for (number, line) in row.generate().take(SIDECARS * ROUNDS).enumerate() {
-        rig.append(&format!("pods/{}/a.log", number % SIDECARS), line + "\n");
-        sleep(number as u64 % 2);
+    let input = Input { source: Source::Sidecars(SIDECARS), ..Input::plain(100 * SIDECARS) };
+    report::print_columns(&[&format!("{SIDECARS} sidecars on a trickle"), "The aggregator's CPU a line, µs"]);
+    for &collector in collectors.iter().filter(|&&collector| collector != Collector::FluentBit) {
+        let running = Running::start(collector, &Row { input, ..PLAIN });
+        let aggregator = &running.processes[1];
+        aggregator.until_metric("millrace_aggregator_connections", SIDECARS);
+        let before = aggregator.cpu_seconds();
+        for (number, line) in input.generate().enumerate() {
+            running.rig.append(&format!("pods/{}/a.log", number % SIDECARS), line + "\n");
+            sleep(number as u64 % 2);
+        }
+        eventually(60, || equal(running.endpoint.count(), input.events));
+        let microseconds = (aggregator.cpu_seconds() - before) * 1e6 / input.events as f64;
+        report::print_cells(&[collector.name().into(), format!("{microseconds:.0}")]);
     }
-    eventually(60, || equal(endpoint.count(), SIDECARS * ROUNDS));
-    let each = (processes[1].cpu_seconds() - before) * 1e6 / (SIDECARS * ROUNDS) as f64;
-    println!("\nWith {SIDECARS} sidecars on a trickle, the aggregator spends {each:.0} µs a line.");
 }

@@ -1,6 +1,6 @@
-//! The table, and the chart of its headline rows.
+//! The table of rows. A ratio above 1 is in today's build's favour.
 
-use crate::{collectors::Cost, rows::Row};
+use crate::{collector::Collector, cost::Cost, rows::Row};
 
 pub struct Measured {
     pub row: Row,
@@ -9,74 +9,82 @@ pub struct Measured {
 }
 
 impl Measured {
-    fn thousands_per(&self, seconds: f64) -> f64 {
-        self.row.events as f64 / seconds / 1000.0
+    pub fn thousands_per(&self, seconds: f64) -> f64 {
+        self.row.input.events as f64 / seconds / 1000.0
+    }
+
+    fn nanoseconds_by_tier(&self, cost: Cost) -> String {
+        let [sidecar, aggregator] = cost.cpu_seconds.map(|seconds| seconds * 1e9 / self.row.input.events as f64);
+        format!("{sidecar:.0} + {aggregator:.0}")
     }
 }
 
-pub fn machine(peer: Option<&str>) -> String {
+fn memory_by_tier(cost: Cost) -> String {
+    format!("{:.0} ({:.1}) + {:.0}", cost.peak_mib[0], cost.anonymous_mib, cost.peak_mib[1])
+}
+
+pub fn print_machine(baseline: Option<Collector>) {
     let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model =
-        info.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1)).unwrap_or("an unknown CPU");
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
     let cores = std::thread::available_parallelism().map_or(0, usize::from);
-    format!("{cores} cores of {model}; {}.", peer.unwrap_or("fluent-bit is not on PATH, so there is no peer"))
+    let against = match baseline {
+        Some(baseline) => format!("against {}", baseline.version()),
+        None => "fluent-bit is not on PATH, so there is nothing to compare with".into(),
+    };
+    println!("{cores} cores of {}; {against}.", model.unwrap_or("an unknown CPU"));
 }
 
-pub fn print_last(all: &[Measured]) {
-    if all.len() == 1 {
-        println!(
-            "| Row | Thousand events a CPU-second | Fluent Bit | Ratio | Ratio by the clock | Thousand a second | ns an event, sidecar + aggregator | Peak MiB, sidecar (anonymous) + aggregator | Fluent Bit |"
-        );
-        println!("|---|---|---|---|---|---|---|---|---|");
-    }
-    let last @ Measured { row, ours, theirs } = all.last().unwrap();
-    let of_peer = |cell: &dyn Fn(Cost) -> String| theirs.map(cell).unwrap_or_default();
-    let [sidecar, aggregator] = ours.cpu_seconds.map(|seconds| seconds * 1e9 / row.events as f64);
-    let cells = [
-        row.about.into(),
-        format!("{:.0}", last.thousands_per(ours.cpu())),
-        of_peer(&|it| format!("{:.0}", last.thousands_per(it.cpu()))),
-        of_peer(&|it| format!("{:.1}", it.cpu() / ours.cpu())),
-        of_peer(&|it| format!("{:.1}", it.seconds / ours.seconds)),
-        format!("{:.0}", last.thousands_per(ours.seconds)),
-        format!("{sidecar:.0} + {aggregator:.0}"),
-        format!("{:.0} ({:.1}) + {:.0}", ours.peak_mib[0], ours.anonymous_mib, ours.peak_mib[1]),
-        of_peer(&|it| format!("{:.0}", it.peak_mib[0])),
-    ];
+/// Begins a Markdown table.
+pub fn print_columns(columns: &[&str]) {
+    println!("\n| {} |", columns.join(" | "));
+    println!("|{}", "---|".repeat(columns.len()));
+}
+
+pub fn print_cells(cells: &[String]) {
     println!("| {} |", cells.join(" | "));
 }
 
-pub fn conclude(all: &[Measured]) {
-    let headline: Vec<_> =
-        all.iter().filter(|it| it.row.group == "headline").filter_map(|it| Some((it, it.theirs?))).collect();
-    if headline.len() < 2 {
-        return;
+pub fn print_heading(baseline: Option<Collector>) {
+    let theirs = baseline.unwrap_or(Collector::FluentBit).name();
+    let mut columns = vec![
+        "Row",
+        "Thousand events a CPU-second",
+        theirs,
+        "Ratio",
+        "Ratio by the clock",
+        "Thousand a second",
+        "ns an event, sidecar + aggregator",
+    ];
+    if baseline == Some(Collector::LastRelease) {
+        columns.push(theirs);
     }
-    let logarithms: f64 = headline.iter().map(|(it, theirs)| (theirs.cpu() / it.ours.cpu()).ln()).sum();
-    println!(
-        "\nThe geometric mean of the first {} ratios is {:.1}.",
-        headline.len(),
-        (logarithms / headline.len() as f64).exp()
-    );
-    let longest =
-        headline.iter().map(|(it, theirs)| it.thousands_per(it.ours.cpu().min(theirs.cpu()))).fold(0.0, f64::max);
-    let height = 40 + 56 * headline.len();
-    let mut chart = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{height}' font-family='sans-serif' font-size='13'>\n"
-    );
-    chart += "<rect width='100%' height='100%' fill='white'/>\n<text x='10' y='22' font-weight='bold'>Thousand events a CPU-second</text>\n";
-    for (at, (it, theirs)) in headline.iter().enumerate() {
-        let top = 40 + 56 * at;
-        chart += &format!("<text x='10' y='{}'>{}</text>\n", top + 25, it.row.about);
-        for (y, cpu, colour, name) in [
-            (top, it.ours.cpu(), "#1f6f8b", "Millrace, two hops"),
-            (top + 22, theirs.cpu(), "#b0b7bd", "Fluent Bit, one hop"),
-        ] {
-            let rate = it.thousands_per(cpu);
-            let width = 380.0 * it.thousands_per(cpu) / longest;
-            chart += &format!("<rect x='240' y='{y}' width='{width:.0}' height='20' fill='{colour}'/>\n");
-            chart += &format!("<text x='{:.0}' y='{}'>{rate:.0} {name}</text>\n", 246.0 + width, y + 15);
-        }
+    columns.extend(["Peak MiB, sidecar (anonymous) + aggregator", theirs]);
+    print_columns(&columns);
+}
+
+pub fn print_row(measured: &Measured, baseline: Option<Collector>) {
+    let Measured { row, ours, theirs } = measured;
+    let their_cell = |cell: &dyn Fn(Cost) -> String| theirs.map(cell).unwrap_or_default();
+    let mut cells = vec![
+        row.title.into(),
+        format!("{:.0}", measured.thousands_per(ours.cpu())),
+        their_cell(&|theirs| format!("{:.0}", measured.thousands_per(theirs.cpu()))),
+        their_cell(&|theirs| format!("{:.2}", theirs.cpu() / ours.cpu())),
+        their_cell(&|theirs| format!("{:.2}", theirs.seconds / ours.seconds)),
+        format!("{:.0}", measured.thousands_per(ours.seconds)),
+        measured.nanoseconds_by_tier(*ours),
+    ];
+    if baseline == Some(Collector::LastRelease) {
+        cells.push(their_cell(&|theirs| measured.nanoseconds_by_tier(theirs)));
+        cells.extend([memory_by_tier(*ours), their_cell(&memory_by_tier)]);
+    } else {
+        cells.extend([memory_by_tier(*ours), their_cell(&|theirs| format!("{:.0}", theirs.peak_mib[0]))]);
     }
-    std::fs::write(millrace_e2e::repository().join("target/performance.svg"), chart + "</svg>\n").unwrap();
+    print_cells(&cells);
+}
+
+pub fn print_mean(rows: &[Measured]) {
+    let ratios: Vec<_> = rows.iter().filter_map(|row| Some(row.theirs?.cpu() / row.ours.cpu())).collect();
+    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!("\nThe geometric mean of the first {} ratios is {mean:.2}.", ratios.len());
 }

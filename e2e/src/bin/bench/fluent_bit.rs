@@ -1,0 +1,129 @@
+//! Fluent Bit as one hop with no disk buffer and no checkpoint, and with large reads, which is its fastest.
+
+use millrace_e2e::Process;
+use std::process::Command;
+
+use crate::{
+    clients::Client,
+    input::{POD_FOLDER, Source},
+    rows::{HAPROXY, Row, Setup, Sink},
+};
+
+const SERVICE: &str = "
+    [SERVICE]
+    flush 0.2
+    log_level error
+    parsers_file parsers.conf";
+
+const TO_FILES: &str = "
+    [OUTPUT]
+    match *
+    name file
+    path out
+    mkdir on
+    format plain";
+
+const TO_CONSOLE: &str = "
+    [OUTPUT]
+    match *
+    name stdout
+    format json_lines";
+
+/// `None` if it is not on PATH.
+pub fn version() -> Option<String> {
+    let output = Command::new("fluent-bit").arg("--version").output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).lines().next()?.into())
+}
+
+pub fn can_run(row: &Row) -> bool {
+    row.group != "flat"
+        && !matches!(row.input.source, Source::Listener(Client::Flume | Client::Log4j))
+        && !matches!(row.sink, Sink::Avro | Sink::Backlog)
+}
+
+pub fn start(setup: &Setup) -> Process {
+    let main = [SERVICE, &input(setup), setup.row.fluent_bit, &outputs(setup)].join("\n");
+    setup.rig.write("main.conf", indent(&main));
+    setup.rig.write("parsers.conf", indent(&parsers()));
+    let mut command = Command::new("fluent-bit");
+    command.args(["--quiet", "--config", "main.conf"]).current_dir(setup.rig.path("."));
+    Process::start(command, &setup.rig.path("fluent-bit"))
+}
+
+/// It wants sections at the margin, and all settings at one depth.
+fn indent(configuration: &str) -> String {
+    let lines = configuration.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.map(|line| if line.starts_with('[') { format!("{line}\n") } else { format!("  {line}\n") }).collect()
+}
+
+fn input(setup: &Setup) -> String {
+    let tail = |path: &str| {
+        format!(
+            "[INPUT]
+             name tail
+             path {}
+             read_from_head on
+             buffer_chunk_size 256k
+             buffer_max_size 256k
+             refresh_interval 1",
+            setup.input.path(path).display()
+        )
+    };
+    match setup.row.input.source {
+        Source::Listener(client) => format!(
+            "[INPUT]
+             name {}
+             listen 127.0.0.1
+             port {}",
+            client.source_kind(),
+            setup.listener_port
+        ),
+        Source::Container => {
+            format!("{}\ntag in.cart-0_shop_app-{:064}.log", tail(&format!("{POD_FOLDER}/app/0.log")), 0)
+        }
+        Source::Files(_) | Source::Sidecars(_) => tail("logs/*.log"),
+    }
+}
+
+fn outputs(setup: &Setup) -> String {
+    let bulk = format!(
+        "[OUTPUT]
+         match *
+         name es
+         host 127.0.0.1
+         port {}
+         index logs
+         suppress_type_name on\n",
+        setup.store_port
+    );
+    match setup.row.sink {
+        Sink::Bulk(count) => bulk.repeat(count),
+        Sink::Files => TO_FILES.into(),
+        Sink::Console => TO_CONSOLE.into(),
+        Sink::SlowBulk | Sink::Backlog | Sink::Avro => bulk,
+    }
+}
+
+fn parsers() -> String {
+    format!(
+        r#"[PARSER]
+           name json
+           format json
+           time_key time
+           time_format %Y-%m-%dT%H:%M:%S.%L%z
+
+           [PARSER]
+           name haproxy
+           format regex
+           regex {HAPROXY}
+           time_key time
+           time_format %d/%b/%Y:%H:%M:%S.%L
+
+           [MULTILINE_PARSER]
+           name trace
+           type regex
+           flush_timeout 1000
+           rule "start_state" "/^\d/" "more"
+           rule "more" "/^\D/" "more""#
+    )
+}
