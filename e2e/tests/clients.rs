@@ -7,6 +7,7 @@ use millrace_e2e::{
 };
 use serde_json::json;
 
+/// A running pipeline that prints what `sources` get, and its folder.
 fn printing(sources: &str) -> (Process, Rig) {
     let rig = Rig::optimized();
     rig.pipeline(&format!("sources: [{sources}], sinks: [{{name: out, console: {{}}}}]"));
@@ -24,24 +25,19 @@ fn until_printed(run: &Process, count: usize) {
 
 /// An agent with an Avro source on `port`, a default channel but for its capacity, and these settings.
 fn agent(rig: &Rig, port: u16, settings: &str) -> Process {
-    let usual = format!(
+    let defaults = format!(
         "sources=r channels=c sinks=k channels.c.type=memory channels.c.capacity=10000 sinks.k.channel=c \
          sources.r.channels=c sources.r.type=avro sources.r.bind=127.0.0.1 sources.r.port={port}"
     );
     let properties: String =
-        usual.split(' ').chain(settings.split_whitespace()).map(|line| format!("a.{line}\n")).collect();
+        defaults.split(' ').chain(settings.split_whitespace()).map(|line| format!("a.{line}\n")).collect();
     flume_agent(rig, &format!("flume-{port}"), &properties, port)
-}
-
-fn written_by_flume(rig: &Rig) -> Vec<String> {
-    let read = |file| std::fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>();
-    rig.files("out").iter().flat_map(read).collect()
 }
 
 const TO_FILES: &str = "sinks.k.type=file_roll sinks.k.sink.directory=out sinks.k.sink.rollInterval=0";
 
 #[test]
-fn flumes_avro_client() {
+fn lines_and_headers_arrive_from_flumes_avro_client() {
     let port = free_port();
     let (run, rig) = printing(&avro(port, ""));
     rig.write("a.log", numbered(0..1000));
@@ -53,38 +49,37 @@ fn flumes_avro_client() {
 }
 
 #[test]
-fn log4j_1_plain_and_balancing() {
+fn levels_and_loggers_arrive_from_log4j_1s_plain_and_balancing_appenders() {
     for ports in [vec![free_port()], vec![free_port(), free_port()]] {
         let (run, rig) = printing(&ports.iter().map(|&port| avro(port, "")).collect::<Vec<_>>().join(", "));
         log_with_log4j1(&rig, &ports, 100);
         until_printed(&run, 100);
         let documents = run.documents();
-        assert_eq!(
-            [&documents[0]["level"], &documents[9]["level"], &documents[9]["logger"]],
-            ["INFO", "ERROR", "com.example.Shop"]
-        );
-        let at_first = documents.iter().filter(|it| it["millrace"]["source"] == format!("in-{}", ports[0]));
+        assert_eq!(documents[0]["level"], "INFO");
+        assert_eq!(documents[9]["level"], "ERROR");
+        assert_eq!(documents[9]["logger"], "com.example.Shop");
+        let at_first = documents.iter().filter(|document| document["millrace"]["source"] == format!("in-{}", ports[0]));
         assert_eq!(at_first.count(), 100 / ports.len());
     }
 }
 
 #[test]
-fn log4j_2_with_its_gzipped_bodies() {
+fn log4j_2s_gzipped_bodies_are_unzipped() {
     let port = free_port();
     let (run, rig) = printing(&avro(port, ""));
     log_with_log4j2(&rig, port, 100, "");
     eventually(30, || equal(run.lines().len(), 100));
     let last = run.documents().remove(99);
-    assert!(
-        last["level"] == "WARN" && last["customer"] == "Zoë" && last["message"].as_str().unwrap().ends_with("line 99"),
-        "{last}"
-    );
+    assert_eq!(last["level"], "WARN");
+    assert_eq!(last["customer"], "Zoë");
+    assert!(last["message"].as_str().unwrap().ends_with("line 99"), "{last}");
 }
 
 #[test]
 fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
     let rig = Rig::optimized();
-    let [ours, flume] = [free_port(), free_port()];
+    let ours = free_port();
+    let flume = free_port();
     rig.shell(
         "openssl req -x509 -newkey rsa:2048 -nodes -keyout tls.key -out tls.crt -subj /CN=localhost -days 2 \
            -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false 2>/dev/null
@@ -105,20 +100,20 @@ fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
         "sources: [{{name: app, file: {{paths: [a.log]}}}}], transforms: [{{json: {{}}}}], sinks: [{sink}]"
     ));
     let time = "2027-01-01T00:00:00.000000100Z";
-    (0..1000).for_each(|number| {
-        rig.append(
-            "a.log",
-            format!("{}\n", json!({"@timestamp": time, "message": format!("line {number}"), "city": "Zürich"})),
-        )
-    });
+    for number in 0..1000 {
+        let event = json!({"@timestamp": time, "message": format!("line {number}"), "city": "Zürich"});
+        rig.append("a.log", format!("{event}\n"));
+    }
     rig.once("");
     until_printed(&run, 1000);
     let first = run.documents().remove(0);
-    assert!(first["@timestamp"] == time && first["city"] == "Zürich" && first["millrace"]["offset"] == 0, "{first}");
+    assert_eq!(first["@timestamp"], time);
+    assert_eq!(first["city"], "Zürich");
+    assert_eq!(first["millrace"]["offset"], 0);
 }
 
 #[test]
-fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
+fn a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
     let rig = Rig::optimized();
     let port = free_port();
     rig.shell("mkdir out");
@@ -127,7 +122,7 @@ fn f56_a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
     rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
     rig.append("a.log", numbered(0..500));
     contains(rig.once("").log(), "FAILED for 100 events").unwrap();
-    eventually(60, || LineCheck::of_numbered(500, written_by_flume(&rig)).each_once());
+    eventually(60, || LineCheck::of_numbered(500, rig.published_lines("out")).each_once());
 }
 
 #[test]
@@ -138,26 +133,29 @@ fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
     let _agent = agent(&rig, port, TO_FILES);
     rig.pipeline("sources: [{name: app, file: {paths: [a.log]}}], sinks: [{name: out, console: {}}]");
     rig.append("a.log", numbered(0..5000));
-    assert!(rig.sidecar(&[port], "--once").wait(90).success());
+    rig.sidecar(&[port], "--once").until_success();
     assert_eq!(rig.call(&format!("send -H 127.0.0.1 -p {port}"), numbered(5000..6000)).code, 0);
-    eventually(60, || LineCheck::of_numbered(6000, written_by_flume(&rig)).each_once());
+    eventually(60, || LineCheck::of_numbered(6000, rig.published_lines("out")).each_once());
 }
 
 #[test]
-fn fluentds_python_client() {
+fn tags_times_and_nested_fields_arrive_from_fluentds_python_client() {
     let port = free_port();
     let (run, rig) = printing(&format!("{{name: in, forward: {{port: {port}}}}}"));
-    let script = format!(
-        "from fluent import sender\nlog = sender.FluentSender('shop', port={port}, nanosecond_precision=True)\n\
-         for n in range(1000): assert log.emit_with_time('pay', 1709630100.5, {{'message': f'line {{n}}', 'who': {{'name': 'Zoë'}}}})\nlog.close()"
-    );
+    let script = "
+import sys
+from fluent import sender
+
+log = sender.FluentSender('shop', port=int(sys.argv[1]), nanosecond_precision=True)
+for number in range(1000):
+    assert log.emit_with_time('pay', 1709630100.5, {'message': f'line {number}', 'who': {'name': 'Zoë'}})
+log.close()
+";
     rig.write("client.py", script);
-    rig.shell("/usr/bin/python3 client.py");
+    rig.shell(&format!("/usr/bin/python3 client.py {port}"));
     until_printed(&run, 1000);
     let first = run.documents().remove(0);
-    assert!(
-        first["tag"] == "shop.pay"
-            && first["who"]["name"] == "Zoë"
-            && first["@timestamp"].as_str().unwrap().starts_with("2024-03-05T09:15:00.5")
-    );
+    assert_eq!(first["tag"], "shop.pay");
+    assert_eq!(first["who"]["name"], "Zoë");
+    contains(first["@timestamp"].as_str().unwrap(), "2024-03-05T09:15:00.5").unwrap();
 }

@@ -51,8 +51,13 @@ public final class Client {
     Admin admin = connection.getAdmin();
     TableName table = TableName.valueOf(words[1]);
     switch (words[0]) {
-      case "create" -> admin.createTable(
-          TableDescriptorBuilder.newBuilder(table).setColumnFamily(ColumnFamilyDescriptorBuilder.of(words[2])).build());
+      case "create" -> {
+        ColumnFamilyDescriptorBuilder family = ColumnFamilyDescriptorBuilder.newBuilder(Bytes.toBytes(words[2]));
+        if (words.length > 3) {
+          family.setMaxVersions(Integer.parseInt(words[3]));
+        }
+        admin.createTable(TableDescriptorBuilder.newBuilder(table).setColumnFamily(family.build()).build());
+      }
       case "add-family" -> admin.addColumnFamily(table, ColumnFamilyDescriptorBuilder.of(words[2]));
       case "split" -> admin.splitRegionAsync(locate(connection, table, words[2]).getRegion().getRegionName(), Bytes.toBytes(words[2])).get();
       case "move" -> {
@@ -82,17 +87,19 @@ public final class Client {
     return connection.getRegionLocator(table).getRegionLocation(Bytes.toBytes(row), true);
   }
 
-  /** Each row with its cells as text, but for `iCol`, which is a counter. */
+  /** Each row with its cells as text, but for `iCol`, which is a counter, and the most versions that any has. */
   private static Object scan(Connection connection, TableName table, Scan scan) throws Exception {
     List<Object> rows = new ArrayList<>();
     for (Result result : connection.getTable(table).getScanner(scan.readAllVersions())) {
       Map<String, Object> cells = new TreeMap<>();
+      int versions = 0;
       for (Cell cell : result.rawCells()) {
         String qualifier = Bytes.toString(CellUtil.cloneQualifier(cell));
         byte[] value = CellUtil.cloneValue(cell);
         cells.putIfAbsent(qualifier, qualifier.equals("iCol") ? Bytes.toLong(value) : Bytes.toString(value));
+        versions = Math.max(versions, result.getColumnCells(CellUtil.cloneFamily(cell), CellUtil.cloneQualifier(cell)).size());
       }
-      rows.add(Map.of("key", Bytes.toString(result.getRow()), "time", result.rawCells()[0].getTimestamp(), "versions", result.size() / cells.size(), "cells", cells));
+      rows.add(Map.of("key", Bytes.toString(result.getRow()), "versions", versions, "cells", cells));
     }
     return rows;
   }

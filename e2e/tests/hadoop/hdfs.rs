@@ -6,23 +6,27 @@ use millrace_e2e::{
 use serde_json::{Value, json};
 use std::{io::Write, net::TcpListener};
 
-use crate::Servers;
+use crate::servers::Servers;
 
-const REQUEST: &str = r#"Jun 15 05:31:06 lb1 haproxy[14]: 10.0.1.2:33317 [15/Jun/2015:05:31:06.408] www shop/s1 10/0/30/69/109 200 2750 - - ---- 1/1/1/1/0 0/0 "GET /cart HTTP/1.1""#;
+const DELIVERED: &str = "millrace_sink_delivered_events_total";
+const HAPROXY_LINE: &str = "Jun 15 05:31:06 lb1 haproxy[14]: 10.0.1.2:33317 [15/Jun/2015:05:31:06.408] www shop/s1 \
+    10/0/30/69/109 200 2750 - - ---- 1/1/1/1/0 0/0 \"GET /cart HTTP/1.1\"\n";
 
-/// Before the real namenode come one that is down, and a stand-in for one on standby.
+/// Before the real namenode come one that is down, and a mock of one on standby.
 fn writing(servers: &Servers, fields: &str) -> Rig {
     let standby = TcpListener::bind("127.0.0.1:0").unwrap();
-    let urls = format!(
-        "['http://127.0.0.1:{}', 'http://{}', '{}']",
-        free_port(),
-        standby.local_addr().unwrap(),
-        servers.hdfs.url()
-    );
+    let urls = [
+        format!("http://127.0.0.1:{}", free_port()),
+        format!("http://{}", standby.local_addr().unwrap()),
+        servers.hdfs.url(),
+    ];
     let refusal = json!({"RemoteException": {"exception": "StandbyException", "message": "not in state standby"}});
     http::serve(standby, move |_| Some((403, refusal.to_string().into())));
     let rig = Rig::optimized();
-    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{{name: files, hdfs: {{urls: {urls}, user: logs, {fields}}}}}]"));
+    rig.pipeline(&format!(
+        "sources: [{{name: app, file: {{paths: [a.log]}}}}],
+         sinks: [{{name: files, hdfs: {{urls: {urls:?}, user: logs, {fields}}}}}]"
+    ));
     rig
 }
 
@@ -30,9 +34,10 @@ fn lines(servers: &mut Servers, folder: &str) -> Vec<String> {
     servers.hdfs.files(folder).into_values().flatten().collect()
 }
 
-pub fn the_haproxy_example_is_read_by_hive(servers: &mut Servers) {
+pub fn the_haproxy_example_is_hidden_while_in_progress_and_then_read_by_hive(servers: &mut Servers) {
     let rig = Rig::optimized();
-    let [forward, http] = [free_port(), free_port()];
+    let forward = free_port();
+    let http = free_port();
     let changes = [
         ("/var/log/haproxy/", ""),
         ("24224", &forward.to_string()),
@@ -40,19 +45,24 @@ pub fn the_haproxy_example_is_read_by_hive(servers: &mut Servers) {
         ("http://namenode:9870", &servers.hdfs.url()),
     ];
     rig.write("pipeline.yaml", example("haproxy-hdfs.yaml", &changes));
-    rig.write("haproxy.log", format!("{REQUEST}\n"));
+    rig.write("haproxy.log", HAPROXY_LINE);
     let mut run = rig.run();
     connect(forward).write_all(br#"["hdfs.a", 1434346266, {"status": "404"}] ["other", 1434346266, {}]"#).unwrap();
     CLIENT.post(format!("http://127.0.0.1:{http}/hdfs.b")).body(r#"json={"status":"500"}"#).send().unwrap();
-    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 3));
-    assert!(
-        servers.hdfs.files("/user/logs/haproxy").keys().all(|name| name.contains("/.")),
-        "files in progress are hidden"
-    );
+    eventually(60, || equal(run.metric(DELIVERED), 3));
+
+    let paths: Vec<_> = servers.hdfs.files("/user/logs/haproxy").into_keys().collect();
+    assert!(paths.iter().all(|path| path.contains("/.")), "files in progress are not hidden: {paths:?}");
+    // Such a file is named `.NUMBER.LENGTH`.
+    let in_progress = paths.iter().filter(|path| path.ends_with(|last: char| last.is_ascii_digit())).count();
+
     assert!(run.terminate().success());
-    assert_eq!(servers.hdfs.files("/user/logs/haproxy/20150615_05").into_values().flatten().count(), 1);
-    let mut rows: Vec<String> =
-        serde_json::from_value(servers.ask_hive(&rig, "SELECT tag, status, path FROM edge_archive")).unwrap();
+    let published = servers.hdfs.files("/user/logs/haproxy");
+    assert_eq!(published.values().flatten().count(), 3);
+    assert_eq!(in_progress, published.len(), "some were not listed while in progress: {paths:?}");
+    assert_eq!(lines(servers, "/user/logs/haproxy/20150615_05").len(), 1);
+    let rows = servers.ask_hive(&rig, "SELECT tag, status, path FROM edge_archive");
+    let mut rows: Vec<String> = serde_json::from_value(rows).unwrap();
     rows.sort();
     assert_eq!(rows, ["hdfs.a\t404\tNULL", "hdfs.b\t500\tNULL", "hdfs.haproxy.http\t200\t/cart"]);
 }
@@ -68,8 +78,10 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
         let rig = writing(servers, &format!("path: '{folder}/day=%F', format: {format}, compression: {compression}"));
         rig.append("a.log", numbered(0..30_000));
         rig.once("");
-        let message =
-            |line: String| serde_json::from_str(&line).map_or(line, |it: Value| it["message"].as_str().unwrap().into());
+        let message = |line: String| match format {
+            "text" => line,
+            _ => serde_json::from_str::<Value>(&line).unwrap()["message"].as_str().unwrap().into(),
+        };
         LineCheck::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
         // Hive 3's Avro is older than zstd.
         if compression == "zstd" {
@@ -81,48 +93,48 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
     }
 }
 
-pub fn the_imported_configurations_write_their_folders(servers: &mut Servers) {
+pub fn the_imported_flume_agent_writes_its_folder(servers: &mut Servers) {
     let rig = Rig::optimized();
-    let port = servers.hdfs.port.to_string();
-    let old = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
-    rig.write(
-        "pipeline.yaml",
-        rig.call("import - --agent to-hdfs", old).out.replace("localhost:9870", &format!("127.0.0.1:{port}")),
-    );
+    let flume = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
+    let pipeline = rig.call("import - --agent to-hdfs", flume).out;
+    rig.write("pipeline.yaml", pipeline.replace("localhost:9870", &format!("127.0.0.1:{}", servers.hdfs.port)));
     rig.write("a.log", numbered(0..100));
     rig.once("");
     LineCheck::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
+}
 
+pub fn the_imported_fluentd_configuration_writes_its_folder(servers: &mut Servers) {
     let rig = Rig::optimized();
-    let forward = format!("@type forward\n  port {}", free_port());
     let changes = [
         ("/var/log/haproxy/", ""),
-        ("50070", &port),
+        ("50070", &servers.hdfs.port.to_string()),
         ("/user/logs/", "/user/proxy/"),
         ("8888", &free_port().to_string()),
-        ("@type forward", &forward),
+        ("@type forward", &format!("@type forward\n  port {}", free_port())),
     ];
     rig.write("pipeline.yaml", rig.call("import -", example("legacy/proxy.fluentd.conf", &changes)).out);
     rig.write("haproxy.log", "from before the start\n");
     let mut run = rig.run();
-    rig.append("haproxy.log", format!("{REQUEST}\n"));
-    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 1));
+    rig.append("haproxy.log", HAPROXY_LINE);
+    eventually(60, || equal(run.metric(DELIVERED), 1));
     run.terminate();
-    let [line] = &lines(servers, "/user/proxy/20150615_05")[..] else {
-        panic!("{:?}", servers.hdfs.files("/user/proxy"))
-    };
-    let document: Value = serde_json::from_str(line).unwrap();
+
+    let lines = lines(servers, "/user/proxy/20150615_05");
+    assert_eq!(lines.len(), 1, "{lines:?}");
+    let document: Value = serde_json::from_str(&lines[0]).unwrap();
     assert_eq!([&document["server"], &document["path"], &document["tag"]], ["s1", "/cart", "hdfs.haproxy.http"]);
 }
 
-pub fn f57_a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
+pub fn a_writer_that_never_returns_leaves_no_orphan(servers: &mut Servers) {
     let rig = writing(servers, "path: /user/logs/orphans, format: text");
     rig.append("a.log", numbered(0..100));
     let mut run = rig.run();
-    eventually(60, || equal(run.metric("millrace_sink_delivered_events_total"), 100));
+    eventually(60, || equal(run.metric(DELIVERED), 100));
+    run.until_metric("millrace_sidecar_settled_events_total", 100);
     run.kill();
     rig.shell("rm -r run/aggregator");
     servers.hdfs.client.ask("age /user/logs/orphans");
+
     let mut other = rig.run();
     eventually(90, || LineCheck::of_numbered(100, lines(servers, "/user/logs/orphans")).each_once());
     other.terminate();
@@ -137,11 +149,13 @@ pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_im
     for round in 0..10 {
         rig.append("a.log", numbered(round * 100_000..(round + 1) * 100_000));
         sleep(200 + 70 * round as u64);
-        if round == 4 { servers.hdfs.namenode.start_again() } else { aggregator.start_again() }
+        let restarted = if round == 4 { &mut servers.hdfs.namenode } else { &mut aggregator };
+        restarted.start_again();
     }
-    eventually(60, || equal(sidecar.metric("millrace_sidecar_settled_events_total"), 1_000_000));
+    sidecar.until_metric("millrace_sidecar_settled_events_total", 1_000_000);
     eventually(300, || equal(aggregator.metric("millrace_sink_pending_events"), 0));
     assert!(aggregator.terminate().success());
+
     let files = servers.hdfs.files("/user/logs/million");
     assert_eq!(files.values().map(Vec::len).collect::<Vec<_>>(), [250_000; 4], "{:?}", files.keys());
     LineCheck::of_numbered(1_000_000, files.values().flatten()).each_once().unwrap();
