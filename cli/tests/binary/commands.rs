@@ -1,11 +1,15 @@
 //! `check`, `test` and `export`, and every pipeline in the examples and the docs.
 
-use millrace_e2e::{contains, example, repository};
+use millrace_e2e::{Rig, contains, example, repository};
 use serde_json::Value;
 
 use crate::rig;
 
 const SHOP: &str = "shop-elasticsearch.yaml";
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
 
 #[test]
 fn check_points_to_the_line_and_suggests_the_nearest_name() {
@@ -18,17 +22,22 @@ fn check_points_to_the_line_and_suggests_the_nearest_name() {
         (("  sinks:", "\tsinks:"), "-:20: this line is indented with a tab"),
         (("port: 41414", "port: 414141"), "-:15: spec.sources[2].avro.port"),
     ] {
-        let ended = rig.call("check -f -", example(SHOP, &[change]));
-        assert_eq!(ended.code, 1);
-        contains(ended.err, expected).unwrap();
+        let output = rig.call("check -f -", example(SHOP, &[change]));
+        assert_eq!(output.code, 1);
+        contains(output.err, expected).unwrap();
     }
-    contains(rig.call("check -f - --cluster", example("host-relay.yaml", &[])).err, "runs on plain hosts only")
-        .unwrap();
-    contains(
-        rig.call("check -f -", example("log4j-hbase.yaml", &[("-${millrace.id}", "")])).err,
-        "two events can get the same key",
-    )
-    .unwrap();
+}
+
+#[test]
+fn check_names_what_cannot_run_in_a_cluster() {
+    let output = rig().call("check -f - --cluster", example("host-relay.yaml", &[]));
+    contains(output.err, "runs on plain hosts only").unwrap();
+}
+
+#[test]
+fn check_warns_of_a_row_key_without_the_id() {
+    let output = rig().call("check -f -", example("log4j-hbase.yaml", &[("-${millrace.id}", "")]));
+    contains(output.err, "two events can get the same key").unwrap();
 }
 
 #[test]
@@ -44,81 +53,92 @@ fn test_gives_the_same_documents_and_summary_however_its_files_were_saved() {
     ];
     for save in saves {
         rig.write("pipeline.yaml", save(&example(SHOP, &[])));
-        let ended = rig.call("test -f pipeline.yaml", save(sample));
-        let documents: Vec<Value> = ended.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let output = rig.call("test -f pipeline.yaml", save(sample));
+        let documents = json_lines(&output.out);
         assert_eq!(documents[0]["message"], "支払い\njava.io.IOException: x\n\tat a.B.c(B.java:3)");
-        assert_eq!((&documents[0]["level"], &documents[1]["message"]), (&"ERROR".into(), &"plain".into()));
-        contains(&ended.err, "2 events: 1 parsed, 1 not parsed, 0 dropped").unwrap();
-        contains(&ended.err, "sink search gets 2\n  1 in shop-2026.12.14\n").unwrap();
+        assert_eq!(documents[0]["level"], "ERROR");
+        assert_eq!(documents[1]["message"], "plain");
+        contains(&output.err, "2 events: 1 parsed, 1 not parsed, 0 dropped").unwrap();
+        contains(&output.err, "sink search gets 2\n  1 in shop-2026.12.14\n").unwrap();
     }
 }
 
 #[test]
 fn kibanas_objects_refer_to_each_other_and_cover_the_sinks_indices() {
-    let objects: Vec<Value> = rig()
-        .call("export kibana -f -", example(SHOP, &[]))
-        .out
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
+    let objects = json_lines(&rig().call("export kibana -f -", example(SHOP, &[])).out);
     let of_type = |kind: &str| objects.iter().find(|object| object["type"] == kind).unwrap();
     assert_eq!(of_type("index-pattern")["attributes"]["title"], "*-2*.*.*");
     assert!(!of_type("dashboard")["references"].as_array().unwrap().is_empty());
     for reference in objects.iter().filter_map(|object| object["references"].as_array()).flatten() {
-        assert!(
-            objects.iter().any(|object| (&object["id"], &object["type"]) == (&reference["id"], &reference["type"]))
-        );
+        let is_referred_to = |object: &Value| object["id"] == reference["id"] && object["type"] == reference["type"];
+        assert!(objects.iter().any(is_referred_to), "{reference}");
     }
 }
 
-/// A block marked `yaml spec` is part of a spec, and is filled up to a whole pipeline.
+/// The text of the README, and of each page of the docs.
+fn pages(rig: &Rig) -> Vec<String> {
+    let files = rig.files(repository().join("docs")).into_iter();
+    files.chain([repository().join("README.md")]).map(|file| rig.read(file)).collect()
+}
+
+/// Fills up part of a spec to a whole pipeline.
+fn complete_pipeline(spec: &str) -> String {
+    let defaults = [("sources", "[{name: a, stdout: {}}]"), ("sinks", "[{name: b, console: {}}]"), ("selector", "{}")];
+    let mut pipeline = "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {name: a}\nspec:\n".to_owned();
+    for line in spec.lines() {
+        pipeline += &format!("  {line}\n");
+    }
+    for (field, value) in defaults {
+        if !spec.lines().any(|line| line.starts_with(&format!("{field}:"))) {
+            pipeline += &format!("  {field}: {value}\n");
+        }
+    }
+    pipeline
+}
+
+/// Those in a page's code blocks. A block marked `yaml spec` is part of one.
+fn pipelines_in(page: &str) -> Vec<String> {
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    let pipeline = |(language, block): (&str, &str)| match language {
+        "yaml" if block.contains("kind: LogPipeline") => Some(block.to_owned()),
+        "yaml spec" => Some(complete_pipeline(block)),
+        _ => None,
+    };
+    blocks.filter_map(pipeline).collect()
+}
+
 #[test]
 fn every_pipeline_in_the_examples_and_the_docs_is_valid() {
     let rig = rig();
-    let mut checked = 0;
-    let mut check = |text: &str| {
-        let ended = rig.call("check -f -", text);
-        assert!(ended.code == 0 && ended.err.is_empty(), "{text}\n{}", ended.err);
-        checked += 1;
-    };
-    let files = ["examples", "docs"].iter().flat_map(|folder| rig.files(repository().join(folder)));
-    for file in files.chain([repository().join("README.md")]) {
-        let text = std::fs::read_to_string(&file).unwrap();
-        if file.extension().unwrap() == "yaml" && text.contains("kind: LogPipeline") {
-            check(&text);
-        }
-        for (kind, block) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
-            let fillers = ["sources: [{name: a, stdout: {}}]", "sinks: [{name: b, console: {}}]", "selector: {}"];
-            let lines = block.lines().chain(fillers.into_iter().filter(|it| !block.contains(&it[..6])));
-            let heading = "apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {name: a}\nspec:\n";
-            match kind {
-                "yaml" if block.contains("kind: LogPipeline") => check(block),
-                "yaml spec" => check(&lines.fold(heading.to_owned(), |all, line| format!("{all}  {line}\n"))),
-                _ => {}
-            }
-        }
+    let mut examples = rig.files(repository().join("examples"));
+    examples.retain(|file| file.extension().unwrap() == "yaml");
+    let mut pipelines: Vec<_> = examples.iter().map(|file| rig.read(file)).collect();
+    pipelines.extend(pages(&rig).iter().flat_map(|page| pipelines_in(page)));
+    assert!(pipelines.len() > 10);
+    for pipeline in pipelines {
+        let output = rig.call("check -f -", &pipeline);
+        assert!(output.code == 0 && output.err.is_empty(), "{pipeline}\n{}", output.err);
     }
-    assert!(checked > 10);
 }
 
 /// Each is given `--help`, so that its flags are parsed and nothing is run.
 #[test]
 fn every_command_in_the_docs_and_the_help_has_flags_that_exist() {
     let rig = rig();
-    let pages = rig.files(repository().join("docs")).into_iter().chain([repository().join("README.md")]);
-    let mut text: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let mut text = pages(&rig).concat();
     let overview = rig.call("--help", "").out;
-    for command in overview
-        .lines()
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-        .filter(|it| it.starts_with(char::is_lowercase) && *it != "help")
-    {
-        let help = rig.call(&format!("{command} --help"), "").out;
-        text += help.split_once("Example").unwrap_or_else(|| panic!("{command} has no example")).1;
+    let first_words = overview.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    for subcommand in first_words.filter(|word| word.starts_with(char::is_lowercase) && *word != "help") {
+        let help = rig.call(&format!("{subcommand} --help"), "").out;
+        let (_, examples) = help.split_once("Example").unwrap_or_else(|| panic!("{subcommand} has no example"));
+        text += examples;
     }
-    let commands =
-        text.lines().filter_map(|line| line.trim_start().trim_start_matches("kubectl ").strip_prefix("millrace "));
-    for command in commands.map(|line| line.split(['|', '>', '#', '<']).next().unwrap()) {
-        contains(rig.shell(&format!("{} {command} --help", env!("CARGO_BIN_EXE_millrace"))), "Usage:").unwrap();
+
+    let lines = text.lines().map(|line| line.trim_start().trim_start_matches("kubectl "));
+    let commands: Vec<_> = lines.filter_map(|line| line.strip_prefix("millrace ")).collect();
+    assert!(commands.len() > 10);
+    for command in commands {
+        let arguments = command.split(['|', '>', '#', '<']).next().unwrap();
+        contains(rig.shell(&format!("{} {arguments} --help", env!("CARGO_BIN_EXE_millrace"))), "Usage:").unwrap();
     }
 }

@@ -1,7 +1,9 @@
 //! `millrace import`. The stores that the examples name are in `e2e/tests`.
 
-use millrace_e2e::{LineCheck, Rig, connect, contains, equal, eventually, example, free_port, http::CLIENT, numbered};
-use serde_json::{Value, json};
+use millrace_e2e::{
+    LineCheck, Process, Rig, connect, contains, equal, eventually, example, free_port, http::CLIENT, numbered, sleep,
+};
+use serde_json::{Map, Value, json};
 use std::io::Write;
 
 use crate::rig;
@@ -10,23 +12,34 @@ use crate::rig;
 #[track_caller]
 fn import(rig: &Rig, configuration: &str) -> String {
     rig.write("old.conf", configuration);
-    let ended = rig.call("import old.conf", "");
-    assert_eq!(ended.code, 0, "{}", ended.err);
-    rig.write("pipeline.yaml", &ended.out);
-    assert_eq!(rig.call("check -f pipeline.yaml --host", "").code, 0, "{}", ended.out);
-    ended.err
+    let output = rig.call("import old.conf", "");
+    assert_eq!(output.code, 0, "{}", output.err);
+    rig.write("pipeline.yaml", &output.out);
+    assert_eq!(rig.call("check -f pipeline.yaml --host", "").code, 0, "{}", output.out);
+    output.err
 }
 
 /// The application's fields of each event, and the summary.
 fn test(rig: &Rig, flags: &str, sample: &str) -> (Value, String) {
-    let ended = rig.call(&format!("test -f pipeline.yaml {flags}"), sample);
-    let own = |line| {
-        let members = serde_json::from_str::<serde_json::Map<_, _>>(line).unwrap().into_iter();
-        Value::from_iter(
-            members.filter(|(key, time)| key != "millrace" && (key != "@timestamp" || time.as_str() < Some("2020"))),
-        )
+    let output = rig.call(&format!("test -f pipeline.yaml {flags}"), sample);
+    let own_fields = |line| {
+        let mut event: Map<String, Value> = serde_json::from_str(line).unwrap();
+        event.shift_remove("millrace");
+        // The samples are older, so this is only the time of arrival.
+        if event["@timestamp"].as_str() >= Some("2020") {
+            event.shift_remove("@timestamp");
+        }
+        Value::Object(event)
     };
-    (ended.out.lines().map(own).collect(), ended.err)
+    (output.out.lines().map(own_fields).collect(), output.err)
+}
+
+/// Imports a Flume agent with one channel, one logger and these settings of its sources, and runs it.
+fn run_agent(rig: &Rig, sources: &[&str]) -> Process {
+    let sources: String = sources.iter().map(|setting| format!("a.sources.{setting}\n")).collect();
+    import(rig, &format!("a.channels=c\na.sinks.k.type=logger\n{sources}"));
+    rig.shell("sed -i 's/format: flume/format: json/' pipeline.yaml");
+    rig.run()
 }
 
 #[test]
@@ -34,7 +47,7 @@ fn the_examples_give_the_same_pipelines_however_they_were_saved() {
     for (name, pipelines) in [("collectors.flume.conf", 3), ("edge.flume.conf", 1), ("proxy.fluentd.conf", 1)] {
         let rig = rig();
         let clean = example(&format!("legacy/{name}"), &[]);
-        let result = |text: &str| (import(&rig, text), std::fs::read_to_string(rig.path("pipeline.yaml")).unwrap());
+        let result = |text: &str| (import(&rig, text), rig.read("pipeline.yaml"));
         let expected = result(&clean);
         assert_eq!(expected.1.matches("kind: LogPipeline").count(), pipelines);
         for saved in [
@@ -51,22 +64,26 @@ fn the_examples_give_the_same_pipelines_however_they_were_saved() {
 fn the_edge_agent_balances_its_file_over_both_collectors() {
     let rig = rig();
     let ports = [free_port(), free_port()];
-    let [left, right] = ports.map(|port| port.to_string());
-    let notes =
-        import(&rig, &example("legacy/edge.flume.conf", &[("~/data/", ""), ("52020", &left), ("52021", &right)]));
+    let changes = [("~/data/", ""), ("52020", &ports[0].to_string()), ("52021", &ports[1].to_string())];
+    let notes = import(&rig, &example("legacy/edge.flume.conf", &changes));
     contains(notes, "old.conf:13: warning: other.channels.c9.keep-alive: passed over").unwrap();
-    let collectors = ports.map(|port| {
-        let rig = crate::rig();
-        import(&rig, &format!("a.sources=r\na.channels=c\na.sinks=k\na.sources.r.type=avro\na.sources.r.bind=localhost\na.sources.r.port={port}\na.sinks.k.type=logger"));
-        rig.shell("sed -i 's/format: flume/format: json/' pipeline.yaml");
-        (rig.run(), rig)
+    let folders = [crate::rig(), crate::rig()];
+    let collectors = [0, 1].map(|index| {
+        run_agent(&folders[index], &["r.type=avro", "r.bind=localhost", &format!("r.port={}", ports[index])])
     });
     let _edge = rig.run();
-    eventually(20, || equal(collectors.each_ref().map(|(it, _)| it.metric("millrace_listener_connections")), [1, 1]));
+    for collector in &collectors {
+        collector.until_metric("millrace_listener_connections", 1);
+    }
+    // Nothing shows when the agent has finished its handshakes.
+    sleep(1000);
+    // Flume joins no stack traces, so the last line is an event of its own.
     rig.append("logins.log", numbered(0..1000) + "\tat not.a.Trace(joined)\n");
-    let check = || LineCheck::of_numbered(1000, collectors.iter().flat_map(|(it, _)| it.messages()));
-    eventually(30, || equal((check().lost, check().doubled, check().damaged), (0, 0, 1)));
-    assert!(collectors.iter().all(|(it, _)| it.lines().len() >= 400));
+    eventually(30, || {
+        let check = LineCheck::of_numbered(1000, collectors.iter().flat_map(Process::messages));
+        equal([check.lost, check.doubled, check.damaged], [0, 0, 1])
+    });
+    assert!(collectors.iter().all(|collector| collector.lines().len() >= 400));
 }
 
 #[test]
@@ -134,19 +151,15 @@ fn flumes_interceptors_and_selectors_keep_their_meaning() {
 #[test]
 fn flumes_netcat_http_and_spool_sources_deliver() {
     let rig = rig();
-    let [netcat, http] = [free_port(), free_port()];
-    let sources = format!(
-        "n.type=netcat n.bind=localhost n.port={netcat} h.type=http h.bind=localhost h.port={http} s.type=spooldir s.spoolDir=in s.basenameHeader=true"
-    );
-    import(
-        &rig,
-        &sources
-            .split(' ')
-            .fold("a.channels=c\na.sinks.k.type=logger\n".to_owned(), |all, it| format!("{all}a.sources.{it}\n")),
-    );
-    rig.shell("sed -i 's/format: flume/format: json/' pipeline.yaml");
+    let netcat = free_port();
+    let http = free_port();
+    let sources = [
+        ["n.type=netcat", "n.bind=localhost", &format!("n.port={netcat}")],
+        ["h.type=http", "h.bind=localhost", &format!("h.port={http}")],
+        ["s.type=spooldir", "s.spoolDir=in", "s.basenameHeader=true"],
+    ];
     rig.write("in/one.txt", "line 0\n");
-    let run = rig.run();
+    let run = run_agent(&rig, sources.as_flattened());
     let mut client = connect(netcat);
     client.write_all(b"line 1\r\n").unwrap();
     CLIENT
@@ -156,7 +169,8 @@ fn flumes_netcat_http_and_spool_sources_deliver() {
         .unwrap();
     crate::until_printed(&run, 3);
     let has = |key: &str, value: &str| run.documents().iter().any(|document| document[key] == value);
-    assert!(has("k", "v") && has("basename", "one.txt"));
+    assert!(has("k", "v"));
+    assert!(has("basename", "one.txt"));
 }
 
 #[test]
@@ -221,13 +235,13 @@ fn fluentds_parsers_filters_and_first_match_keep_their_meaning() {
     ] {
         contains(&notes, expected).unwrap();
     }
-    assert!(!(notes + &rig.shell("cat pipeline.yaml")).contains("hunter2"));
+    assert!(!(notes + &rig.read("pipeline.yaml")).contains("hunter2"));
     let (events, summary) =
         test(&rig, "", "2015-06-15T05:31:06+02:00 fe 200 paid\n2015-06-15T05:31:06Z 1 200 health\n");
-    assert_eq!(
-        [&events[0]["status"], &events[0]["both"], &events[0]["id"], &events[1]],
-        [&json!(200), &json!("app.web:fe"), &Value::Null, &Value::Null]
-    );
+    assert_eq!(events.as_array().unwrap().len(), 1);
+    assert_eq!(events[0]["status"], 200);
+    assert_eq!(events[0]["both"], "app.web:fe");
+    assert_eq!(events[0].get("id"), None);
     contains(summary, "sink elasticsearch gets 1\n  1 in logstash-2015.06.15\nsink stdout gets 0").unwrap();
 }
 
@@ -247,8 +261,9 @@ fn what_cannot_be_imported_is_named_with_its_line() {
             "-:2: error: no pipeline for imported: spec.transforms[0].regex.pattern",
         ),
     ] {
-        let ended = rig.call("import -", configuration);
-        assert_eq!((ended.code, &*ended.out), (1, ""));
-        contains(ended.err, expected).unwrap();
+        let output = rig.call("import -", configuration);
+        assert_eq!(output.code, 1);
+        assert_eq!(output.out, "");
+        contains(output.err, expected).unwrap();
     }
 }

@@ -1,18 +1,26 @@
-//! The binary as people use it, on loopback, against stand-ins that can be made to fail.
-//! A test whose name begins with `f` and a number is of a way in which other collectors have lost logs.
+//! The binary as people use it, on loopback, against mocks that can be made to fail.
 
+mod backpressure;
 mod commands;
 mod delivery;
 mod elasticsearch;
 mod files;
 mod framing;
+mod hop;
 mod import;
 mod listeners;
 mod model;
 mod relay;
 mod rolling;
+mod shutdown;
 
-use millrace_e2e::{LineCheck, MockStore, Process, Rig, eventually};
+use millrace_e2e::{LineCheck, MockStore, Process, Rig, until_reaches};
+
+const CONSOLE: &str = "{name: out, console: {}}";
+
+const SETTLED: &str = "millrace_sidecar_settled_events_total";
+const DELIVERED: &str = "millrace_sink_delivered_events_total";
+const PENDING: &str = "millrace_sink_pending_events";
 
 fn rig() -> Rig {
     Rig::new(env!("CARGO_BIN_EXE_millrace"))
@@ -21,24 +29,31 @@ fn rig() -> Rig {
 /// A rig whose pipeline prints the files that `file`, the inside of a `file` source, names.
 fn printing(file: &str) -> Rig {
     let rig = rig();
-    rig.pipeline(&format!("sources: [{{name: app, file: {{{file}}}}}], sinks: [{{name: out, console: {{}}}}]"));
+    rig.pipeline(&format!("sources: [{{name: app, file: {{{file}}}}}], sinks: [{CONSOLE}]"));
     rig
 }
 
 /// A rig whose pipeline sends `logs/*.log` to `store`. `more` is further fields of the spec.
 fn storing(store: &MockStore, more: &str) -> Rig {
+    sending_to(&store.sink(), more)
+}
+
+/// As [`storing`], to any sinks.
+fn sending_to(sinks: &str, more: &str) -> Rig {
     let rig = rig();
-    let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}']}}}}", store.url());
-    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [logs/*.log]}}}}], sinks: [{sink}], {more}"));
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [logs/*.log]}}}}], sinks: [{sinks}], {more}"));
     rig
 }
 
 #[track_caller]
 fn until_printed(process: &Process, count: usize) {
-    eventually(60, || LineCheck::of_numbered(count, process.messages()).each_once());
+    // Counting is much cheaper than parsing, which would take the CPU from the process that is waited for.
+    until_reaches(count as u64, || process.lines().len().min(count) as u64);
+    LineCheck::of_numbered(count, process.messages()).each_once().unwrap();
 }
 
 #[track_caller]
 fn until_stored(store: &MockStore, count: usize) {
-    eventually(60, || LineCheck::of_numbered(count, store.messages()).each_once());
+    until_reaches(count as u64, || store.count().min(count as u64));
+    LineCheck::of_numbered(count, store.messages()).each_once().unwrap();
 }

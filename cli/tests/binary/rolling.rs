@@ -1,40 +1,44 @@
 //! Rolling, naming and recovery, which the `file` and `hdfs` sinks share.
 
-use millrace_e2e::{LineCheck, Rig, equal, eventually, numbered, sleep};
-use std::path::PathBuf;
+use millrace_e2e::{LineCheck, Process, Rig, equal, eventually, numbered, sleep};
+use serde_json::json;
 
-use crate::rig;
+use crate::{CONSOLE, DELIVERED, SETTLED, rig};
 
+/// `fields` are those of its `file` sink.
 fn writing(fields: &str) -> Rig {
     let rig = rig();
-    let transforms = "{when: {field: message, matches: '^[{]'}, json: {}}";
-    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], transforms: [{transforms}], sinks: [{{name: files, file: {{{fields}}}}}]"));
+    rig.pipeline(&format!(
+        "sources: [{{name: app, file: {{paths: [a.log]}}}}],
+         transforms: [{{when: {{field: message, matches: '^[{{]'}}, json: {{}}}}],
+         sinks: [{{name: files, file: {{{fields}}}}}]"
+    ));
     rig
 }
 
-fn published(rig: &Rig) -> Vec<PathBuf> {
-    rig.files("out").into_iter().filter(|file| !file.to_string_lossy().contains("/.")).collect()
-}
-
-fn lines(rig: &Rig) -> Vec<String> {
-    published(rig)
-        .iter()
-        .flat_map(|file| std::fs::read_to_string(file).unwrap().lines().map(String::from).collect::<Vec<_>>())
-        .collect()
+fn kill_once_written(mut run: Process, count: usize) {
+    run.until_metric(DELIVERED, count);
+    run.until_metric(SETTLED, count);
+    run.kill();
 }
 
 #[test]
-fn files_roll_by_count_size_and_age() {
+fn files_roll_by_count_and_size() {
     for (roll, files) in [("count: 300", 4), ("size: 4Ki", 3), ("size: 0, interval: 0s", 1)] {
         let rig = writing(&format!("path: out, format: text, roll: {{{roll}}}"));
         rig.append("a.log", numbered(0..1000));
         rig.once("");
-        assert_eq!((lines(&rig).join("\n") + "\n", rig.files("out").len()), (numbered(0..1000), files));
+        assert_eq!(rig.published_lines("out").join("\n") + "\n", numbered(0..1000));
+        assert_eq!(rig.files("out").len(), files, "{roll}");
     }
+}
+
+#[test]
+fn files_roll_by_age() {
     let rig = writing("path: out, format: text, roll: {interval: 1s}");
     rig.append("a.log", numbered(0..10));
     let _run = rig.run();
-    eventually(20, || equal(lines(&rig).len(), 10));
+    eventually(20, || equal(rig.published_lines("out").len(), 10));
 }
 
 #[test]
@@ -43,14 +47,14 @@ fn compressed_files_of_several_chunks_read_back() {
         let rig = writing(&format!("path: out, format: text, compression: {compression}"));
         rig.append("a.log", numbered(0..100_000));
         rig.once("");
-        assert!(published(&rig)[0].to_string_lossy().ends_with(extension));
-        rig.pipeline("sources: [{name: back, file: {paths: ['out/*']}}], sinks: [{name: out, console: {}}]");
+        assert!(rig.published_files("out")[0].to_string_lossy().ends_with(extension));
+        rig.pipeline(&format!("sources: [{{name: back, file: {{paths: ['out/*']}}}}], sinks: [{CONSOLE}]"));
         LineCheck::of_numbered(100_000, rig.once("").messages()).each_once().unwrap();
     }
 }
 
 #[test]
-fn f57_kills_leave_each_line_once_and_no_more_files_than_the_roll_implies() {
+fn kills_leave_each_line_once_and_no_more_files_than_the_roll_implies() {
     let rig = writing("path: out, format: text, roll: {count: 25000}");
     let mut run = rig.run();
     for round in 0..20 {
@@ -60,49 +64,52 @@ fn f57_kills_leave_each_line_once_and_no_more_files_than_the_roll_implies() {
     }
     run.kill();
     rig.once("");
-    LineCheck::of_numbered(100_000, lines(&rig)).each_once().unwrap();
+    LineCheck::of_numbered(100_000, rig.published_lines("out")).each_once().unwrap();
     assert_eq!(rig.files("out").len(), 4);
 }
 
 #[test]
-fn f57_another_writer_finishes_the_files_of_one_that_never_returns() {
+fn another_writer_finishes_the_files_of_one_that_never_returns() {
     let rig = writing("path: out, format: text");
     rig.append("a.log", numbered(0..100));
-    let mut run = rig.run();
-    eventually(20, || equal(run.metric("millrace_sink_delivered_events_total"), 100));
-    run.kill();
-    assert!(published(&rig).is_empty());
-    rig.shell("cd out/.millrace/*; printf 'torn li' >>.1.[0-9]*; touch -d '1 hour ago' .[a-z0-9]*; cd ../../..; rm -r run/aggregator");
+    kill_once_written(rig.run(), 100);
+    assert!(!rig.files("out").is_empty());
+    assert!(rig.published_files("out").is_empty());
+
+    rig.shell(
+        "rm -r run/aggregator
+         cd out/.millrace/*
+         printf 'torn li' >>.1.[0-9]*
+         touch -d '1 hour ago' .[a-z0-9]*",
+    );
     rig.once("");
-    LineCheck::of_numbered(100, lines(&rig)).each_once().unwrap();
+    LineCheck::of_numbered(100, rig.published_lines("out")).each_once().unwrap();
     assert_eq!(rig.files("out").len(), 1);
 }
 
 #[test]
-fn f58_late_events_go_to_their_own_hours_and_open_files_are_capped() {
+fn late_events_go_to_their_own_hours_and_open_files_are_capped() {
     let rig = writing("path: 'out/%Y%m%d_%H', filePrefix: 'e.${who}'");
-    let event = |hour: u64| format!("{{\"@timestamp\":{},\"who\":\"../../x\"}}\n", 1_798_761_600 - hour * 3600);
-    rig.append("a.log", (0..200).map(event).collect::<String>());
+    let event = |hours_ago: u64| json!({"@timestamp": 1_798_761_600 - hours_ago * 3600, "who": "../../x"});
+    rig.append("a.log", (0..200).map(|hours_ago| format!("{}\n", event(hours_ago))).collect::<String>());
     let mut run = rig.run();
-    eventually(30, || equal(published(&rig).len(), 200 - 128));
-    run.terminate();
+    run.until_metric(DELIVERED, 200);
+    eventually(60, || equal(rig.published_files("out").len(), 200 - 128));
+
+    assert!(run.terminate().success());
     let files = rig.files("out");
     assert_eq!(files.len(), 200);
-    assert!(
-        files[199].starts_with(rig.path("out/20270101_00"))
-            && files[199].file_name().unwrap().to_string_lossy().starts_with("e.x.._.._x.")
-    );
+    assert!(files[199].starts_with(rig.path("out/20270101_00")));
+    assert!(files[199].file_name().unwrap().to_string_lossy().starts_with("e.x.._.._x."));
 }
 
 #[test]
 fn a_change_of_compression_begins_a_new_file() {
     let rig = writing("path: out, format: avro");
     rig.append("a.log", numbered(0..10));
-    let mut run = rig.run();
-    eventually(20, || equal(run.metric("millrace_sink_delivered_events_total"), 10));
-    run.kill();
+    kill_once_written(rig.run(), 10);
     rig.shell("sed -i 's/format: avro/&, compression: zstd/' pipeline.yaml");
     rig.append("a.log", numbered(10..20));
     rig.once("");
-    assert_eq!(published(&rig).len(), 2);
+    assert_eq!(rig.published_files("out").len(), 2);
 }

@@ -1,0 +1,56 @@
+//! The connections from a sidecar to its aggregators.
+
+use millrace_e2e::{MockStore, contains, equal, eventually, free_port, numbered};
+use rustix::process::Signal;
+
+use crate::{printing, storing, until_printed, until_stored};
+
+#[test]
+fn load_is_shared_and_leaves_an_aggregator_that_hangs() {
+    let store = MockStore::start();
+    let rig = storing(&store, "");
+    let ports = [free_port(), free_port()];
+    let sidecar = rig.sidecar(&ports, "");
+    let mut first = rig.aggregator("first", ports[0], "--ephemeral");
+    let second = rig.aggregator("second", ports[1], "--ephemeral");
+    sidecar.until_metric("millrace_sidecar_connected_aggregators", 2);
+    rig.append("logs/a.log", numbered(0..80_000));
+    until_stored(&store, 80_000);
+    let shares = [&first, &second].map(|aggregator| aggregator.metric("millrace_sink_received_events_total"));
+    assert!(shares.iter().all(|&share| share > 20_000), "{shares:?}");
+
+    first.signal(Signal::STOP);
+    rig.append("logs/a.log", numbered(80_000..100_000));
+    until_stored(&store, 100_000);
+}
+
+#[test]
+fn the_hop_goes_beyond_loopback_only_with_tls_or_on_request() {
+    let rig = printing("paths: [a.log]");
+    for command in ["sidecar --to 192.0.2.1:1", "aggregator --listen :1"] {
+        let output = rig.call(&format!("{command} -f pipeline.yaml"), "");
+        assert_eq!(output.code, 1);
+        contains(output.err, "needs --tls-dir, or --plaintext").unwrap();
+    }
+}
+
+#[test]
+fn only_a_sidecar_with_the_pipelines_certificate_is_accepted() {
+    let rig = printing("paths: [a.log]");
+    for folder in ["good", "other"] {
+        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        rig.write(&format!("{folder}/tls.crt"), issued.cert.pem());
+        rig.write(&format!("{folder}/tls.key"), issued.signing_key.serialize_pem());
+    }
+    rig.shell("cp good/tls.crt good/ca.crt; cp good/tls.crt other/ca.crt");
+    rig.append("a.log", numbered(0..10));
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--tls-dir good");
+    let _sidecar = rig.sidecar(&[port], "--tls-dir other");
+    let rejected = || aggregator.metric("millrace_aggregator_rejected_connections_total reason=\"tls\"");
+    eventually(20, || equal(rejected() > 0, true));
+    assert!(aggregator.lines().is_empty());
+
+    rig.shell("cp good/* other/");
+    until_printed(&aggregator, 10);
+}

@@ -1,0 +1,134 @@
+//! What each tier does with its backlog when it is told to stop.
+
+use millrace_e2e::{LineCheck, MockReply, MockStore, Process, Rig, contains, eventually, free_port, numbered, sleep};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{CONSOLE, DELIVERED, SETTLED, printing, relay::receiver, sending_to, storing, until_printed, until_stored};
+
+#[test]
+fn many_runs_that_end_as_their_last_requests_are_answered_all_exit() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if request.method == "POST" {
+            sleep(3300);
+        }
+        MockReply::Answer(200, json!({"errors": false}))
+    });
+    let rig = storing(&store, "");
+    rig.append("logs/a.log", numbered(0..20_000));
+    let runs: Vec<_> = (0..20).map(|number| rig.start(&format!("run-{number}"), "run --once")).collect();
+    for run in runs {
+        run.until_success();
+    }
+}
+
+#[test]
+fn a_stopping_aggregator_hands_its_backlog_to_a_sibling() {
+    let store = MockStore::closed();
+    let rig = sending_to(&format!("{}, {CONSOLE}", store.sink()), "");
+    let ports = [free_port(), free_port()];
+    let flags = format!("--ephemeral --siblings 127.0.0.1:{},127.0.0.1:{}", ports[0], ports[1]);
+    let mut first = rig.aggregator("first", ports[0], &flags);
+    let second = rig.aggregator("second", ports[1], &flags);
+    let mut sidecar = rig.sidecar(&ports[..1], "");
+    rig.append("logs/a.log", numbered(0..30_000));
+    until_printed(&first, 30_000);
+
+    sidecar.kill();
+    assert!(first.terminate().success());
+    store.open();
+    until_stored(&store, 30_000);
+    assert_eq!(second.lines().len(), 0, "the console had them already");
+}
+
+/// An aggregator whose console has printed 100 lines, and whose `avro` sink has nothing to send them to.
+struct BacklogForFlume {
+    aggregator: Process,
+    sidecar: Process,
+    sibling_port: u16,
+    flume_port: u16,
+    rig: Rig,
+}
+
+impl BacklogForFlume {
+    fn start() -> Self {
+        let port = free_port();
+        let sibling_port = free_port();
+        let flume_port = free_port();
+        let avro =
+            format!("{{name: next, avro: {{hosts: [{{address: '127.0.0.1:{flume_port}'}}], maxBackoff: 200ms}}}}");
+        let rig = sending_to(&format!("{avro}, {CONSOLE}"), "");
+        rig.append("logs/a.log", numbered(0..100));
+        let aggregator = rig.aggregator("first", port, &format!("--ephemeral --siblings 127.0.0.1:{sibling_port}"));
+        let sidecar = rig.sidecar(&[port, sibling_port], "");
+        aggregator.until_metric(DELIVERED, 100);
+        Self { aggregator, sidecar, sibling_port, flume_port, rig }
+    }
+
+    fn start_sibling(&self) -> Process {
+        self.rig.aggregator("second", self.sibling_port, "--ephemeral")
+    }
+}
+
+#[test]
+fn a_sibling_recognises_what_it_was_handed_when_the_sidecar_sends_that_again() {
+    let mut backlog = BacklogForFlume::start();
+    let sibling = backlog.start_sibling();
+    assert!(backlog.aggregator.terminate().success());
+    backlog.sidecar.until_metric("millrace_sidecar_resent_events_total", 100);
+
+    let (flume, _folder) = receiver(backlog.flume_port, "", "json");
+    backlog.sidecar.until_metric(SETTLED, 100);
+    until_printed(&flume, 100);
+    assert!(sibling.lines().is_empty());
+}
+
+#[test]
+fn a_stopping_aggregator_delivers_by_itself_what_no_sibling_takes() {
+    let mut backlog = BacklogForFlume::start();
+    backlog.sidecar.kill();
+    // It cannot begin a segment where there is no folder.
+    let _sibling = backlog.start_sibling();
+    backlog.rig.shell("rm -r second/aggregator/queue");
+    backlog.aggregator.signal(Signal::TERM);
+    eventually(20, || contains(backlog.aggregator.log(), "takes no events"));
+
+    let (flume, _folder) = receiver(backlog.flume_port, "", "json");
+    until_printed(&flume, 100);
+    assert!(backlog.aggregator.wait(30).success());
+}
+
+#[test]
+fn lines_that_come_after_the_signal_are_still_read() {
+    let rig = printing("paths: ['logs/*.log']");
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = rig.sidecar(&[port], "").until_ready();
+    sidecar.signal(Signal::TERM);
+    for number in 0..5 {
+        rig.append("logs/a.log", numbered(number..number + 1));
+        sleep(600);
+    }
+    rig.append("logs/b.log", "line 5");
+    sidecar.until_success();
+    LineCheck::of_numbered(6, aggregator.messages()).each_once().unwrap();
+}
+
+#[test]
+fn a_stopping_sidecar_tries_at_once_and_says_what_it_could_not_send() {
+    let rig = printing("paths: [a.log]");
+    let port = free_port();
+    rig.append("a.log", numbered(0..10));
+    let mut sidecar = rig.sidecar(&[port], "").until_ready();
+    assert!(sidecar.terminate().success());
+    contains(sidecar.log(), "70 bytes unread").unwrap();
+
+    sidecar.start_again();
+    let mut sidecar = sidecar.until_ready();
+    // Long enough for its back-off to grow.
+    sleep(3000);
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    assert!(sidecar.terminate().success());
+    LineCheck::of_numbered(10, aggregator.messages()).each_once().unwrap();
+}
