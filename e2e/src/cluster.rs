@@ -1,26 +1,40 @@
 //! Any cluster that `kubectl` reaches, with the chart installed.
 //!
-//! `MILLRACE_E2E_IMAGE` and `MILLRACE_E2E_BUSYBOX` name images that it has, and `MILLRACE_E2E_HOST` is an address
-//! of this machine that its pods can reach.
+//! `MILLRACE_E2E_IMAGE`, `MILLRACE_E2E_LAST_RELEASE_IMAGE` and `MILLRACE_E2E_BUSYBOX` name images that it has, and
+//! `MILLRACE_E2E_HOST` is an address of this machine that its pods can reach.
 
 use serde_json::{Value, json};
 use std::{
     io::Write,
     net::IpAddr,
+    path::Path,
     process::{Command, Stdio},
     sync::Once,
 };
 
-use crate::{equal, eventually, metrics, repository};
+use crate::{contains, equal, eventually, last_release, metrics, repository};
 
+/// The operator's namespace.
 pub const SYSTEM: &str = "millrace-system";
+/// Selects its pods.
+pub const OPERATORS: &str = "app.kubernetes.io/component=operator";
+/// Ends a script that is to keep its pod running.
+pub const KEEP_RUNNING: &str = "while :; do sleep 3600 & wait; done";
 
-fn setting(name: &str) -> String {
+fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this suite with `make e2e`"))
 }
 
 pub fn host() -> IpAddr {
-    setting("MILLRACE_E2E_HOST").parse().unwrap()
+    variable("MILLRACE_E2E_HOST").parse().unwrap()
+}
+
+pub fn image() -> String {
+    variable("MILLRACE_E2E_IMAGE")
+}
+
+pub fn last_release_image() -> String {
+    variable("MILLRACE_E2E_LAST_RELEASE_IMAGE")
 }
 
 /// Standard output, or standard error if the command fails.
@@ -31,22 +45,43 @@ pub fn output_of(command: &mut Command, input: &str) -> Result<String, String> {
         scope.spawn(move || stdin.write_all(input.as_bytes()));
         child.wait_with_output().unwrap()
     });
-    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-    if output.status.success() { Ok(out) } else { Err(err) }
+    if output.status.success() {
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
 }
 
+fn helm_in(source_tree: &Path, arguments: &str) -> String {
+    let mut command = Command::new("helm");
+    command.args(arguments.split_whitespace()).args(["--namespace", SYSTEM]).current_dir(source_tree);
+    output_of(&mut command, "").unwrap()
+}
+
+/// `arguments` are split at spaces.
 pub fn helm(arguments: &str) -> String {
-    output_of(
-        Command::new("helm").args(arguments.split(' ')).args(["--namespace", SYSTEM]).current_dir(repository()),
-        "",
-    )
-    .unwrap()
+    helm_in(repository(), arguments)
 }
 
-pub fn install(flags: &str) {
-    let image = setting("MILLRACE_E2E_IMAGE");
+fn install_from(source_tree: &Path, image: &str, flags: &str) {
     let (name, tag) = image.rsplit_once(':').unwrap();
-    helm(format!("upgrade --install millrace charts/millrace --wait --set image.repository={name} --set image.tag={tag} {flags}").trim());
+    let values = format!("--set image.repository={name} --set image.tag={tag}");
+    helm_in(source_tree, &format!("upgrade --install millrace charts/millrace --wait {values} {flags}"));
+}
+
+/// Installs today's chart and image, or upgrades to them.
+pub fn install(flags: &str) {
+    install_from(repository(), &image(), flags);
+}
+
+pub fn install_last_release() {
+    install_from(&last_release().join("source"), &last_release_image(), "");
+}
+
+#[derive(Clone, Copy)]
+pub enum PodSecurity {
+    Privileged,
+    Restricted,
 }
 
 pub struct Namespace {
@@ -54,24 +89,33 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    pub fn existing(name: &str) -> Self {
-        Self { name: name.into() }
+    pub fn system() -> Self {
+        Self { name: SYSTEM.into() }
     }
 
-    /// A new one at this Pod Security level. The first call installs the chart, in a restricted namespace.
-    pub fn create(name: &str, level: &str) -> Self {
+    /// A new one, named `PREFIX-NUMBER`. The first call installs the chart, in a restricted namespace.
+    pub fn create(prefix: &str, level: PodSecurity) -> Self {
         static INSTALL: Once = Once::new();
-        let create = |name: &str, level: &str| {
-            let namespace = Self::existing(name);
-            namespace.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"pod-security.kubernetes.io/enforce": level}}}));
-            eventually(30, || namespace.try_kubectl("get serviceaccount/default configmap/kube-root-ca.crt", ""));
-            namespace
-        };
         INSTALL.call_once(|| {
-            create(SYSTEM, "restricted");
+            Self::system().set_up(PodSecurity::Restricted);
             install("");
         });
-        create(&format!("{name}-{}", fastrand::u16(1000..10_000)), level)
+        let namespace = Self { name: format!("{prefix}-{}", fastrand::u16(1000..10_000)) };
+        namespace.set_up(level);
+        namespace
+    }
+
+    fn set_up(&self, level: PodSecurity) {
+        let level = match level {
+            PodSecurity::Privileged => "privileged",
+            PodSecurity::Restricted => "restricted",
+        };
+        self.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": self.name, "labels": {"pod-security.kubernetes.io/enforce": level}},
+        }));
+        eventually(30, || self.try_kubectl("get serviceaccount/default configmap/kube-root-ca.crt", ""));
     }
 
     /// `arguments` are split at spaces.
@@ -94,43 +138,76 @@ impl Namespace {
         serde_json::from_str(&self.kubectl(&format!("get {what} -o json"))).unwrap()
     }
 
+    #[track_caller]
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        self.get(what)["items"].as_array().unwrap().clone()
+    }
+
     /// The pods with these labels that are not being deleted.
     pub fn pods(&self, selector: &str) -> Vec<Value> {
-        let all = self.get(&format!("pods -l {selector}"))["items"].as_array().unwrap().clone();
-        all.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
+        let mut pods = self.list(&format!("pods -l {selector}"));
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
     }
 
     pub fn pod_names(&self, selector: &str) -> Vec<String> {
         self.pods(selector).iter().map(|pod| pod["metadata"]["name"].as_str().unwrap().into()).collect()
     }
 
-    /// A condition of a pipeline's current generation, as `True/Running: message`.
-    pub fn condition(&self, pipeline: &str, kind: &str) -> String {
+    /// A condition of a pipeline's current generation, as `True/Running: message`. Empty if there is none yet.
+    pub fn condition(&self, pipeline: &str, type_: &str) -> String {
         let pipeline = self.get(&format!("lp {pipeline}"));
-        let conditions = pipeline["status"]["conditions"].as_array().into_iter().flatten();
-        let current = conditions
-            .filter(|it| it["observedGeneration"] == pipeline["metadata"]["generation"])
-            .find(|it| it["type"] == kind);
-        current
-            .map(|it| ["status", "reason", "message"].map(|key| it[key].as_str().unwrap()))
-            .map(|[status, reason, message]| format!("{status}/{reason}: {message}"))
-            .unwrap_or_default()
+        let generation = &pipeline["metadata"]["generation"];
+        for condition in pipeline["status"]["conditions"].as_array().into_iter().flatten() {
+            if condition["type"] == type_ && condition["observedGeneration"] == *generation {
+                let field = |name: &str| condition[name].as_str().unwrap();
+                return format!("{}/{}: {}", field("status"), field("reason"), field("message"));
+            }
+        }
+        String::new()
     }
 
     #[track_caller]
     pub fn until_ready(&self, pipeline: &str) {
-        eventually(180, || crate::contains(self.condition(pipeline, "Ready"), "True/"));
+        eventually(180, || contains(self.condition(pipeline, "Ready"), "True/"));
     }
 
     #[track_caller]
     pub fn until_complete(&self, job: &str) {
-        eventually(180, || equal(self.get(&format!("job {job}"))["status"]["succeeded"].clone(), json!(1)));
+        eventually(180, || equal(self.get(&format!("job {job}"))["status"]["succeeded"].clone(), 1));
+    }
+
+    /// The path of a pod's metrics on the API server.
+    pub fn metrics_path(&self, pod: &str) -> String {
+        format!("/api/v1/namespaces/{}/pods/{pod}:24680/proxy/metrics", self.name)
+    }
+
+    pub fn exposition(&self, pod: &str) -> Result<String, String> {
+        self.try_kubectl(&format!("get --raw {}", self.metrics_path(pod)), "")
+    }
+
+    /// Fails if the pod has no such series yet.
+    pub fn try_metric(&self, pod: &str, selector: &str) -> Result<u64, String> {
+        metrics::sum(&self.exposition(pod)?, selector)
     }
 
     /// As [`crate::Process::metric`], for a pod.
+    #[track_caller]
     pub fn metric(&self, pod: &str, selector: &str) -> u64 {
-        let request = format!("get --raw /api/v1/namespaces/{}/pods/{pod}:24680/proxy/metrics", self.name);
-        eventually(60, || metrics::sum(&self.kubectl(&request), selector))
+        eventually(60, || self.try_metric(pod, selector))
+    }
+
+    fn print_state(&self) {
+        for command in [
+            "get pods -o wide",
+            "get lp -o yaml",
+            "logs -l millrace.dev/pipeline --prefix",
+            "logs -l millrace.dev/sidecar -c millrace --prefix",
+            "events --types=Warning",
+        ] {
+            let (Ok(output) | Err(output)) = self.try_kubectl(command, "");
+            eprintln!("--- kubectl {command}\n{output:.6000}");
+        }
     }
 }
 
@@ -140,18 +217,7 @@ impl Drop for Namespace {
             return;
         }
         if std::thread::panicking() {
-            for command in [
-                "get pods -o wide",
-                "get lp -o yaml",
-                "logs -l millrace.dev/pipeline --prefix",
-                "logs -l millrace.dev/sidecar -c millrace --prefix",
-                "events --types=Warning",
-            ] {
-                eprintln!(
-                    "--- kubectl {command}\n{:.6000}",
-                    self.try_kubectl(command, "").unwrap_or_else(|error| error)
-                );
-            }
+            self.print_state();
         }
         let _ = self.try_kubectl("delete pods --all --force --grace-period=0 --wait=false", "");
         let _ = self.try_kubectl(&format!("delete namespace {} --wait=false", self.name), "");
@@ -163,29 +229,60 @@ pub fn pipeline(name: &str, spec: &str) -> String {
     format!("apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
 }
 
-/// A `Pod`, `Job` or `Deployment` labelled `app: APP` that runs a shell script and passes Pod Security `restricted`.
-pub fn workload(kind: &str, name: &str, app: &str, script: &str) -> Value {
-    let security = json!({
-        "runAsUser": 1000, "runAsNonRoot": true, "allowPrivilegeEscalation": false,
-        "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
-    });
-    // containerd 1.6 drops what is still in a container's pipe when it exits, before it reaches any log file.
-    let script = format!("trap 'exit 0' TERM\n{script}\nsleep 2");
-    let container = json!({"name": "app", "image": setting("MILLRACE_E2E_BUSYBOX"), "command": ["sh", "-c", script], "securityContext": security});
-    let labels = json!({"app": app, "app.kubernetes.io/name": name});
-    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container], "restartPolicy": if kind == "Job" { "Never" } else { "Always" }}});
-    match kind {
-        "Pod" => {
-            json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": pod["spec"]})
-        }
-        "Job" => {
-            json!({"apiVersion": "batch/v1", "kind": kind, "metadata": {"name": name}, "spec": {"backoffLimit": 0, "template": pod}})
-        }
-        _ => {
-            json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": pod}})
-        }
-    }
+/// It passes Pod Security `restricted`.
+pub fn security_context() -> Value {
+    json!({
+        "runAsUser": 1000,
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
 }
 
-/// Ends a script that is to keep its pod running.
-pub const STAY: &str = "while :; do sleep 3600 & wait; done";
+fn pod_template(name: &str, app: &str, script: &str) -> Value {
+    // containerd 1.6 drops what is still in a container's pipe when it exits, before it reaches any log file.
+    let script = format!("trap 'exit 0' TERM\n{script}\nsleep 2");
+    let container = json!({
+        "name": "app",
+        "image": variable("MILLRACE_E2E_BUSYBOX"),
+        "command": ["sh", "-c", script],
+        "securityContext": security_context(),
+    });
+    json!({
+        "metadata": {"labels": {"app": app, "app.kubernetes.io/name": name}},
+        "spec": {"containers": [container]},
+    })
+}
+
+/// It is labelled `app: APP`, and runs a shell script.
+pub fn pod(name: &str, app: &str, script: &str) -> Value {
+    let mut pod = pod_template(name, app, script);
+    pod["apiVersion"] = "v1".into();
+    pod["kind"] = "Pod".into();
+    pod["metadata"]["name"] = name.into();
+    pod
+}
+
+/// Of one such [`pod`].
+pub fn job(name: &str, app: &str, script: &str) -> Value {
+    let mut template = pod_template(name, app, script);
+    template["spec"]["restartPolicy"] = "Never".into();
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name},
+        "spec": {"backoffLimit": 0, "template": template},
+    })
+}
+
+/// Of one such [`pod`].
+pub fn deployment(name: &str, app: &str, script: &str) -> Value {
+    let template = pod_template(name, app, script);
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {"selector": {"matchLabels": template["metadata"]["labels"]}, "template": template},
+    })
+}

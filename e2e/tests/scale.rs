@@ -1,13 +1,13 @@
 //! The operator's benchmark. It checks that the work was done, and prints what it cost.
 
 use millrace_e2e::{
-    cluster::{Namespace, STAY, SYSTEM, pipeline, workload},
+    cluster::{KEEP_RUNNING, Namespace, OPERATORS, PodSecurity, SYSTEM, deployment, pipeline},
     equal, eventually, setting,
 };
 use serde_json::{Value, json};
 use std::time::Instant;
 
-const OPERATORS: &str = "app.kubernetes.io/component=operator";
+const PODS: usize = 500;
 
 /// The largest working set among the operator's pods, in MiB.
 fn memory(system: &Namespace) -> u64 {
@@ -18,19 +18,27 @@ fn memory(system: &Namespace) -> u64 {
     ours.filter_map(|pod| pod["memory"]["workingSetBytes"].as_u64()).max().unwrap() >> 20
 }
 
+/// Over the operator's replicas. One that has not yet done such work has no series, and counts as 0.
+fn operators_metric(system: &Namespace, selector: &str) -> u64 {
+    system.pod_names(OPERATORS).iter().map(|pod| system.try_metric(pod, selector).unwrap_or(0)).sum()
+}
+
+fn spec(app: &str) -> String {
+    let stages = "sources: [{name: output, stdout: {}}], sinks: [{name: out, console: {}}]";
+    format!("selector: {{matchLabels: {{app: {app}}}}}, {stages}")
+}
+
 #[test]
 fn five_hundred_pipelines() {
-    let crowd = Namespace::create("crowd", "restricted");
-    let system = Namespace::existing(SYSTEM);
-    let count = setting("PIPELINES", 500);
-    let operators =
-        |selector: &str| system.pod_names(OPERATORS).iter().map(|pod| system.metric(pod, selector)).sum::<u64>();
+    let crowd = Namespace::create("crowd", PodSecurity::Restricted);
+    let system = Namespace::system();
+    reconcile_pipelines(&crowd, &system, setting("PIPELINES", 500));
+    admit_pods(&Namespace::create("apps", PodSecurity::Restricted), &system);
+}
+
+fn reconcile_pipelines(crowd: &Namespace, system: &Namespace, count: usize) {
+    // One node could not run their aggregators.
     crowd.kubectl("create quota none --hard=count/replicasets.apps=0");
-    let spec = |app: &str| {
-        format!(
-            "selector: {{matchLabels: {{app: {app}}}}}, sources: [{{name: output, stdout: {{}}}}], sinks: [{{name: out, console: {{}}}}]"
-        )
-    };
     let all: Vec<_> = (0..count).map(|number| pipeline(&format!("p{number}"), &spec(&format!("a{number}")))).collect();
     let began = Instant::now();
     std::thread::scope(|scope| {
@@ -39,33 +47,34 @@ fn five_hundred_pipelines() {
         }
     });
     let created = began.elapsed();
-    eventually(600, || equal(operators("millrace_operator_writes_total kind=\"LogPipeline\"") >= count as u64, true));
-    eventually(600, || {
-        equal(
-            crowd.kubectl("get lp -o jsonpath={.items[*].status.observedGeneration}").split_whitespace().count(),
-            count,
-        )
-    });
+    let status_writes = || operators_metric(system, "millrace_operator_writes_total kind=\"LogPipeline\"");
+    eventually(600, || equal(status_writes() >= count as u64, true));
+    let generations = || crowd.kubectl("get lp -o jsonpath={.items[*].status.observedGeneration}");
+    eventually(600, || equal(generations().split_whitespace().count(), count));
+    let reconciled = began.elapsed();
     println!(
-        "{count} pipelines were created in {created:.1?}, and all were reconciled {:.1?} after the first",
-        began.elapsed()
+        "{count} pipelines were created in {created:.1?}, and all were reconciled {reconciled:.1?} after the first"
     );
     assert_eq!(crowd.kubectl("get deployments -o name").lines().count(), count);
+}
 
-    let apps = Namespace::create("apps", "restricted");
+fn admit_pods(apps: &Namespace, system: &Namespace) {
     apps.apply(&pipeline("logs", &spec("shop")));
     apps.until_ready("logs");
-    let buckets =
-        |bound: &str| operators(&format!("millrace_operator_admission_seconds_bucket webhook=\"pods\" le=\"{bound}\""));
+    let bucket = |bound: &str| {
+        let selector = format!("millrace_operator_admission_seconds_bucket webhook=\"pods\" le=\"{bound}\"");
+        operators_metric(system, &selector)
+    };
     let bounds = ["0.001", "0.0025", "0.005", "0.01", "0.025", "0.1", "+Inf"];
-    let before = bounds.map(buckets);
-    let mut deployment = workload("Deployment", "web", "shop", STAY);
-    deployment["spec"]["replicas"] = 500.into();
-    deployment["spec"]["template"]["spec"]["schedulingGates"] = json!([{"name": "example.com/never"}]);
-    apps.apply(&deployment);
-    eventually(300, || equal(apps.get("deployment web")["status"]["replicas"].clone(), 500));
-    assert_eq!(apps.kubectl("get pods -l millrace.dev/sidecar -o name").lines().count(), 500);
-    let within: Vec<_> = bounds.iter().zip(before).map(|(bound, before)| (bound, buckets(bound) - before)).collect();
-    println!("the webhook's answers for 500 pods, by the seconds that they took at most: {within:?}");
-    println!("the larger operator's working set is {} MiB", memory(&system));
+    let before = bounds.map(bucket);
+    let mut web = deployment("web", "shop", KEEP_RUNNING);
+    web["spec"]["replicas"] = PODS.into();
+    web["spec"]["template"]["spec"]["schedulingGates"] = json!([{"name": "example.com/never"}]);
+    apps.apply(&web);
+    eventually(300, || equal(apps.get("deployment web")["status"]["replicas"].clone(), PODS));
+    assert_eq!(apps.kubectl("get pods -l millrace.dev/sidecar -o name").lines().count(), PODS);
+    assert!(bucket("+Inf") >= PODS as u64, "the webhook's answers were not timed");
+    let within: Vec<_> = bounds.iter().zip(before).map(|(bound, before)| (bound, bucket(bound) - before)).collect();
+    println!("the webhook's answers for {PODS} pods, by the seconds that they took at most: {within:?}");
+    println!("the larger operator's working set is {} MiB", memory(system));
 }

@@ -1,16 +1,16 @@
 //! What is refused, and what never is.
 
 use millrace_e2e::{
-    cluster::{STAY, pipeline, workload},
+    cluster::{self, KEEP_RUNNING, pipeline, pod},
     contains, equal, eventually,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{AGGREGATORS, FILES, OUTPUT, Tenant};
+use crate::tenant::{AGGREGATORS, FILES, OUTPUT, Tenant};
 
 #[test]
 fn an_invalid_pipeline_is_refused_with_its_field_and_what_is_allowed() {
-    let tenant = Tenant::new("invalid", "restricted");
+    let tenant = Tenant::restricted("invalid");
     for (sources, more, expected) in [
         ("{name: a}", "", "spec.sources[0]: Invalid value: \"object\": needs exactly one of: file, stdout"),
         ("{name: a, file: {path: [/a/b]}}", "", "unknown field \"spec.sources[0].file.path\""),
@@ -39,29 +39,28 @@ fn an_invalid_pipeline_is_refused_with_its_field_and_what_is_allowed() {
     }
     contains(tenant.kubectl("explain lp.spec.sinks.elasticsearch.index"), "The index or data stream").unwrap();
     for example in ["shop-elasticsearch", "log4j-hbase", "profiles-hbase-hive", "haproxy-hdfs"] {
-        tenant
-            .try_kubectl("apply --dry-run=server -f -", &millrace_e2e::example(&format!("{example}.yaml"), &[]))
-            .unwrap();
+        let text = millrace_e2e::example(&format!("{example}.yaml"), &[]);
+        tenant.try_kubectl("apply --dry-run=server -f -", &text).unwrap();
     }
 }
 
 #[test]
 fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
-    let tenant = Tenant::new("rights", "restricted");
+    let tenant = Tenant::restricted("permissions");
     tenant.kubectl("create secret generic store --from-literal=password=hunter2");
     let grant = |role: &str, rule: &str| {
         tenant.kubectl(&format!("create role {role} {rule}"));
         tenant.kubectl(&format!("create rolebinding {role} --role={role} --user=ann"));
     };
-    let text = tenant
-        .pipeline(OUTPUT, "")
-        .replace("index:", "username: ann, password: {secretKeyRef: {name: store, key: password}}, index:");
+    let with_password = |sources: &str| {
+        let credentials = "username: ann, password: {secretKeyRef: {name: store, key: password}}";
+        tenant.pipeline(sources, "").replace("index:", &format!("{credentials}, index:"))
+    };
+    let text = with_password(OUTPUT);
     let refused = |expected: &str| {
         eventually(10, || {
-            contains(
-                tenant.try_kubectl("create --as=ann --dry-run=server -f -", &text).err().unwrap_or_default(),
-                expected,
-            )
+            let refusal = tenant.try_kubectl("create --as=ann --dry-run=server -f -", &text).err();
+            contains(refusal.unwrap_or_default(), expected)
         })
     };
     grant("pipelines", "--verb=create --resource=logpipelines");
@@ -74,14 +73,10 @@ fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
     let reading_files = tenant.try_kubectl("create --as=ann --dry-run=server -f -", &tenant.pipeline(FILES, ""));
     contains(reading_files.unwrap_err(), "spec.sources[0].file: ann may not mount volumes").unwrap();
 
-    let script = format!("ln -s /run/millrace/identity/logs/tls.key /var/log/app/key.log; echo line 0; {STAY}");
-    tenant.apply(
-        &tenant
-            .pipeline(&format!("{OUTPUT}, {FILES}"), "")
-            .replace("index:", "username: ann, password: {secretKeyRef: {name: store, key: password}}, index:"),
-    );
+    let script = format!("ln -s /run/millrace/identity/logs/tls.key /var/log/app/key.log; echo line 0; {KEEP_RUNNING}");
+    tenant.apply(&with_password(&format!("{OUTPUT}, {FILES}")));
     tenant.until_ready("logs");
-    tenant.apply(&workload("Pod", "cart", "shop", &script));
+    tenant.apply(&pod("cart", "shop", &script));
     tenant.until_each_once("cart", "output", 1);
     eventually(20, || contains(tenant.kubectl("logs cart -c millrace"), "leads out of the folders"));
     assert_eq!(tenant.search.total(&tenant.name), 1);
@@ -90,50 +85,59 @@ fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
         tenant.kubectl("get lp,configmaps,pods,events -o json") + &tenant.kubectl(&format!("logs -l {AGGREGATORS}"));
     assert!(!everything.contains("hunter2"));
 
-    let mount = json!({"name": "peek", "image": "unused", "volumeMounts": [{"name": "millrace-own-identity", "mountPath": "/x"}], "securityContext": workload("Pod", "", "", "")["spec"]["containers"][0]["securityContext"]});
-    let debug = format!(
-        "patch pod cart --subresource=ephemeralcontainers -p {}",
-        json!({"spec": {"ephemeralContainers": [mount]}})
-    );
+    let container = json!({
+        "name": "peek",
+        "image": "unused",
+        "volumeMounts": [{"name": "millrace-own-identity", "mountPath": "/x"}],
+        "securityContext": cluster::security_context(),
+    });
+    let patch = json!({"spec": {"ephemeralContainers": [container]}});
+    let debug = format!("patch pod cart --subresource=ephemeralcontainers -p {patch}");
     contains(tenant.try_kubectl(&debug, "").unwrap_err(), "only the millrace container may mount").unwrap();
+}
+
+/// A sidecar that trusts the aggregators of the pipeline `logs`, and has the certificate of the pipeline `other`.
+fn foreign_sidecar(tenant: &Tenant, name: &str, security_flag: &str) -> Value {
+    let item = |secret: &str, key: &str, path: &str| json!({"secret": {"name": secret, "items": [{"key": key, "path": path}]}});
+    let certificates = [
+        item("logs-millrace", "ca.crt", "ca.crt"),
+        item("other-millrace", "sidecar.crt", "tls.crt"),
+        item("other-millrace", "sidecar.key", "tls.key"),
+    ];
+    let config = pipeline("logs", "sources: [{name: a, file: {paths: [/config/*]}}], sinks: [{name: b, console: {}}]");
+    let config_file = json!({"path": "p.yaml", "fieldRef": {"fieldPath": "metadata.annotations['pipeline']"}});
+    let mut pod = pod(name, "none", "");
+    pod["metadata"]["annotations"] = json!({"pipeline": config});
+    pod["spec"]["volumes"] = json!([
+        {"name": "tls", "projected": {"sources": certificates}},
+        {"name": "config", "downwardAPI": {"items": [config_file]}},
+        {"name": "data", "emptyDir": {}},
+    ]);
+    let to = format!("--to=logs-millrace-hop.{}.svc:24681", tenant.name);
+    let mounts = ["tls", "config", "data"].map(|name| json!({"name": name, "mountPath": format!("/{name}")}));
+    pod["spec"]["containers"] = json!([{
+        "name": "sidecar",
+        "image": cluster::image(),
+        "args": ["sidecar", "--file=/config/p.yaml", "--data-dir=/data", to, security_flag],
+        "volumeMounts": mounts,
+        "securityContext": cluster::security_context(),
+    }]);
+    pod
 }
 
 #[test]
 fn a_client_without_the_pipelines_certificate_is_turned_away() {
-    let tenant = Tenant::new("stranger", "restricted");
+    let tenant = Tenant::restricted("stranger");
     tenant.start(OUTPUT, "aggregator: {replicas: 1}");
-    tenant.apply(&pipeline("other", &format!("selector: {{matchLabels: {{app: other}}}}, sources: [{OUTPUT}], sinks: [{{name: out, console: {{}}}}], aggregator: {{replicas: 1}}")));
+    tenant.apply(&tenant.named_pipeline("other", "other", OUTPUT, "aggregator: {replicas: 1}"));
     tenant.until_ready("other");
     let aggregator = tenant.pod_names(AGGREGATORS).remove(0);
-    let rejected = || tenant.metric(&aggregator, "millrace_aggregator_rejected_connections_total reason=\"tls\"");
-    // A sidecar that trusts this pipeline's aggregators, with another pipeline's certificate or with none.
-    for (name, security) in [("foreign", "--tls-dir=/tls"), ("plain", "--plaintext")] {
-        let before = rejected();
-        let item = |secret: &str, key: &str, path: &str| json!({"secret": {"name": secret, "items": [{"key": key, "path": path}]}});
-        let files = [
-            item("logs-millrace", "ca.crt", "ca.crt"),
-            item("other-millrace", "sidecar.crt", "tls.crt"),
-            item("other-millrace", "sidecar.key", "tls.key"),
-        ];
-        let mut pod = workload("Pod", name, "none", "");
-        pod["metadata"]["annotations"] = json!({"pipeline": pipeline("logs", "sources: [{name: a, file: {paths: [/config/*]}}], sinks: [{name: b, console: {}}]")});
-        let config =
-            json!({"items": [{"path": "p.yaml", "fieldRef": {"fieldPath": "metadata.annotations['pipeline']"}}]});
-        pod["spec"]["volumes"] = json!([{"name": "tls", "projected": {"sources": files}}, {"name": "config", "downwardAPI": config}, {"name": "data", "emptyDir": {}}]);
-        let container = &mut pod["spec"]["containers"][0];
-        container["image"] = std::env::var("MILLRACE_E2E_IMAGE").unwrap().into();
-        container["command"] = ().into();
-        container["args"] = json!([
-            "sidecar",
-            "--file=/config/p.yaml",
-            "--data-dir=/data",
-            format!("--to=logs-millrace-hop.{}.svc:24681", tenant.name),
-            security
-        ]);
-        container["volumeMounts"] =
-            ["tls", "config", "data"].map(|name| json!({"name": name, "mountPath": format!("/{name}")})).into();
-        tenant.apply(&pod);
-        eventually(90, || equal(rejected() > before + 1, true));
+    let rejected = || tenant.try_metric(&aggregator, "millrace_aggregator_rejected_connections_total reason=\"tls\"");
+    for (name, security_flag) in [("foreign", "--tls-dir=/tls"), ("plain", "--plaintext")] {
+        // The series appears with the first rejection.
+        let before = rejected().unwrap_or(0);
+        tenant.apply(&foreign_sidecar(&tenant, name, security_flag));
+        eventually(90, || equal(rejected()? > before + 1, true));
         tenant.kubectl(&format!("delete pod {name} --grace-period=1"));
     }
     assert_eq!(tenant.metric(&aggregator, "millrace_sink_received_events_total"), 0);
@@ -141,30 +145,26 @@ fn a_client_without_the_pipelines_certificate_is_turned_away() {
 
 #[test]
 fn a_pod_that_would_be_refused_with_a_sidecar_runs_without_one_and_is_named() {
-    let tenant = Tenant::new("quota", "restricted");
+    let tenant = Tenant::restricted("quota");
     tenant.start(OUTPUT, "aggregator: {replicas: 1}");
     tenant.kubectl("create quota tight --hard=requests.memory=100Mi");
     eventually(30, || equal(tenant.get("quota tight")["status"]["used"]["requests.memory"].clone(), "64Mi"));
-    let mut pod = workload("Pod", "snug", "shop", STAY);
+    let mut pod = pod("snug", "shop", KEEP_RUNNING);
     pod["spec"]["containers"][0]["resources"] = json!({"requests": {"memory": "36Mi"}});
     tenant.apply(&pod);
     assert!(tenant.get("pod snug")["spec"]["initContainers"].is_null());
     contains(tenant.get("pod snug")["metadata"]["annotations"].to_string(), "exceeded quota").unwrap();
-    eventually(40, || {
-        equal(
-            (tenant.status()["pods"].clone(), tenant.status()["podsWithoutSidecar"].clone()),
-            (json!("0/1"), json!(["snug"])),
-        )
-    });
+    eventually(40, || equal(tenant.status()["podsWithoutSidecar"].clone(), json!(["snug"])));
+    assert_eq!(tenant.status()["pods"], "0/1");
 }
 
 #[test]
 fn nested_volumes_and_a_listener_on_the_applications_port_hold_up_no_pod() {
-    let tenant = Tenant::new("awkward", "restricted");
+    let tenant = Tenant::restricted("awkward");
     let files = "{name: files, file: {paths: ['/var/log/app/**/*.log']}}";
     tenant.start(&format!("{files}, {{name: web, http: {{port: 8080}}}}"), "aggregator: {replicas: 1}");
-    let script = format!("sleep 2; httpd -p 8080 && echo line 0 >/var/log/app/audit/a.log; {STAY}");
-    let mut pod = workload("Pod", "cart", "shop", &script);
+    let script = format!("sleep 2; httpd -p 8080 && echo line 0 >/var/log/app/audit/a.log; {KEEP_RUNNING}");
+    let mut pod = pod("cart", "shop", &script);
     pod["spec"]["volumes"] = json!([{"name": "outer", "emptyDir": {}}, {"name": "inner", "emptyDir": {}}]);
     let container = &mut pod["spec"]["containers"][0];
     container["ports"] = json!([{"containerPort": 8080}]);

@@ -1,17 +1,17 @@
 //! `status`, `why` and `tap`.
 
 use millrace_e2e::{
-    Passage, Rig,
-    cluster::{STAY, output_of, workload},
+    ProxyMode, Rig,
+    cluster::{KEEP_RUNNING, output_of, pod},
     contains, equal, eventually, sleep,
 };
 use serde_json::{Value, json};
 
-use crate::{AGGREGATORS, FILES, OUTPUT, Tenant};
+use crate::tenant::{AGGREGATORS, FILES, OUTPUT, Tenant};
 
 /// Runs as `kubectl millrace`.
 fn millrace(tenant: &Tenant, arguments: &str) -> Result<String, String> {
-    let rig = Rig::released();
+    let rig = Rig::optimized();
     std::os::unix::fs::symlink(rig.command("").get_program(), rig.path("kubectl-millrace")).unwrap();
     let mut command = std::process::Command::new("kubectl");
     command.env("PATH", format!("{}:{}", rig.path("").display(), std::env::var("PATH").unwrap()));
@@ -20,64 +20,56 @@ fn millrace(tenant: &Tenant, arguments: &str) -> Result<String, String> {
 
 #[test]
 fn why_names_each_cause() {
-    let tenant = Tenant::new("why", "privileged");
-    tenant.apply(&workload("Pod", "old", "shop", STAY));
+    let tenant = Tenant::privileged("why");
+    tenant.apply(&pod("old", "shop", KEEP_RUNNING));
     tenant.start(FILES, "transforms: [{drop: {}, when: {field: message, equals: noise}}], aggregator: {replicas: 1}");
-    let pod =
-        |name: &str, app: &str, script: &str| workload("Pod", name, app, &format!("cd /var/log/app; {script}; {STAY}"));
-    let mut shy = pod("shy", "shop", ":");
-    let mut private = pod("private", "shop", "umask 077; echo secret >a.log");
-    shy["metadata"]["annotations"] = json!({"millrace.dev/inject": "false"});
+    let writer = |name: &str, script: &str| pod(name, "shop", &format!("cd /var/log/app; {script}; {KEEP_RUNNING}"));
+    let mut opted_out = pod("opted-out", "shop", KEEP_RUNNING);
+    opted_out["metadata"]["annotations"] = json!({"millrace.dev/inject": "false"});
+    tenant.apply(&opted_out);
+    let mut private = writer("private", "umask 077; echo secret >a.log");
     private["spec"]["containers"][0]["securityContext"] = json!({});
-    for pod in [
-        shy,
-        private,
-        pod("other", "other", ":"),
-        pod("elsewhere", "shop", "echo a >a.txt"),
-        pod("noisy", "shop", "echo noise >a.log"),
-    ] {
-        tenant.apply(&pod);
-    }
-    tenant.apply(&pod("well", "shop", "while sleep 0.5; do date >>a.log; done"));
+    tenant.apply(&private);
+    tenant.apply(&pod("other", "other", KEEP_RUNNING));
+    tenant.apply(&writer("elsewhere", "echo a >a.txt"));
+    tenant.apply(&writer("noisy", "echo noise >a.log"));
+    tenant.apply(&writer("healthy", "while sleep 0.5; do date >>a.log; done"));
     let until_causes = |pod: &str, expected: &str| {
         eventually(90, || {
             let findings: Vec<Value> =
                 serde_json::from_str(&millrace(&tenant, &format!("why {pod} -o json"))?).unwrap();
-            equal(findings.iter().map(|it| it["cause"].as_str().unwrap()).collect::<Vec<_>>().join(" "), expected)
+            let causes: Vec<_> = findings.iter().map(|finding| &finding["cause"]).collect();
+            equal(causes, [expected])
         });
         print!("{}", millrace(&tenant, &format!("why {pod}")).unwrap());
     };
     until_causes("other", "NoMatch");
     until_causes("old", "OlderThanPipeline");
-    until_causes("shy", "OptedOut");
+    until_causes("opted-out", "OptedOut");
     until_causes("elsewhere", "NoFileMatches");
     until_causes("private", "Unreadable");
     until_causes("noisy", "DroppedByTransform");
-    until_causes("well", "Arriving");
-    tenant.store.set(Passage::Closed);
-    until_causes("well", "SinkDown");
+    until_causes("healthy", "Arriving");
+    tenant.store.set(ProxyMode::Closed);
+    until_causes("healthy", "SinkDown");
 
     sleep(2000);
     let status = millrace(&tenant, "status").unwrap();
     print!("{status}{}", tenant.kubectl("get lp"));
     contains(&status, "! sink search: no answer from").unwrap();
     let status: Value = serde_json::from_str(&millrace(&tenant, "status logs -o json").unwrap()).unwrap();
-    assert!(
-        status[0]["sinks"][0]["backlog"].as_u64() > Some(0) && status[0]["sinks"][0]["lagSeconds"].as_f64() > Some(1.0)
-    );
+    let sink = &status[0]["sinks"][0];
+    assert!(sink["backlog"].as_u64() > Some(0), "{sink}");
+    assert!(sink["lagSeconds"].as_f64() > Some(1.0), "{sink}");
     assert_eq!(status[0]["pods"], "4/5");
 }
 
 #[test]
 fn tap_shows_filtered_events_only_to_those_who_may_read_pod_logs() {
-    let tenant = Tenant::new("tap", "privileged");
+    let tenant = Tenant::privileged("tap");
     tenant.start(OUTPUT, "transforms: [{logfmt: {}}, {redact: {preset: email}}]");
-    tenant.apply(&workload(
-        "Pod",
-        "cart",
-        "shop",
-        "while sleep 0.1; do echo level=info; echo level=error user=ann@example.com; done",
-    ));
+    let script = "while sleep 0.1; do echo level=info; echo level=error user=ann@example.com; done";
+    tenant.apply(&pod("cart", "shop", script));
     for (role, rule) in
         [("look", "--verb=get,list --resource=pods,logpipelines"), ("proxy", "--verb=get --resource=pods/proxy")]
     {
@@ -88,18 +80,13 @@ fn tap_shows_filtered_events_only_to_those_who_may_read_pod_logs() {
     eventually(10, || {
         contains(tap().err().unwrap_or_default(), "tap needs the right to read this namespace's pod logs")
     });
-    let direct = format!(
-        "get --as=ann --raw /api/v1/namespaces/{}/pods/{}:24680/proxy/tap",
-        tenant.name,
-        tenant.pod_names(AGGREGATORS)[0]
-    );
+    let aggregator = tenant.pod_names(AGGREGATORS).remove(0);
+    let direct = format!("get --as=ann --raw /api/v1/namespaces/{}/pods/{aggregator}:24680/proxy/tap", tenant.name);
     contains(tenant.try_kubectl(&direct, "").unwrap_err(), "a tap needs a key").unwrap();
 
     tenant.kubectl("create role logs --verb=get --resource=pods/log");
     tenant.kubectl("create rolebinding logs --role=logs --user=ann");
     let events: Vec<Value> = eventually(60, tap).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!(
-        events.iter().map(|it| [it["level"].clone(), it["user"].clone()]).collect::<Vec<_>>(),
-        [["error", "[redacted]"]; 3]
-    );
+    let fields: Vec<_> = events.iter().map(|event| [&event["level"], &event["user"]]).collect();
+    assert_eq!(fields, [["error", "[redacted]"]; 3]);
 }

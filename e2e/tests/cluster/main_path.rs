@@ -1,27 +1,26 @@
 //! From `kubectl apply` to searchable logs.
 
 use millrace_e2e::{
-    Passage, Rig,
-    cluster::{self, STAY, workload},
+    Process, ProxyMode, Rig,
+    cluster::{self, KEEP_RUNNING, deployment, job, pod},
     contains, equal, eventually, example,
     java::Hbase,
 };
 use serde_json::json;
 
-use crate::{AGGREGATORS, FILES, OUTPUT, Tenant, print_lines};
+use crate::{
+    scripts::print_lines,
+    tenant::{AGGREGATORS, FILES, OUTPUT, Tenant},
+};
 
 #[test]
 fn a_deployment_and_a_job_have_every_line_stored_once_and_outlive_their_pipeline() {
-    let tenant = Tenant::new("main", "privileged");
+    let tenant = Tenant::privileged("main");
     tenant.start(&format!("{OUTPUT}, {FILES}"), "");
     let lines = print_lines(100_000);
-    tenant.apply(&workload(
-        "Deployment",
-        "web",
-        "shop",
-        &format!("({lines}; echo) | tee /var/log/app/web.log; {STAY}"),
-    ));
-    tenant.apply(&workload("Job", "batch", "shop", &format!("{lines} | tee /var/log/app/batch.log")));
+    let script = format!("({lines}; echo) | tee /var/log/app/web.log; {KEEP_RUNNING}");
+    tenant.apply(&deployment("web", "shop", &script));
+    tenant.apply(&job("batch", "shop", &format!("{lines} | tee /var/log/app/batch.log")));
     tenant.until_complete("batch");
     for (name, source) in [("batch", "output"), ("batch", "files"), ("web", "output"), ("web", "files")] {
         tenant.until_each_once(name, source, 100_000);
@@ -31,10 +30,9 @@ fn a_deployment_and_a_job_have_every_line_stored_once_and_outlive_their_pipeline
     let found =
         tenant.search.call(&format!("POST /{}/_search", tenant.name), Some(json!({"size": 1, "query": of_web})));
     let metadata = &found["hits"]["hits"][0]["_source"]["kubernetes"];
-    assert_eq!(
-        [&metadata["namespace_name"], &metadata["container_name"], &metadata["labels"]["app.kubernetes.io/name"]],
-        [&tenant.name, "app", "web"]
-    );
+    assert_eq!(metadata["namespace_name"], tenant.name);
+    assert_eq!(metadata["container_name"], "app");
+    assert_eq!(metadata["labels"]["app.kubernetes.io/name"], "web");
     assert_eq!(metadata["host"], pod["spec"]["nodeName"]);
     eventually(40, || equal([&tenant.status()["pods"], &tenant.status()["stdout"]], ["1/1", "NodeFolder"]));
 
@@ -42,19 +40,17 @@ fn a_deployment_and_a_job_have_every_line_stored_once_and_outlive_their_pipeline
     let kinds = "deployments,pods,services,configmaps,secrets,networkpolicies,poddisruptionbudgets";
     eventually(90, || equal(tenant.kubectl(&format!("get {kinds} -l {AGGREGATORS} -o name")), ""));
     let after = tenant.pods("app.kubernetes.io/name=web").remove(0);
-    assert_eq!(
-        (&after["metadata"]["uid"], &after["status"]["containerStatuses"]),
-        (&pod["metadata"]["uid"], &pod["status"]["containerStatuses"])
-    );
+    assert_eq!(after["metadata"]["uid"], pod["metadata"]["uid"]);
+    assert_eq!(after["status"]["containerStatuses"], pod["status"]["containerStatuses"]);
     assert_eq!(after["status"]["initContainerStatuses"][0]["restartCount"], 0);
     tenant.kubectl("delete deployment web --cascade=foreground --wait=false");
 }
 
 #[test]
-fn a_job_in_a_restricted_namespace_arrives_whole_and_its_application_gains_no_right() {
-    let tenant = Tenant::new("restricted", "restricted");
+fn a_job_in_a_restricted_namespace_arrives_whole_and_its_application_gains_no_permission() {
+    let tenant = Tenant::restricted("restricted");
     tenant.start(&format!("{OUTPUT}, {FILES}"), "");
-    tenant.apply(&workload("Job", "batch", "shop", &format!("{} | tee /var/log/app/batch.log", print_lines(50_000))));
+    tenant.apply(&job("batch", "shop", &format!("{} | tee /var/log/app/batch.log", print_lines(50_000))));
     tenant.until_complete("batch");
     tenant.until_each_once("batch", "output", 50_000);
     tenant.until_each_once("batch", "files", 50_000);
@@ -62,13 +58,16 @@ fn a_job_in_a_restricted_namespace_arrives_whole_and_its_application_gains_no_ri
     assert!(tenant.try_kubectl(&format!("auth can-i get pods --subresource=log {account}"), "").is_err());
 
     // The container restarts twice, and each run's lines come once.
-    let script = "N=$(cat /var/log/app/runs || echo 0) 2>&-; echo $((N + 1)) >/var/log/app/runs; seq $((N * 100)) $((N * 100 + 99)) | sed 's/^/line /'";
-    tenant.apply(&workload(
-        "Pod",
-        "crashing",
-        "shop",
-        &format!("exec 2>&-; {script}; sleep 1; [ $N = 2 ] || exit 1; {STAY}"),
-    ));
+    let script = format!(
+        "exec 2>&-
+         N=$(cat /var/log/app/runs || echo 0)
+         echo $((N + 1)) >/var/log/app/runs
+         seq $((N * 100)) $((N * 100 + 99)) | sed 's/^/line /'
+         sleep 1
+         [ $N = 2 ] || exit 1
+         {KEEP_RUNNING}"
+    );
+    tenant.apply(&pod("crashing", "shop", &script));
     tenant.until_each_once("crashing", "output", 300);
     assert_eq!(tenant.metric("crashing", "millrace_source_gaps_total"), 0);
     eventually(40, || equal(&tenant.status()["stdout"], "LogApi"));
@@ -76,23 +75,23 @@ fn a_job_in_a_restricted_namespace_arrives_whole_and_its_application_gains_no_ri
 
 #[test]
 fn nothing_is_lost_when_aggregators_go_during_an_outage_of_the_store() {
-    let tenant = Tenant::new("outage", "privileged");
-    tenant.store.set(Passage::Closed);
+    let tenant = Tenant::privileged("outage");
+    tenant.store.set(ProxyMode::Closed);
     tenant.start(OUTPUT, "");
     let lines = print_lines(30_000);
-    tenant.apply(&workload("Deployment", "web", "shop", &format!("{lines}; echo; {STAY}")));
-    tenant.apply(&workload("Job", "early", "shop", &lines));
+    tenant.apply(&deployment("web", "shop", &format!("{lines}; echo; {KEEP_RUNNING}")));
+    tenant.apply(&job("early", "shop", &lines));
     tenant.until_complete("early");
     eventually(60, || {
         contains(tenant.condition("logs", "Delivering"), "False/SinkFailing: sink search: no answer from")
     });
     tenant.kubectl(&format!("delete pod {} --force --grace-period=0", tenant.pod_names(AGGREGATORS)[0]));
-    tenant.apply(&workload("Job", "during", "shop", &lines));
+    tenant.apply(&job("during", "shop", &lines));
     tenant.kubectl("rollout restart deployment logs-millrace");
     tenant.kubectl("rollout status deployment logs-millrace --timeout=180s");
     tenant.until_complete("during");
     contains(tenant.kubectl("events --for lp/logs"), "SinkFailing").unwrap();
-    tenant.store.set(Passage::Open);
+    tenant.store.set(ProxyMode::Open);
     for name in ["web", "early", "during"] {
         tenant.until_each_once(name, "output", 30_000);
     }
@@ -100,19 +99,24 @@ fn nothing_is_lost_when_aggregators_go_during_an_outage_of_the_store() {
 
 #[test]
 fn a_new_pod_over_the_same_volume_doubles_nothing() {
-    let tenant = Tenant::new("volume", "privileged");
+    let tenant = Tenant::privileged("volume");
     tenant.start(FILES, "");
-    crate::operation::make_volumes(&tenant, 1);
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": tenant.name, "resources": {"requests": {"storage": "1Gi"}}});
-    tenant.apply(
-        &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "logs"}, "spec": claim}),
-    );
+    tenant.create_volumes(1);
+    tenant.apply(&json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "logs"},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": tenant.name,
+            "resources": {"requests": {"storage": "1Gi"}},
+        },
+    }));
     for (name, range) in [("run-1", "0 999"), ("run-2", "1000 1999")] {
-        let mut job = workload("Job", name, "shop", &format!("seq {range} | sed 's/^/line /' >>/var/log/app/a.log"));
-        job["spec"]["template"]["spec"]["volumes"] =
-            json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
-        job["spec"]["template"]["spec"]["containers"][0]["volumeMounts"] =
-            json!([{"name": "logs", "mountPath": "/var/log/app"}]);
+        let mut job = job(name, "shop", &format!("seq {range} | sed 's/^/line /' >>/var/log/app/a.log"));
+        let spec = &mut job["spec"]["template"]["spec"];
+        spec["volumes"] = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "logs", "mountPath": "/var/log/app"}]);
         tenant.apply(&job);
         tenant.until_complete(name);
     }
@@ -121,30 +125,29 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
 
 #[test]
 fn the_shop_example_takes_output_files_and_log4j_and_can_feed_hbase_too() {
-    let tenant = Tenant::new("shop", "privileged");
-    let rig = Rig::released();
+    let tenant = Tenant::privileged("shop");
+    let rig = Rig::optimized();
     let mut hbase = Hbase::start(&rig, cluster::host(), &format!("file://{}", rig.path("hbase").display()), 1);
     let rows = format!(
         "    - {{name: rows, hbase: {{zookeeper: ['{}'], table: shop, columnFamily: cf, createTable: true}}}}\n",
         hbase.zookeeper
     );
-    tenant.apply(
-        &(example("shop-elasticsearch.yaml", &[("elasticsearch:9200", &tenant.store.address.to_string())]) + &rows),
-    );
+    let shop = example("shop-elasticsearch.yaml", &[("elasticsearch:9200", &tenant.store.address.to_string())]);
+    tenant.apply(&(shop + &rows));
     tenant.until_ready("shop");
     let line = |text: &str| format!("2026-12-14 09:00:00,123 [main] ERROR com.example.Pay - {text}");
     let script = format!(
-        "echo '{}'; printf '{}\\njava.io.IOException: x\\n\\tat a.B.c(B.java:3)\\n' >/var/log/shop/a.log; {STAY}",
+        "echo '{}'; printf '{}\\njava.io.IOException: x\\n\\tat a.B.c(B.java:3)\\n' >/var/log/shop/a.log; {KEEP_RUNNING}",
         line("printed"),
         line("filed")
     );
-    tenant.apply(&workload("Pod", "cart", "shop", &script));
+    tenant.apply(&pod("cart", "shop", &script));
     tenant.kubectl("wait pod/cart --for=condition=Ready --timeout=120s");
 
     let port = millrace_e2e::free_port();
     let mut forward = std::process::Command::new("kubectl");
     forward.args(["-n", &tenant.name, "port-forward", "cart", &format!("{port}:41414")]);
-    let _forward = millrace_e2e::Process::start(forward, &rig.path("port-forward"));
+    let _forward = Process::start(forward, &rig.path("port-forward"));
     millrace_e2e::connect(port);
     millrace_e2e::java::log_with_log4j2(&rig, port, 1, &line("appended").replace(',', "."));
 

@@ -1,113 +1,48 @@
-//! Edits, scaling, upgrades and drift, under load.
+//! Edits, scaling and changes to the chart, under load.
 
 use millrace_e2e::{
-    Passage,
-    cluster::{self, Namespace, STAY, SYSTEM, pipeline, workload},
+    ProxyMode,
+    cluster::{self, KEEP_RUNNING, Namespace, OPERATORS, pod},
     contains, equal, eventually, sleep,
 };
 use serde_json::json;
 use std::time::Instant;
 
-use crate::{AGGREGATORS, FILES, OUTPUT, Tenant};
+use crate::{
+    scripts::{EXTRA, steady_load, stop_steady_load},
+    tenant::{AGGREGATORS, FILES, OUTPUT, Tenant},
+};
 
-/// Volumes of the class that is named like the namespace. Their folders on the node are made by a pod.
-pub fn make_volumes(tenant: &Tenant, count: usize) {
-    let folder = format!("/var/lib/kubelet/millrace-e2e/{}", tenant.name);
-    let mut job =
-        workload("Job", "make-volumes", "none", &format!("for n in $(seq {count}); do mkdir -m 777 /volumes/$n; done"));
-    let spec = &mut job["spec"]["template"]["spec"];
-    spec["volumes"] = json!([{"name": "volumes", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}]);
-    spec["containers"][0]["securityContext"] = json!({});
-    spec["containers"][0]["volumeMounts"] = json!([{"name": "volumes", "mountPath": "/volumes"}]);
-    tenant.apply(&job);
-    tenant.until_complete("make-volumes");
-    for number in 1..=count {
-        let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": tenant.name, "hostPath": {"path": format!("{folder}/{number}")}});
-        tenant.apply(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": format!("{}-{number}", tenant.name)}, "spec": spec}));
-    }
-}
-
-/// Writes a thousand numbered lines a second to its output and to a file, until told to stop.
-const STEADY: &str = "n=0; while [ ! -e /var/log/app/stop ]; do seq $n $((n + 99)) | sed 's/^/line /' | tee -a /var/log/app/a.log; n=$((n + 100)); sleep 0.1; done; echo $n >/var/log/app/count";
-
-fn scale(tenant: &Tenant, replicas: usize) {
-    tenant.kubectl(&format!("scale lp logs --replicas={replicas}"));
-    tenant.until_ready("logs");
-    eventually(90, || equal(tenant.pods(AGGREGATORS).len(), replicas));
-}
-
-#[track_caller]
-fn until_all_have_load(tenant: &Tenant) {
-    for pod in tenant.pod_names(AGGREGATORS) {
-        eventually(60, || equal(tenant.metric(&pod, "millrace_sink_received_events_total") > 0, true));
-    }
-}
+const TRANSFORMS: &str = "transforms: [{set: {fields: {edited: yes}}}]";
 
 #[test]
 fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
-    let tenant = Tenant::alone("steady");
-    let system = Namespace::existing(SYSTEM);
-    make_volumes(&tenant, 4);
-    let sources = format!("{OUTPUT}, {FILES}");
-    tenant.start(&sources, "");
-    tenant.apply(&workload("Pod", "cart", "shop", &format!("{STEADY}; echo line 0 >/var/log/app/extra.txt; {STAY}")));
-    until_all_have_load(&tenant);
+    let tenant = Tenant::exclusive("steady");
+    tenant.create_volumes(4);
+    tenant.start(&format!("{OUTPUT}, {FILES}"), "");
+    tenant.apply(&pod("cart", "shop", &steady_load(1000)));
+    tenant.until_all_have_load(AGGREGATORS);
     eventually(60, || equal(tenant.status()["eventsPerSecond"].as_u64() > Some(100), true));
 
-    let pods = tenant.pod_names(AGGREGATORS);
-    let edited = Instant::now();
-    let sources = format!("{sources}, {{name: extra, file: {{paths: [/var/log/app/*.txt]}}}}");
-    let transforms = "transforms: [{set: {fields: {edited: yes}}}],";
-    tenant.start(&sources, transforms);
-    println!("the edit was live in the aggregators after {:.1?}", edited.elapsed());
-    eventually(60, || contains(tenant.kubectl("logs cart -c millrace"), "running generation 2"));
-    println!("and in the sidecar after {:.1?}", edited.elapsed());
-    assert_eq!(tenant.pod_names(AGGREGATORS), pods);
-
-    // A new authority, so that nothing works again unless both tiers take up their new files.
-    let authority = || tenant.try_kubectl("get secret logs-millrace -o jsonpath={.data.ca\\.crt}", "");
-    let old = authority().unwrap();
-    tenant.kubectl("delete secret logs-millrace");
-    assert_ne!(eventually(30, authority), old);
-    tenant.kubectl("annotate pod cart refresh=now");
-
+    let sources = format!("{OUTPUT}, {FILES}, {EXTRA}");
+    edit_without_restarts(&tenant, &sources);
+    replace_certificate_authority(&tenant);
     scale(&tenant, 4);
-    until_all_have_load(&tenant);
+    tenant.until_all_have_load(AGGREGATORS);
     scale(&tenant, 1);
-    system.kubectl("delete pods -l app.kubernetes.io/component=operator --force --grace-period=0");
-    system.kubectl("rollout status deployment millrace --timeout=120s");
-
-    let storage = format!(
-        "{transforms} aggregator: {{replicas: 2, queueSize: 64Mi, storage: {{size: 1Gi, storageClassName: {}}}}}",
-        tenant.name
-    );
-    eventually(60, || tenant.try_kubectl("apply -f -", &tenant.pipeline(&sources, &storage)));
+    kill_operators();
+    let with_storage = tenant.pipeline(&sources, &format!("{TRANSFORMS}, {}", tenant.with_storage(2)));
+    eventually(60, || tenant.try_kubectl("apply -f -", &with_storage));
     tenant.until_ready("logs");
     scale(&tenant, 4);
-    until_all_have_load(&tenant);
-    tenant.store.set(Passage::Closed);
-    sleep(3000);
-    tenant.kubectl("scale lp logs --replicas=1");
-    eventually(30, || contains(tenant.condition("logs", "Ready"), "False/Draining"));
-    sleep(8000);
-    assert_eq!(tenant.pods(AGGREGATORS).len(), 4, "volumes with events on them must stay");
-    tenant.store.set(Passage::Open);
-    scale(&tenant, 1);
-    eventually(60, || equal(tenant.kubectl("get pvc -o name"), "persistentvolumeclaim/data-logs-millrace-0\n"));
+    tenant.until_all_have_load(AGGREGATORS);
+    scale_down_during_outage(&tenant);
+    roll_aggregator_through_chart(&tenant);
 
-    let before = tenant.pods(AGGREGATORS)[0]["metadata"]["uid"].clone();
-    cluster::install("--set aggregator.resources.requests.cpu=40m");
-    eventually(120, || {
-        equal(tenant.pods(AGGREGATORS).first().is_some_and(|pod| pod["metadata"]["uid"] != before), true)
-    });
-    tenant.until_ready("logs");
-
-    tenant.kubectl("exec cart -c app -- touch /var/log/app/stop");
-    let count =
-        eventually(30, || tenant.try_kubectl("exec cart -c app -- cat /var/log/app/count", "")).trim().parse().unwrap();
-    for (source, count) in [("output", count), ("files", count), ("extra", 1)] {
-        tenant.until_each_once("cart", source, count);
-    }
+    let count = stop_steady_load(&tenant, "cart");
+    tenant.until_each_once("cart", "output", count);
+    tenant.until_each_once("cart", "files", count);
+    tenant.until_each_once("cart", "extra", 1);
     println!("{count} lines came once through each of two sources");
     assert!(tenant.search.count(&tenant.name, json!({"exists": {"field": "edited"}})) > 0);
     assert_eq!(tenant.get("pod cart")["status"]["initContainerStatuses"][0]["restartCount"], 0);
@@ -115,74 +50,70 @@ fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
     eventually(60, || equal(tenant.kubectl("get pvc -o name"), ""));
 }
 
-#[test]
-fn a_volume_goes_only_once_it_is_drained() {
-    let tenant = Tenant::new("volumes", "privileged");
-    make_volumes(&tenant, 2);
-    let storage = format!(
-        "aggregator: {{replicas: 1, queueSize: 64Mi, storage: {{size: 1Gi, storageClassName: {}}}}}",
-        tenant.name
-    );
-    tenant.store.set(Passage::Closed);
-    tenant.start(OUTPUT, &storage);
-    tenant.apply(&workload("Job", "once", "shop", "echo line 0; sleep 2"));
-    tenant.until_complete("once");
-    tenant.kubectl("delete lp logs --cascade=foreground --timeout=120s");
-    tenant.store.set(Passage::Open);
-    tenant.start(OUTPUT, &storage);
-    tenant.until_each_once("once", "output", 1);
-    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
-    eventually(60, || equal(tenant.kubectl("get pvc,statefulsets -o name"), ""));
+fn edit_without_restarts(tenant: &Tenant, sources: &str) {
+    let pods = tenant.pod_names(AGGREGATORS);
+    let edited_at = Instant::now();
+    tenant.start(sources, TRANSFORMS);
+    println!("the edit was live in the aggregators after {:.1?}", edited_at.elapsed());
+    eventually(60, || contains(tenant.kubectl("logs cart -c millrace"), "running generation 2"));
+    println!("and in the sidecar after {:.1?}", edited_at.elapsed());
+    assert_eq!(tenant.pod_names(AGGREGATORS), pods);
 }
 
-#[test]
-fn drift_is_repaired_and_a_steady_state_causes_no_writes() {
-    let tenant = Tenant::new("drift", "restricted");
-    tenant.kubectl("create configmap taken-millrace");
-    tenant.apply(&pipeline(
-        "taken",
-        "sources: [{name: web, http: {port: 8888, listenOn: aggregator}}], sinks: [{name: out, console: {}}]",
-    ));
-    tenant.start(OUTPUT, "aggregator: {replicas: 1, autoscaling: {minReplicas: 1, maxReplicas: 3}}");
-    contains(
-        tenant.condition("taken", "Ready"),
-        "False/CannotApply: the ConfigMap taken-millrace exists and is not this pipeline's",
-    )
-    .unwrap();
-    assert_eq!(tenant.get("hpa logs-millrace")["spec"]["scaleTargetRef"]["kind"], "LogPipeline");
+/// After this, nothing works again unless both tiers take up their new files.
+fn replace_certificate_authority(tenant: &Tenant) {
+    let read_ca = || tenant.try_kubectl("get secret logs-millrace -o jsonpath={.data.ca\\.crt}", "");
+    let old = read_ca().unwrap();
+    tenant.kubectl("delete secret logs-millrace");
+    assert_ne!(eventually(30, read_ca), old);
+    tenant.kubectl("annotate pod cart refresh=now");
+}
 
-    tenant.kubectl("delete service logs-millrace-hop");
-    tenant.kubectl("scale deployment logs-millrace --replicas=2");
-    tenant.kubectl("patch configmap logs-millrace -p {\"data\":{\"pipeline.json\":\"broken\"}}");
-    eventually(30, || tenant.try_kubectl("get service logs-millrace-hop", ""));
-    eventually(30, || equal(tenant.get("deployment logs-millrace")["spec"]["replicas"].clone(), 1));
-    eventually(30, || contains(tenant.get("configmap logs-millrace").to_string(), "elasticsearch"));
+fn scale(tenant: &Tenant, replicas: usize) {
+    tenant.kubectl(&format!("scale lp logs --replicas={replicas}"));
     tenant.until_ready("logs");
+    eventually(90, || equal(tenant.pods(AGGREGATORS).len(), replicas));
+}
 
-    let versions = || {
-        tenant.kubectl("get lp,deployments,services,configmaps,secrets,networkpolicies,pods -o jsonpath={..metadata.resourceVersion}")
-    };
-    eventually(120, || {
-        let before = versions();
-        sleep(15_000);
-        equal(versions(), before)
-    });
+fn kill_operators() {
+    let system = Namespace::system();
+    system.kubectl(&format!("delete pods -l {OPERATORS} --force --grace-period=0"));
+    system.kubectl("rollout status deployment millrace --timeout=120s");
+}
+
+fn scale_down_during_outage(tenant: &Tenant) {
+    tenant.store.set(ProxyMode::Closed);
+    sleep(3000);
+    tenant.kubectl("scale lp logs --replicas=1");
+    eventually(30, || contains(tenant.condition("logs", "Ready"), "False/Draining"));
+    sleep(8000);
+    assert_eq!(tenant.pods(AGGREGATORS).len(), 4, "volumes with events on them must stay");
+    tenant.store.set(ProxyMode::Open);
+    scale(tenant, 1);
+    eventually(60, || equal(tenant.kubectl("get pvc -o name"), "persistentvolumeclaim/data-logs-millrace-0\n"));
+}
+
+fn roll_aggregator_through_chart(tenant: &Tenant) {
+    let old = tenant.pods(AGGREGATORS)[0]["metadata"]["uid"].clone();
+    cluster::install("--set aggregator.resources.requests.cpu=40m");
+    let is_replaced = || tenant.pods(AGGREGATORS).first().is_some_and(|pod| pod["metadata"]["uid"] != old);
+    eventually(120, || equal(is_replaced(), true));
+    tenant.until_ready("logs");
 }
 
 #[test]
 fn several_pipelines_share_a_sidecar_and_status_says_when_a_change_needs_new_pods() {
-    let tenant = Tenant::new("several", "privileged");
-    tenant.apply(&tenant.pipeline(FILES, "aggregator: {replicas: 1}").replace("name: logs", "name: second"));
-    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
-    tenant.apply(&workload("Pod", "cart", "shop", &format!("echo line 0 | tee /var/log/app/a.log; {STAY}")));
+    let tenant = Tenant::privileged("several");
+    let one_replica = "aggregator: {replicas: 1}";
+    tenant.apply(&tenant.named_pipeline("second", "shop", FILES, one_replica));
+    tenant.start(OUTPUT, one_replica);
+    tenant.apply(&pod("cart", "shop", &format!("echo line 0 | tee /var/log/app/a.log; {KEEP_RUNNING}")));
     tenant.until_each_once("cart", "output", 1);
     tenant.until_each_once("cart", "files", 1);
     assert_eq!(tenant.get("pod cart")["spec"]["initContainers"].as_array().unwrap().len(), 1);
-    tenant.start(&format!("{OUTPUT}, {{name: audit, file: {{paths: [/audit/*]}}}}"), "aggregator: {replicas: 1}");
-    eventually(30, || {
-        contains(
-            tenant.condition("logs", "Collecting"),
-            "False/PodsNeedRestart: 1 pods, such as cart, were made before the pipeline needed the folder /audit",
-        )
-    });
+
+    tenant.start(&format!("{OUTPUT}, {{name: audit, file: {{paths: [/audit/*]}}}}"), one_replica);
+    let expected =
+        "False/PodsNeedRestart: 1 pods, such as cart, were made before the pipeline needed the folder /audit";
+    eventually(30, || contains(tenant.condition("logs", "Collecting"), expected));
 }

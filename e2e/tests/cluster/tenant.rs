@@ -1,0 +1,138 @@
+//! What each test has to itself.
+
+use millrace_e2e::{
+    LineCheck, Proxy, Search,
+    cluster::{self, Namespace, PodSecurity},
+    equal, eventually,
+};
+use serde_json::{Value, json};
+use std::{any::Any, ops::Deref, sync::RwLock};
+
+pub const OUTPUT: &str = "{name: output, stdout: {}}";
+pub const FILES: &str = "{name: files, file: {paths: [/var/log/app/*.log]}}";
+/// Selects those of the pipeline `logs`.
+pub const AGGREGATORS: &str = "millrace.dev/pipeline=logs";
+
+/// Most tests share the operator. One that disturbs it has it alone.
+static OPERATOR: RwLock<()> = RwLock::new(());
+
+/// A namespace with an index of the same name.
+pub struct Tenant {
+    namespace: Namespace,
+    pub search: Search,
+    /// Between the aggregators and `search`.
+    pub store: Proxy,
+    _operator_guard: Box<dyn Any>,
+}
+
+impl Deref for Tenant {
+    type Target = Namespace;
+
+    fn deref(&self) -> &Namespace {
+        &self.namespace
+    }
+}
+
+impl Tenant {
+    pub fn privileged(name: &str) -> Self {
+        Self::new(name, PodSecurity::Privileged, Box::new(OPERATOR.read()))
+    }
+
+    pub fn restricted(name: &str) -> Self {
+        Self::new(name, PodSecurity::Restricted, Box::new(OPERATOR.read()))
+    }
+
+    /// No other test runs meanwhile.
+    pub fn exclusive(name: &str) -> Self {
+        Self::new(name, PodSecurity::Privileged, Box::new(OPERATOR.write()))
+    }
+
+    fn new(name: &str, level: PodSecurity, operator_guard: Box<dyn Any>) -> Self {
+        let search = Search::shared();
+        let namespace = Namespace::create(name, level);
+        let store = Proxy::on(cluster::host(), search.port);
+        Self { namespace, search, store, _operator_guard: operator_guard }
+    }
+
+    /// For the pods labelled `app: APP`. `more` is further fields of the spec.
+    pub fn named_pipeline(&self, name: &str, app: &str, sources: &str, more: &str) -> String {
+        let store = format!("{{hosts: ['http://{}'], index: {}}}", self.store.address, self.name);
+        let sinks = format!("sinks: [{{name: search, elasticsearch: {store}}}]");
+        let selector = format!("selector: {{matchLabels: {{app: {app}}}}}");
+        cluster::pipeline(name, &format!("{selector}, sources: [{sources}], {sinks}, {more}"))
+    }
+
+    /// The pipeline `logs`, for the pods labelled `app: shop`.
+    pub fn pipeline(&self, sources: &str, more: &str) -> String {
+        self.named_pipeline("logs", "shop", sources, more)
+    }
+
+    /// Applies that pipeline, and waits until it runs.
+    #[track_caller]
+    pub fn start(&self, sources: &str, more: &str) {
+        self.apply(&self.pipeline(sources, more));
+        self.until_ready("logs");
+    }
+
+    pub fn status(&self) -> Value {
+        self.get("lp logs")["status"].clone()
+    }
+
+    /// Makes PersistentVolumes, of the class that is named like the namespace. A pod makes their folders on the node.
+    pub fn create_volumes(&self, count: usize) {
+        let folder = format!("/var/lib/kubelet/millrace-e2e/{}", self.name);
+        let script = format!("for n in $(seq {count}); do mkdir -m 777 /volumes/$n; done");
+        let mut job = cluster::job("make-volumes", "none", &script);
+        let spec = &mut job["spec"]["template"]["spec"];
+        spec["volumes"] = json!([{"name": "volumes", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}]);
+        spec["containers"][0]["securityContext"] = json!({});
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "volumes", "mountPath": "/volumes"}]);
+        self.apply(&job);
+        self.until_complete("make-volumes");
+        for number in 1..=count {
+            self.apply(&json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": {"name": format!("{}-{number}", self.name)},
+                "spec": {
+                    "capacity": {"storage": "1Gi"},
+                    "accessModes": ["ReadWriteOnce"],
+                    "storageClassName": self.name,
+                    "hostPath": {"path": format!("{folder}/{number}")},
+                },
+            }));
+        }
+    }
+
+    /// A pipeline's `aggregator` field, for aggregators on those volumes.
+    pub fn with_storage(&self, replicas: usize) -> String {
+        let storage = format!("storage: {{size: 1Gi, storageClassName: {}}}", self.name);
+        format!("aggregator: {{replicas: {replicas}, queueSize: 64Mi, {storage}}}")
+    }
+
+    /// Every aggregator that `selector` picks has received events.
+    #[track_caller]
+    pub fn until_all_have_load(&self, selector: &str) {
+        let pods = self.pod_names(selector);
+        assert!(!pods.is_empty());
+        for pod in pods {
+            eventually(60, || equal(self.metric(&pod, "millrace_sink_received_events_total") > 0, true));
+        }
+    }
+
+    /// The workload `name` has written `count` numbered lines through `source`, and the store has each once.
+    #[track_caller]
+    pub fn until_each_once(&self, name: &str, source: &str, count: usize) {
+        // Beyond this, fetching the lines on every try would slow their delivery.
+        const CHEAP_TO_FETCH: u64 = 20_000;
+        let filter = json!([{"prefix": {"kubernetes.pod_name": name}}, {"term": {"millrace.source": source}}]);
+        let query = json!({"bool": {"filter": filter}});
+        eventually(180, || {
+            let found = self.search.count(&self.name, query.clone());
+            if found > CHEAP_TO_FETCH && found < count as u64 {
+                return Err(format!("{name} has {found} of {count} lines from {source}"));
+            }
+            LineCheck::of_numbered(count, self.search.messages(&self.name, query.clone())).each_once()
+        });
+    }
+}
