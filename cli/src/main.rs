@@ -48,6 +48,10 @@ enum Command {
     },
 }
 
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
 fn main() -> ExitCode {
     let is_plugin =
         std::env::args_os().next().is_some_and(|program| program.to_string_lossy().ends_with("kubectl-millrace"));
@@ -76,11 +80,7 @@ fn main() -> ExitCode {
     };
     match result {
         // Whoever read our output has seen enough, as `head` does.
-        Err(error)
-            if error.downcast_ref().is_some_and(|it: &std::io::Error| it.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", millrace_common::error_chain(error.as_ref()));
             ExitCode::FAILURE

@@ -1,6 +1,6 @@
 //! Reads a pipeline file, says where its problems are, and follows it as it is edited.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use millrace_common::alarm::Alarm;
 use millrace_crds::{
@@ -10,14 +10,17 @@ use millrace_crds::{
     yaml,
 };
 use std::{
+    collections::HashSet,
     io::Read,
     path::{Path, PathBuf},
     time::Duration,
 };
 use tokio::sync::watch;
 
-const LARGEST: u64 = 16 << 20;
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const MAX_BYTES: u64 = 16 << 20;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// An editor may be halfway through saving, and half a pipeline can be valid.
+const SETTLE_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct PipelineFile {
@@ -28,12 +31,14 @@ pub struct PipelineFile {
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = match path == Path::new("-") {
-        true => std::io::stdin().take(LARGEST + 1).read_to_end(&mut bytes),
-        false => std::fs::File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes)),
+    let read = if path == Path::new("-") {
+        std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
     };
-    if read.with_context(|| format!("cannot read {}", path.display()))? as u64 > LARGEST {
-        bail!("{} is over {} MiB, which is too large for a configuration", path.display(), LARGEST >> 20);
+    let length = read.with_context(|| format!("cannot read {}", path.display()))?;
+    if length as u64 > MAX_BYTES {
+        bail!("{} is over {} MiB, which is too large for a configuration", path.display(), MAX_BYTES >> 20);
     }
     Ok(bytes)
 }
@@ -41,38 +46,36 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 impl PipelineFile {
     pub fn text(&self) -> Result<String> {
         let bytes = read_bytes(&self.file)?;
-        let name = self.file.display();
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Ok(text.into()),
-            (text, _, true) => {
-                let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
-                bail!("{name}:{line}: is not UTF-8; save the file in that encoding")
-            }
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
+            bail!("{}: is not UTF-8; save the file in that encoding", self.location(Some(line)));
+        }
+        Ok(text.into())
+    }
+
+    /// `FILE:LINE`, or `FILE`
+    fn location(&self, line: Option<usize>) -> String {
+        match line {
+            Some(line) => format!("{}:{line}", self.file.display()),
+            None => self.file.display().to_string(),
         }
     }
 
     /// `FILE:LINE: FIELD: MESSAGE`
     pub fn describe(&self, text: &str, document: usize, problem: &Problem) -> String {
-        let line = yaml::line_of(text, document, &problem.field).map(|line| format!(":{line}")).unwrap_or_default();
-        format!("{}{line}: {problem}", self.file.display())
+        format!("{}: {problem}", self.location(yaml::line_of(text, document, &problem.field)))
     }
 
     /// Every pipeline in the file, each with the number of its document, or an error with every problem.
-    pub fn parse_all(&self, text: &str, place: Platform) -> Result<Vec<(usize, LogPipeline)>> {
-        let pipelines = yaml::parse(text).map_err(|error| {
-            anyhow::anyhow!(
-                "{}{}: {}",
-                self.file.display(),
-                error.line.map(|line| format!(":{line}")).unwrap_or_default(),
-                error.message
-            )
-        })?;
+    pub fn parse_all(&self, text: &str, platform: Platform) -> Result<Vec<(usize, LogPipeline)>> {
+        let pipelines =
+            yaml::parse(text).map_err(|error| anyhow!("{}: {}", self.location(error.line), error.message))?;
+        let mut names = HashSet::new();
         let mut problems = Vec::new();
-        for (at, (document, pipeline)) in pipelines.iter().enumerate() {
-            let mut found = millrace_validation::problems(pipeline, place);
-            if pipelines[..at].iter().any(|(_, other)| {
-                (other.name(), &other.metadata.namespace) == (pipeline.name(), &pipeline.metadata.namespace)
-            }) {
+        for (document, pipeline) in &pipelines {
+            let mut found = millrace_validation::problems(pipeline, platform);
+            if !names.insert((pipeline.name(), &pipeline.metadata.namespace)) {
                 found.push(Problem::new("metadata.name", format!("{:?} is used twice", pipeline.name())));
             }
             problems.extend(found.iter().map(|problem| self.describe(text, *document, problem)));
@@ -83,53 +86,64 @@ impl PipelineFile {
         Ok(pipelines)
     }
 
-    fn parse_one(&self, text: &str, place: Platform) -> Result<LogPipeline> {
-        match <[_; 1]>::try_from(self.parse_all(text, place)?) {
-            Ok([(_, pipeline)]) => Ok(pipeline),
-            Err(all) => {
-                let names: Vec<_> = all.iter().map(|(_, pipeline)| pipeline.name()).collect();
-                bail!(
-                    "{} holds the pipelines {}; a process runs one, so give each a file of its own",
-                    self.file.display(),
-                    names.join(", ")
-                )
-            }
+    fn parse_one(&self, text: &str, platform: Platform) -> Result<LogPipeline> {
+        let mut all = self.parse_all(text, platform)?;
+        if all.len() != 1 {
+            let file = self.file.display();
+            let names = all.iter().map(|(_, pipeline)| pipeline.name()).collect::<Vec<_>>().join(", ");
+            bail!("{file} holds the pipelines {names}; a process runs one, so give each a file of its own");
         }
+        let (_, pipeline) = all.remove(0);
+        Ok(pipeline)
     }
 
-    pub fn load(&self, place: Platform) -> Result<LogPipeline> {
-        self.parse_one(&self.text()?, place)
+    pub fn load(&self, platform: Platform) -> Result<LogPipeline> {
+        self.parse_one(&self.text()?, platform)
     }
 
     /// The pipeline now, and again after each edit that is valid. A bad edit leaves the last good one running.
     pub fn follow(self) -> Result<watch::Receiver<LogPipeline>> {
-        let mut applied = self.text()?;
-        let (sender, receiver) = watch::channel(self.parse_one(&applied, Platform::Host)?);
-        let name = receiver.borrow().name().to_owned();
-        let alarm = Alarm::new(&name, Component::PipelineFile);
+        let text = self.text()?;
+        let pipeline = self.parse_one(&text, Platform::Host)?;
+        let alarm = Alarm::new(pipeline.name(), Component::PipelineFile);
+        let (current, receiver) = watch::channel(pipeline);
         if self.file.is_file() {
-            tokio::spawn(async move {
-                loop {
-                    tokio::time::sleep(LOOK_EVERY).await;
-                    let look = async {
-                        let Some(text) = self.text().map(|text| Some(text).filter(|text| *text != applied))? else {
-                            return Ok(());
-                        };
-                        // An editor may be halfway through saving, and half a pipeline can be valid.
-                        tokio::time::sleep(LOOK_EVERY / 10).await;
-                        let pipeline = self.parse_one(&text, Platform::Host)?;
-                        anyhow::ensure!(pipeline.name() == name, "a pipeline's name cannot change while it runs");
-                        if self.text()? == text {
-                            tracing::info!("applying the changes to {}", self.file.display());
-                            sender.send_replace(pipeline);
-                            applied = text;
-                        }
-                        Ok(())
-                    };
-                    alarm.watch(look.await.map_err(|error| format!("running as before: {error:#}")));
-                }
-            });
+            tokio::spawn(Reloader { file: self, applied_text: text, current }.run(alarm));
         }
         Ok(receiver)
+    }
+}
+
+struct Reloader {
+    file: PipelineFile,
+    applied_text: String,
+    current: watch::Sender<LogPipeline>,
+}
+
+impl Reloader {
+    async fn run(mut self, alarm: Alarm) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            match self.reload_if_changed().await {
+                Ok(()) => alarm.clear(),
+                Err(error) => alarm.raise(format_args!("running as before: {error:#}")),
+            }
+        }
+    }
+
+    async fn reload_if_changed(&mut self) -> Result<()> {
+        let text = self.file.text()?;
+        if text == self.applied_text {
+            return Ok(());
+        }
+        tokio::time::sleep(SETTLE_TIME).await;
+        let pipeline = self.file.parse_one(&text, Platform::Host)?;
+        ensure!(pipeline.name() == self.current.borrow().name(), "a pipeline's name cannot change while it runs");
+        if self.file.text()? == text {
+            tracing::info!("applying the changes to {}", self.file.file.display());
+            self.current.send_replace(pipeline);
+            self.applied_text = text;
+        }
+        Ok(())
     }
 }

@@ -57,7 +57,9 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn peer_address(text: &str) -> Result<String, String> {
-    net::split_address(text.trim()).map(|_| text.trim().into())
+    let address = text.trim();
+    net::split_address(address)?;
+    Ok(address.into())
 }
 
 #[derive(Args)]
@@ -70,13 +72,18 @@ pub struct DataDir {
 impl DataDir {
     /// Each tier has a folder of its own in it, so the two can share one.
     pub fn of(&self, pipeline: &str, tier: &str) -> Result<PathBuf> {
-        let state = || {
-            std::env::var_os("XDG_STATE_HOME")
-                .map(PathBuf::from)
-                .or(std::env::home_dir().map(|home| home.join(".local/state")))
-        };
-        let folder = self.data_dir.clone().or_else(|| Some(state()?.join("millrace").join(pipeline)));
-        Ok(folder.context("there is no home folder to keep state in; give --data-dir")?.join(tier))
+        if let Some(folder) = &self.data_dir {
+            return Ok(folder.join(tier));
+        }
+        let state = state_home().context("there is no home folder to keep state in; give --data-dir")?;
+        Ok(state.join("millrace").join(pipeline).join(tier))
+    }
+}
+
+fn state_home() -> Option<PathBuf> {
+    match std::env::var_os("XDG_STATE_HOME") {
+        Some(folder) => Some(folder.into()),
+        None => Some(std::env::home_dir()?.join(".local/state")),
     }
 }
 
@@ -109,17 +116,17 @@ pub struct HopSecurity {
 impl HopSecurity {
     /// The TLS to use for these hosts, if any.
     pub fn tls<'a>(&self, mut hosts: impl Iterator<Item = &'a str>) -> Result<Option<Tls>> {
-        match (&self.tls_dir, hosts.find(|host| !net::is_loopback(host))) {
-            (Some(folder), _) => {
-                let tls = Tls::mutual(folder);
-                tls.connector().context("cannot use --tls-dir")?;
-                Ok(Some(tls))
-            }
-            (None, Some(host)) if !self.plaintext => {
-                bail!("{host} is not loopback, so the hop needs --tls-dir, or --plaintext to go without")
-            }
-            (None, _) => Ok(None),
+        if let Some(folder) = &self.tls_dir {
+            let tls = Tls::mutual(folder);
+            tls.connector().context("cannot use --tls-dir")?;
+            return Ok(Some(tls));
         }
+        if !self.plaintext
+            && let Some(host) = hosts.find(|host| !net::is_loopback(host))
+        {
+            bail!("{host} is not loopback, so the hop needs --tls-dir, or --plaintext to go without");
+        }
+        Ok(None)
     }
 }
 

@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use millrace_crds::validation::Platform;
 use std::io::Write;
@@ -23,7 +23,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let place = if self.cluster {
+        let platform = if self.cluster {
             Platform::Cluster
         } else if self.host {
             Platform::Host
@@ -31,22 +31,20 @@ impl Check {
             Platform::Either
         };
         let text = self.pipeline.text()?;
-        for (document, pipeline) in self.pipeline.parse_all(&text, place)? {
-            for warning in millrace_validation::warnings(&pipeline, place) {
+        for (document, pipeline) in self.pipeline.parse_all(&text, platform)? {
+            for warning in millrace_validation::warnings(&pipeline, platform) {
                 eprintln!("warning: {}", self.pipeline.describe(&text, document, &warning));
             }
-            let first_problem = |place| millrace_validation::problems(&pipeline, place).into_iter().next();
+            let first_problem = |platform| millrace_validation::problems(&pipeline, platform).into_iter().next();
             let verdict = match (first_problem(Platform::Cluster), first_problem(Platform::Host)) {
                 (None, None) => "is valid".into(),
                 (Some(problem), None) => format!("is valid on a plain host, but not in a cluster ({problem})"),
                 (None, Some(problem)) => format!("is valid in a cluster, but not on a plain host ({problem})"),
                 (Some(cluster), Some(host)) => {
-                    let [cluster, host] =
-                        [cluster, host].map(|problem| self.pipeline.describe(&text, document, &problem));
-                    anyhow::bail!(
-                        "{} can run nowhere\n  in a cluster: {cluster}\n  on a host: {host}",
-                        pipeline.name()
-                    );
+                    let name = pipeline.name();
+                    let cluster = self.pipeline.describe(&text, document, &cluster);
+                    let host = self.pipeline.describe(&text, document, &host);
+                    bail!("{name} can run nowhere\n  in a cluster: {cluster}\n  on a host: {host}");
                 }
             };
             writeln!(std::io::stdout(), "{} {verdict}", pipeline.name())?;

@@ -15,11 +15,11 @@ use crate::{
 )]
 pub struct Export {
     #[command(subcommand)]
-    what: What,
+    format: Format,
 }
 
 #[derive(Subcommand)]
-enum What {
+enum Format {
     /// Hive's external tables for a pipeline's HBase and HDFS sinks
     Hive(PipelineFile),
     /// A data view and a starter dashboard for each Elasticsearch sink, for Kibana's import of saved objects
@@ -34,12 +34,12 @@ enum What {
 
 impl Export {
     pub fn run(self) -> Result<()> {
-        let text = match self.what {
-            What::Hive(file) => hive::tables(&file.load(Platform::Either)?)?,
-            What::Kibana(file) => kibana::saved_objects(&file.load(Platform::Either)?)?,
-            What::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
-            What::Crd => millrace_crds::yaml::crd(),
-            What::Reference => schema::reference(),
+        let text = match self.format {
+            Format::Hive(file) => hive::tables(&file.load(Platform::Either)?)?,
+            Format::Kibana(file) => kibana::saved_objects(&file.load(Platform::Either)?)?,
+            Format::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
+            Format::Crd => millrace_crds::yaml::crd(),
+            Format::Reference => schema::reference(),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }

@@ -1,9 +1,12 @@
 use anyhow::{Result, bail};
 use clap::Args;
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use crate::{
-    import::{self, Weight, properties},
+    import::{self, Imported, Note, properties},
     pipeline_file::read_bytes,
 };
 
@@ -23,44 +26,52 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let mut names = Vec::new();
+        let mut printed = Vec::new();
         let mut failures = 0;
-        let wanted = self.agent.as_ref().map(|name| import::Draft::new(name, 0).name);
         for path in &self.files {
-            let file = path.file_name().unwrap_or_default().to_string_lossy();
-            let imported =
-                import::import(&properties::decode(&read_bytes(path)?), file.split('.').next().unwrap_or_default());
-            let mut notes = imported.notes;
-            if imported.drafts.is_empty() && notes.iter().all(|note| note.weight != Weight::Error) {
-                notes.push(import::Note {
-                    line: 1,
-                    weight: Weight::Error,
-                    text: "there is no Flume agent here, and no Fluentd directive".into(),
-                });
+            let mut notes = self.import_file(path, &mut printed)?;
+            notes.sort_by_key(|note| (note.is_error(), note.line));
+            failures += notes.iter().filter(|note| note.is_error()).count();
+            for note in notes {
+                eprintln!("{}:{note}", path.display());
             }
-            for mut draft in
-                imported.drafts.into_iter().filter(|draft| wanted.as_ref().is_none_or(|name| *name == draft.name))
-            {
-                if names.contains(&draft.name) {
-                    draft.name += &format!("-{}", names.len() + 1);
-                }
-                match draft.render(&file) {
-                    Ok(text) => {
-                        write!(std::io::stdout(), "{}{text}", if names.is_empty() { "" } else { "---\n" })?;
-                        names.push(draft.name);
-                    }
-                    Err(error) => notes.push(error),
-                }
-                notes.extend(draft.notes);
+        }
+        if failures > 0 {
+            bail!("{} imported, and {failures} not", printed.len());
+        }
+        if printed.is_empty()
+            && let Some(name) = self.agent
+        {
+            bail!("there is no agent {name}");
+        }
+        Ok(())
+    }
+
+    /// Prints the file's pipelines, and adds their names to `printed`.
+    fn import_file(&self, path: &Path, printed: &mut Vec<String>) -> Result<Vec<Note>> {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = file.split('.').next().unwrap_or_default();
+        let Imported { mut drafts, mut notes } = import::import(&properties::decode(&read_bytes(path)?), stem);
+        if drafts.is_empty() && !notes.iter().any(Note::is_error) {
+            notes.push(Note::error(1, "there is no Flume agent here, and no Fluentd directive"));
+        }
+        if let Some(agent) = &self.agent {
+            drafts.retain(|draft| draft.name == import::pipeline_name(agent));
+        }
+        for mut draft in drafts {
+            if printed.contains(&draft.name) {
+                draft.name += &format!("-{}", printed.len() + 1);
             }
-            notes.sort_by_key(|note| (note.weight == Weight::Error, note.line));
-            failures += notes.iter().filter(|note| note.weight == Weight::Error).count();
-            notes.iter().for_each(|note| eprintln!("{}:{note}", path.display()));
+            match draft.render(&file) {
+                Ok(text) => {
+                    let separator = if printed.is_empty() { "" } else { "---\n" };
+                    write!(std::io::stdout(), "{separator}{text}")?;
+                    printed.push(draft.name);
+                }
+                Err(error) => notes.push(error),
+            }
+            notes.extend(draft.notes);
         }
-        match (failures, self.agent) {
-            (0, Some(name)) if names.is_empty() => bail!("there is no agent {name}"),
-            (0, _) => Ok(()),
-            _ => bail!("{} imported, and {failures} not", names.len()),
-        }
+        Ok(notes)
     }
 }

@@ -9,10 +9,14 @@ use crate::process::{self, Admin};
 #[command(after_help = "Example, with the settings in the environment:\n  millrace operator --admin :24680")]
 pub struct Operator {
     /// The chart's settings, as JSON
-    #[arg(long, env = "MILLRACE_OPERATOR_SETTINGS", hide_env_values = true, value_name = "JSON", value_parser = |json: &str| serde_json::from_str::<Settings>(json).map(Box::new))]
+    #[arg(long, env = "MILLRACE_OPERATOR_SETTINGS", hide_env_values = true, value_name = "JSON", value_parser = parse)]
     settings: Box<Settings>,
     #[command(flatten)]
     admin: Admin,
+}
+
+fn parse(json: &str) -> serde_json::Result<Box<Settings>> {
+    serde_json::from_str(json)
 }
 
 impl Operator {

@@ -5,65 +5,116 @@ use millrace_crds::*;
 use millrace_sinks::naming;
 use millrace_transform::{Processor, template::Template};
 
-/// A field that a pipeline's events are known to get, and its type if that is not text.
-type Field = (String, Option<FieldType>);
+const STRING_MAP: &str = "MAP<STRING, STRING>";
+
+/// A field that a pipeline's events are known to get.
+#[derive(Clone)]
+struct Field {
+    name: String,
+    /// `None` for text.
+    type_: Option<FieldType>,
+}
+
+impl Field {
+    fn text(name: &str) -> Self {
+        Self { name: name.into(), type_: None }
+    }
+
+    fn hive_type(&self) -> &'static str {
+        match self.type_ {
+            None => "STRING",
+            Some(FieldType::Int) => "BIGINT",
+            Some(FieldType::Float) => "DOUBLE",
+            Some(FieldType::Bool) => "BOOLEAN",
+        }
+    }
+}
+
+/// What can be told of a pipeline's events without seeing any.
+struct EventSchema {
+    fields: Vec<Field>,
+    /// Events can also have fields that only the data names.
+    is_open: bool,
+}
 
 pub fn tables(pipeline: &LogPipeline) -> Result<String> {
-    let (fields, has_others) = known_fields(pipeline);
-    let tables = pipeline.spec.sinks.iter().filter_map(|sink| {
+    let schema = EventSchema::of(pipeline);
+    let mut tables = Vec::new();
+    for sink in &pipeline.spec.sinks {
         let name = identifier(&format!("{}_{}", pipeline.name(), sink.name));
-        match sink.kind()? {
-            SinkKind::Hbase(hbase) => Some(over_hbase(&name, hbase, &fields, has_others)),
-            SinkKind::Hdfs(hdfs) => Some(over_hdfs(&name, hdfs, &fields, has_others)),
-            _ => None,
+        match sink.kind() {
+            Some(SinkKind::Hbase(hbase)) => tables.push(hbase_table(&name, hbase, &schema)),
+            Some(SinkKind::Hdfs(hdfs)) => tables.push(hdfs_table(&name, hdfs, &schema)),
+            _ => {}
         }
-    });
-    let tables: Vec<_> = tables.collect();
+    }
     ensure!(!tables.is_empty(), "the pipeline has no hbase or hdfs sink");
     Ok(tables.join("\n"))
 }
 
-/// Also says whether events can have fields that only the data names.
-fn known_fields(pipeline: &LogPipeline) -> (Vec<Field>, bool) {
-    let (mut fields, mut has_others): (Vec<Field>, _) = (vec![("message".into(), None)], false);
-    let add = |fields: &mut Vec<Field>, (name, kind): Field| match fields.iter_mut().find(|(known, _)| *known == name) {
-        Some(known) => known.1 = kind,
-        None => fields.push((name, kind)),
-    };
-    for source in pipeline.spec.sources.iter().filter(|source| source.listener().is_some()) {
-        let names: &[&str] = if source.avro.is_some() { &["level", "logger"] } else { &["tag"] };
-        names.iter().for_each(|&name| add(&mut fields, (name.into(), None)));
-        has_others = true;
+impl EventSchema {
+    fn of(pipeline: &LogPipeline) -> Self {
+        let mut schema = Self { fields: vec![Field::text("message")], is_open: false };
+        for source in pipeline.spec.sources.iter().filter(|source| source.listener().is_some()) {
+            let names: &[&str] = if source.avro.is_some() { &["level", "logger"] } else { &["tag"] };
+            schema.add_text(names);
+            schema.is_open = true;
+        }
+        for transform in &pipeline.spec.transforms {
+            schema.apply(transform);
+        }
+        schema
     }
-    for transform in &pipeline.spec.transforms {
-        let removed: Vec<&String> = match transform.kind() {
-            Some(TransformKind::Rename(rename)) => rename.fields.keys().collect(),
-            Some(TransformKind::Remove(remove)) => remove.fields.iter().collect(),
-            Some(TransformKind::Timestamp(timestamp)) => vec![&timestamp.field],
-            _ => Vec::new(),
-        };
-        fields.retain(|(name, _)| !removed.contains(&name) || transform.when.is_some());
-        let new: Vec<Field> = match transform.kind() {
-            Some(TransformKind::Regex(regex)) => {
-                Processor::captured_fields(regex).into_iter().map(|name| (name, None)).collect()
+
+    fn apply(&mut self, transform: &Transform) {
+        let Some(kind) = transform.kind() else { return };
+        // With a `when`, some events keep what it removes.
+        if transform.when.is_none() {
+            self.fields.retain(|field| !removes(kind, &field.name));
+        }
+        match kind {
+            TransformKind::Regex(regex) => self.add_text(Processor::captured_fields(regex)),
+            TransformKind::Set(set) => self.add_text(set.fields.keys()),
+            TransformKind::Rename(rename) => self.add_text(rename.fields.values()),
+            TransformKind::Convert(convert) => {
+                for (name, &type_) in &convert.fields {
+                    self.add(Field { name: name.clone(), type_: Some(type_) });
+                }
             }
-            Some(TransformKind::Set(set)) => set.fields.keys().map(|name| (name.clone(), None)).collect(),
-            Some(TransformKind::Convert(convert)) => {
-                convert.fields.iter().map(|(name, &kind)| (name.clone(), Some(kind))).collect()
-            }
-            Some(TransformKind::Rename(rename)) => rename.fields.values().map(|to| (to.clone(), None)).collect(),
-            kind => {
-                has_others |= matches!(kind, Some(TransformKind::Json(_) | TransformKind::Logfmt(_)));
-                Vec::new()
-            }
-        };
-        new.into_iter().for_each(|field| add(&mut fields, field));
+            TransformKind::Json(_) | TransformKind::Logfmt(_) => self.is_open = true,
+            _ => {}
+        }
     }
-    (fields, has_others)
+
+    fn add(&mut self, field: Field) {
+        match self.fields.iter_mut().find(|known| known.name == field.name) {
+            Some(known) => *known = field,
+            None => self.fields.push(field),
+        }
+    }
+
+    fn add_text(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        for name in names {
+            self.add(Field::text(name.as_ref()));
+        }
+    }
+
+    fn type_of(&self, name: &str) -> Option<FieldType> {
+        self.fields.iter().find(|field| field.name == name)?.type_
+    }
+}
+
+fn removes(transform: TransformKind, field: &String) -> bool {
+    match transform {
+        TransformKind::Rename(rename) => rename.fields.contains_key(field),
+        TransformKind::Remove(remove) => remove.fields.contains(field),
+        TransformKind::Timestamp(timestamp) => timestamp.field == *field,
+        _ => false,
+    }
 }
 
 fn identifier(name: &str) -> String {
-    name.to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_")
+    name.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }
 
 fn quoted(text: &str) -> String {
@@ -79,7 +130,8 @@ impl Columns {
         self.0.iter().any(|(known, _)| known == name)
     }
 
-    fn add(&mut self, mut name: String, kind: &str) {
+    fn add(&mut self, name: &str, kind: &str) {
+        let mut name = name.to_owned();
         while self.has(&name) {
             name.push('_');
         }
@@ -92,102 +144,134 @@ impl Columns {
     }
 }
 
-fn hive_type(kind: Option<FieldType>) -> &'static str {
-    kind.map_or("STRING", |kind| ["BIGINT", "DOUBLE", "BOOLEAN"][kind as usize])
-}
-
-fn over_hbase(table: &str, sink: &HbaseSink, fields: &[Field], has_others: bool) -> String {
-    let type_of = |field: &String| fields.iter().find(|(name, _)| name == field).and_then(|(_, kind)| *kind);
-    let mut qualifiers: Vec<Field> =
-        sink.columns.iter().map(|(qualifier, field)| (qualifier.clone(), type_of(field))).collect();
+/// The cells that the sink writes, each named by its qualifier.
+fn hbase_cells(sink: &HbaseSink, schema: &EventSchema) -> Vec<Field> {
+    let mut cells = Vec::new();
     if sink.columns.is_empty() {
-        qualifiers = fields.into();
-    } else if !sink.columns.iter().any(|(qualifier, field)| qualifier == "message" || field == "message") {
-        qualifiers.push(("message".into(), None));
+        cells.clone_from(&schema.fields);
+    } else {
+        for (qualifier, field) in &sink.columns {
+            cells.push(Field { name: qualifier.clone(), type_: schema.type_of(field) });
+        }
+        if !sink.columns.iter().any(|(qualifier, field)| qualifier == "message" || field == "message") {
+            cells.push(Field::text("message"));
+        }
     }
-    qualifiers.push(("millrace.error".into(), None));
-    let mut columns = Columns::default();
-    let mut mapping = vec![":key".to_owned(), ":timestamp".into()];
-    columns.add("row_key".into(), "STRING");
-    columns.add("event_time".into(), "TIMESTAMP");
-    // Hive's mapping has no way to escape these.
-    let needs_map =
-        qualifiers.extract_if(.., |(name, _)| name.is_empty() || name.contains([',', ':', '#', '*', ' '])).count() > 0;
-    for (qualifier, kind) in qualifiers {
-        columns.add(identifier(&qualifier), hive_type(kind));
-        mapping.push(format!("{}:{qualifier}", sink.column_family));
-    }
-    if needs_map || has_others && sink.columns.is_empty() {
-        columns.add("fields".into(), "MAP<STRING, STRING>");
-        mapping.push(format!("{}:", sink.column_family));
-    }
-    let counter = sink
-        .counter
-        .as_ref()
-        .map(|it| format!("-- The counter is a row too: leave it out with row_key != {}\n", quoted(&it.row)))
-        .unwrap_or_default();
-    format!(
-        "{counter}{}\nSTORED BY 'org.apache.hadoop.hive.hbase.HBaseStorageHandler'\nWITH SERDEPROPERTIES ('hbase.columns.mapping' = {})\nTBLPROPERTIES ('hbase.table.name' = {});\n",
-        columns.create(table),
-        quoted(&mapping.join(",")),
-        quoted(&sink.table),
-    )
+    cells.push(Field::text("millrace.error"));
+    cells
 }
 
-fn over_hdfs(table: &str, sink: &HdfsSink, fields: &[Field], has_others: bool) -> String {
+fn hbase_table(table: &str, sink: &HbaseSink, schema: &EventSchema) -> String {
+    let family = &sink.column_family;
     let mut columns = Columns::default();
-    let mut notes = String::new();
-    let storage = match sink.format {
-        FileFormat::Text => {
-            columns.add("line".into(), "STRING");
-            "ROW FORMAT DELIMITED\nSTORED AS TEXTFILE\nLOCATION {}\nTBLPROPERTIES ('serialization.last.column.takes.rest' = 'true')"
+    columns.add("row_key", "STRING");
+    columns.add("event_time", "TIMESTAMP");
+    let mut mapping = vec![":key".to_owned(), ":timestamp".into()];
+    let mut needs_map = schema.is_open && sink.columns.is_empty();
+    for cell in hbase_cells(sink, schema) {
+        // Hive's mapping has no way to escape these.
+        if cell.name.is_empty() || cell.name.contains([',', ':', '#', '*', ' ']) {
+            needs_map = true;
+            continue;
         }
+        columns.add(&identifier(&cell.name), cell.hive_type());
+        mapping.push(format!("{family}:{}", cell.name));
+    }
+    if needs_map {
+        columns.add("fields", STRING_MAP);
+        mapping.push(format!("{family}:"));
+    }
+    let mut lines = Vec::new();
+    if let Some(counter) = &sink.counter {
+        lines.push(format!("-- The counter is a row too: leave it out with row_key != {}", quoted(&counter.row)));
+    }
+    lines.push(columns.create(table));
+    lines.push("STORED BY 'org.apache.hadoop.hive.hbase.HBaseStorageHandler'".into());
+    lines.push(format!("WITH SERDEPROPERTIES ('hbase.columns.mapping' = {})", quoted(&mapping.join(","))));
+    lines.push(format!("TBLPROPERTIES ('hbase.table.name' = {});", quoted(&sink.table)));
+    lines.join("\n") + "\n"
+}
+
+fn hdfs_table(table: &str, sink: &HdfsSink, schema: &EventSchema) -> String {
+    let base = naming::fixed_folder(&Template::new(&sink.path).expect("the pipeline was validated"));
+    let columns = file_columns(sink.format, schema);
+    let create = columns.create(table);
+    let storage = storage_clause(sink.format, &quoted(&base));
+    let mut lines = Vec::new();
+    if sink.format == FileFormat::Json && schema.is_open {
+        lines.push("-- Events can have further fields. Add a column of the same name for each that you want.".into());
+    }
+    match partition_columns(sink.path.get(base.len()..).unwrap_or_default(), &columns) {
+        Some(partitions) if partitions.is_empty() => lines.extend([create, storage]),
+        Some(partitions) => lines.extend([
+            create,
+            format!("PARTITIONED BY ({})", partitions.join(", ")),
+            storage,
+            "-- Run this again as new folders come.".into(),
+            format!("MSCK REPAIR TABLE `{table}`;"),
+        ]),
+        None => lines.extend([
+            "-- Each session needs this to read the folders below the table's. \
+             Folders named like day=%F would be partitions instead."
+                .into(),
+            "SET mapreduce.input.fileinputformat.input.dir.recursive=true;".into(),
+            create,
+            storage,
+        ]),
+    }
+    lines.join("\n") + "\n"
+}
+
+fn file_columns(format: FileFormat, schema: &EventSchema) -> Columns {
+    let mut columns = Columns::default();
+    match format {
+        FileFormat::Text => columns.add("line", "STRING"),
         FileFormat::Avro => {
-            let all = [
-                ("event_time", "TIMESTAMP"),
-                ("event_nanos", "BIGINT"),
-                ("id", "STRING"),
-                ("message", "STRING"),
-                ("fields", "MAP<STRING, STRING>"),
-            ];
-            all.into_iter().for_each(|(name, kind)| columns.add(name.into(), kind));
-            "STORED AS AVRO\nLOCATION {}"
+            columns.add("event_time", "TIMESTAMP");
+            columns.add("event_nanos", "BIGINT");
+            columns.add("id", "STRING");
+            columns.add("message", "STRING");
+            columns.add("fields", STRING_MAP);
         }
         FileFormat::Json => {
-            columns.add("@timestamp".into(), "STRING");
-            // The SerDe goes by names, so a field whose name cannot be a column's is left out.
-            for (name, kind) in fields.iter().filter(|(name, _)| identifier(name) == name.to_lowercase()) {
-                if !columns.has(&identifier(name)) {
-                    columns.add(identifier(name), hive_type(*kind));
+            columns.add("@timestamp", "STRING");
+            for field in &schema.fields {
+                // The SerDe goes by names, so a field whose name cannot be a column's is left out.
+                let name = identifier(&field.name);
+                if name == field.name.to_lowercase() && !columns.has(&name) {
+                    columns.add(&name, field.hive_type());
                 }
             }
-            columns.add("kubernetes".into(), "STRUCT<namespace_name: STRING, pod_name: STRING, container_name: STRING, host: STRING, labels: MAP<STRING, STRING>>");
-            columns.add("millrace".into(), "MAP<STRING, STRING>");
-            if has_others {
-                notes += "-- Events can have further fields. Add a column of the same name for each that you want.\n";
-            }
-            "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.JsonSerDe'\nSTORED AS TEXTFILE\nLOCATION {}"
+            let names = "namespace_name: STRING, pod_name: STRING, container_name: STRING, host: STRING";
+            columns.add("kubernetes", &format!("STRUCT<{names}, labels: {STRING_MAP}>"));
+            columns.add("millrace", STRING_MAP);
         }
-    };
-    let base = naming::fixed_folder(&Template::new(&sink.path).expect("the pipeline was validated"));
-    let levels: Vec<_> =
-        sink.path.get(base.len()..).unwrap_or_default().split('/').filter(|level| !level.is_empty()).collect();
-    let is_key = |key: &&str| identifier(key) == *key && !columns.has(key);
-    let keys: Option<Vec<_>> = levels
-        .iter()
-        .map(|level| level.split_once('=').map(|(key, _)| key).filter(is_key).map(|key| format!("`{key}` STRING")))
-        .collect();
-    let create = columns.create(table);
-    let storage = storage.replace("{}", &quoted(&base));
-    match keys {
-        Some(keys) if keys.is_empty() => format!("{notes}{create}\n{storage};\n"),
-        Some(keys) => format!(
-            "{notes}{create}\nPARTITIONED BY ({})\n{storage};\n-- Run this again as new folders come.\nMSCK REPAIR TABLE `{table}`;\n",
-            keys.join(", ")
+    }
+    columns
+}
+
+fn storage_clause(format: FileFormat, location: &str) -> String {
+    match format {
+        FileFormat::Text => format!(
+            "ROW FORMAT DELIMITED\nSTORED AS TEXTFILE\nLOCATION {location}\n\
+             TBLPROPERTIES ('serialization.last.column.takes.rest' = 'true');"
         ),
-        None => format!(
-            "{notes}-- Each session needs this to read the folders below the table's. Folders named like day=%F would be partitions instead.\n\
-             SET mapreduce.input.fileinputformat.input.dir.recursive=true;\n{create}\n{storage};\n"
+        FileFormat::Avro => format!("STORED AS AVRO\nLOCATION {location};"),
+        FileFormat::Json => format!(
+            "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.JsonSerDe'\nSTORED AS TEXTFILE\nLOCATION {location};"
         ),
     }
+}
+
+/// `None` unless each of these folders is named `KEY=…`, with a key that can be a new column.
+fn partition_columns(folders: &str, columns: &Columns) -> Option<Vec<String>> {
+    let mut partitions = Vec::new();
+    for folder in folders.split('/').filter(|folder| !folder.is_empty()) {
+        let (key, _) = folder.split_once('=')?;
+        if identifier(key) != key || columns.has(key) {
+            return None;
+        }
+        partitions.push(format!("`{key}` STRING"));
+    }
+    Some(partitions)
 }

@@ -1,7 +1,6 @@
 use kube::CustomResourceExt;
 use millrace_crds::LogPipeline;
 use serde_json::{Value, json};
-use std::fmt::Write;
 
 fn spec() -> Value {
     json!(LogPipeline::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take()
@@ -32,14 +31,16 @@ pub fn for_editors() -> Value {
 
 fn standardise(schema: &mut Value) {
     let Some(keywords) = schema.as_object_mut() else { return };
-    match (keywords.contains_key("x-kubernetes-preserve-unknown-fields"), keywords.contains_key("type")) {
-        (true, true) => return *schema = json!({"$ref": "#/definitions/when"}),
-        (true, false) => keywords.insert("type".into(), json!(["string", "number", "boolean"])),
-        _ if keywords.contains_key("x-kubernetes-int-or-string") => {
-            keywords.insert("type".into(), json!(["string", "number"]))
+    if keywords.contains_key("x-kubernetes-preserve-unknown-fields") {
+        // A CRD cannot be recursive, so a nested `when` is an object with any fields.
+        if keywords.contains_key("type") {
+            *schema = json!({"$ref": "#/definitions/when"});
+            return;
         }
-        _ => None,
-    };
+        keywords.insert("type".into(), json!(["string", "number", "boolean"]));
+    } else if keywords.contains_key("x-kubernetes-int-or-string") {
+        keywords.insert("type".into(), json!(["string", "number"]));
+    }
     keywords.retain(|keyword, _| !keyword.starts_with("x-") && !["nullable", "format"].contains(&keyword.as_str()));
     if keywords.get("type") == Some(&"object".into()) {
         keywords.entry("additionalProperties").or_insert(false.into());
@@ -54,55 +55,76 @@ fn standardise(schema: &mut Value) {
 }
 
 pub fn reference() -> String {
-    let mut page = String::from(
+    let page = String::from(
         "# Pipeline reference\n\n<!-- Made by `make generate` from the types in crds/. -->\n\n\
          Every field of a `LogPipeline` (`millrace.dev/v1alpha1`). Unknown fields are errors. A size is a Kubernetes\n\
          quantity such as `128Mi`, and a duration is like `30s` or `1h30m`. [Transforms](transforms.md) has templates,\n\
          conditions and examples.\n",
     );
-    section(&mut page, "spec", &spec(), &mut Vec::new());
-    page
+    let mut reference = Reference { page, sections: Vec::new() };
+    reference.write_section("spec", &spec());
+    reference.page
 }
 
-/// A table for an object, then one for each object in it that has none yet.
-fn section(page: &mut String, path: &str, object: &Value, written: &mut Vec<(Value, String)>) {
-    let _ = write!(page, "\n## {path}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
-    let mut inner = Vec::new();
-    for (name, field) in object["properties"].as_object().into_iter().flatten() {
-        let (element, list) = if field["type"] == "array" { (&field["items"], "[]") } else { (field, "") };
-        let kind = match &element["properties"] {
-            _ if name == "tolerations" => "Toleration".into(),
-            Value::Null => type_name(element),
-            fields => {
-                if written.iter().all(|(known, _)| known != fields) {
-                    written.push((fields.clone(), format!("{path}.{name}{list}")));
-                    inner.push((format!("{path}.{name}{list}"), element));
-                }
-                let heading = written.iter().find(|(known, _)| known == fields).map_or("", |(_, heading)| heading);
-                format!("[object](#{})", heading.to_lowercase().replace(['.', '[', ']'], ""))
+struct Reference {
+    page: String,
+    /// The fields of each object that has a section, and its heading. Objects with equal fields share one.
+    sections: Vec<(Value, String)>,
+}
+
+impl Reference {
+    /// A table for an object, then one for each object in it that has none yet.
+    fn write_section(&mut self, path: &str, object: &Value) {
+        self.page += &format!("\n## {path}\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|\n");
+        let mut subsections = Vec::new();
+        for (name, field) in object["properties"].as_object().into_iter().flatten() {
+            let is_list = field["type"] == "array";
+            let element = if is_list { &field["items"] } else { field };
+            let fields = &element["properties"];
+            let mut type_ = if name == "tolerations" {
+                "Toleration".into()
+            } else if fields.is_null() {
+                type_name(element)
+            } else if let Some((_, heading)) = self.sections.iter().find(|(known, _)| known == fields) {
+                link_to(heading)
+            } else {
+                let heading = format!("{path}.{name}{}", if is_list { "[]" } else { "" });
+                self.sections.push((fields.clone(), heading.clone()));
+                subsections.push((heading.clone(), element));
+                link_to(&heading)
+            };
+            if is_list {
+                type_.insert_str(0, "list of ");
             }
-        };
-        let default = match &field["default"] {
-            _ if object["required"].as_array().is_some_and(|required| required.contains(&name.as_str().into())) => {
-                "required".into()
-            }
-            Value::Null | Value::Object(_) => String::new(),
-            value => format!("`{}`", value.as_str().map_or(value.to_string(), String::from)),
-        };
-        let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
-        let _ = writeln!(
-            page,
-            "| `{name}` | {}{kind} | {default} | {meaning} |",
-            if list.is_empty() { "" } else { "list of " }
-        );
+            let default = default_cell(object, name);
+            let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
+            self.page += &format!("| `{name}` | {type_} | {default} | {meaning} |\n");
+        }
+        for (heading, object) in subsections {
+            self.write_section(&heading, object);
+        }
     }
-    inner.into_iter().for_each(|(path, object)| section(page, &path, object, written));
+}
+
+fn link_to(heading: &str) -> String {
+    format!("[object](#{})", heading.to_lowercase().replace(['.', '[', ']'], ""))
+}
+
+fn default_cell(object: &Value, field: &str) -> String {
+    if object["required"].as_array().is_some_and(|required| required.contains(&field.into())) {
+        return "required".into();
+    }
+    match &object["properties"][field]["default"] {
+        Value::Null | Value::Object(_) => String::new(),
+        Value::String(text) => format!("`{text}`"),
+        other => format!("`{other}`"),
+    }
 }
 
 fn type_name(schema: &Value) -> String {
     match (&schema["enum"], schema["type"].as_str()) {
         (Value::Array(values), _) => {
-            values.iter().filter_map(Value::as_str).map(|it| format!("`{it}`")).collect::<Vec<_>>().join(", ")
+            values.iter().filter_map(Value::as_str).map(|value| format!("`{value}`")).collect::<Vec<_>>().join(", ")
         }
         (_, Some("object")) if schema["additionalProperties"].is_object() => {
             format!("map of {}", type_name(&schema["additionalProperties"]))

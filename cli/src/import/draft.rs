@@ -2,10 +2,10 @@
 
 use millrace_crds::{validation::Platform, yaml};
 use serde_json::{Value, json};
-use std::{fmt::Write, net::IpAddr};
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::{
-    Note, Weight,
+    note::Note,
     settings::{Section, Setting},
 };
 
@@ -20,25 +20,28 @@ struct Item {
 pub struct Draft {
     pub name: String,
     line: usize,
-    lists: [Vec<Item>; 3],
+    sources: Vec<Item>,
+    transforms: Vec<Item>,
+    sinks: Vec<Item>,
     pub notes: Vec<Note>,
 }
 
-const LISTS: [&str; 3] = ["sources", "transforms", "sinks"];
+/// No valid pipeline has more sources or sinks, so names beyond them need not be compared.
+const MAX_NAMED_ITEMS: usize = 64;
 
 /// A `when`, or `None` for every event.
-pub type Test = Option<Value>;
+pub type Condition = Option<Value>;
 
-fn join(word: &str, mut tests: Vec<Value>) -> Test {
+fn join(word: &str, mut tests: Vec<Value>) -> Condition {
     tests.dedup();
     if tests.len() > 1 { Some(json!({word: tests})) } else { tests.pop() }
 }
 
-pub fn all(tests: impl IntoIterator<Item = Test>) -> Test {
+pub fn all(tests: impl IntoIterator<Item = Condition>) -> Condition {
     join("all", tests.into_iter().flatten().collect())
 }
 
-pub fn any(tests: impl IntoIterator<Item = Test>) -> Test {
+pub fn any(tests: impl IntoIterator<Item = Condition>) -> Condition {
     join("any", tests.into_iter().collect::<Option<_>>()?)
 }
 
@@ -49,30 +52,51 @@ pub fn one_of(field: &str, values: &[impl AsRef<str>]) -> Value {
     }
 }
 
-pub fn exists(field: &str, exists: bool) -> Test {
-    Some(json!({"field": field, "exists": exists}))
+pub fn exists(field: &str) -> Value {
+    json!({"field": field, "exists": true})
+}
+
+pub fn missing(field: &str) -> Value {
+    json!({"field": field, "exists": false})
+}
+
+pub fn not(test: Value) -> Value {
+    json!({"not": test})
 }
 
 pub fn set(field: &str, template: impl Into<Value>) -> Value {
     json!({"set": {"fields": {field: template.into()}}})
 }
 
-/// A listener's fields, from its `bind`.
-pub fn listener(port: u16, bind: Option<Setting>, by_default: &str) -> Value {
-    let address = match bind.map_or(by_default, |it| it.word()) {
-        "localhost" => None,
-        text => {
-            text.parse::<IpAddr>().ok().or_else(|| bind?.refuse("bind takes an IP address, so it listens on loopback"))
-        }
+pub fn port(text: &str) -> Result<u16, String> {
+    text.parse().map_err(|_| "its port is not a number up to 65535".into())
+}
+
+/// A listener's fields, from its `bind`. Flume and Fluentd listen on every address by default.
+pub fn listener(port: u16, bind: Option<Setting>) -> Value {
+    let address = match bind {
+        Some(bind) => bind_address(bind),
+        None => Ipv4Addr::UNSPECIFIED.into(),
     };
-    let address = address.filter(|&address| address != IpAddr::from([127, 0, 0, 1]));
-    json!({"port": port, "bind": address, "listenOn": address.map(|_| "aggregator")})
+    if address == Ipv4Addr::LOCALHOST {
+        return json!({"port": port});
+    }
+    json!({"port": port, "bind": address, "listenOn": "aggregator"})
+}
+
+fn bind_address(bind: Setting) -> IpAddr {
+    let address = match bind.text() {
+        "localhost" => None,
+        text => text.parse().ok().or_else(|| bind.reject("bind takes an IP address, so it listens on loopback")),
+    };
+    address.unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
 fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(members) => {
-            members.into_iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| (key, without_nulls(it))).collect()
+            let set = members.into_iter().filter(|(_, value)| !value.is_null());
+            set.map(|(key, value)| (key, without_nulls(value))).collect()
         }
         Value::Array(items) => items.into_iter().map(without_nulls).collect(),
         other => other,
@@ -80,81 +104,131 @@ fn without_nulls(value: Value) -> Value {
 }
 
 fn legal_name(text: &str, fallback: &str) -> String {
-    let name = text.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
-    Some(format!("{name:.36}").trim_matches('-')).filter(|name| !name.is_empty()).unwrap_or(fallback).into()
+    let name = text.to_ascii_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+    match format!("{name:.36}").trim_matches('-') {
+        "" => fallback.into(),
+        name => name.into(),
+    }
+}
+
+pub fn pipeline_name(agent: &str) -> String {
+    legal_name(agent, "imported")
+}
+
+fn unique_name(name: String, items: &[Item]) -> String {
+    let is_taken = items.iter().take(MAX_NAMED_ITEMS).any(|item| item.value["name"] == name);
+    if is_taken { format!("{name}-{}", items.len() + 1) } else { name }
+}
+
+fn merged(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}
+
+impl Item {
+    fn new(from: &Section, origin: &str, value: Value) -> Self {
+        Self { line: from.line(), origin: origin.into(), value: without_nulls(value) }
+    }
 }
 
 impl Draft {
     pub fn new(name: &str, line: usize) -> Self {
-        Self { name: legal_name(name, "imported"), line, ..Self::default() }
+        Self { name: pipeline_name(name), line, ..Self::default() }
     }
 
     pub fn with_notes(self, notes: Vec<Note>) -> Self {
         Self { notes, ..self }
     }
 
-    fn add(&mut self, list: usize, from: &Section, origin: &str, value: Value) {
-        self.lists[list].push(Item { line: from.line(), origin: origin.into(), value: without_nulls(value) });
-    }
-
-    fn add_named(&mut self, list: usize, from: &Section, origin: &str, name: &str, fields: [Value; 2]) -> String {
-        let name = legal_name(name, &LISTS[list][..4]);
-        let place = self.lists[list].len() + 1;
-        let is_taken = self.lists[list].iter().take(64).any(|item| item.value["name"] == name);
-        let name = if is_taken { format!("{name}-{place}") } else { name };
-        let members = fields.into_iter().flat_map(|it| it.as_object().cloned().unwrap_or_default());
-        self.add(list, from, origin, [("name".into(), json!(name))].into_iter().chain(members).collect());
+    /// Returns the name that it got.
+    pub fn add_source(&mut self, from: &Section, origin: &str, name: &str, kind: Value) -> String {
+        let name = unique_name(legal_name(name, "sour"), &self.sources);
+        self.sources.push(Item::new(from, origin, merged(json!({"name": name}), kind)));
         name
     }
 
-    /// Returns the name that it got.
-    pub fn source(&mut self, from: &Section, origin: &str, name: &str, kind: Value) -> String {
-        self.add_named(0, from, origin, name, [kind, Value::Null])
+    /// The transform may have a `when` of its own.
+    pub fn add_transform(&mut self, from: &Section, origin: &str, when: &Condition, mut transform: Value) {
+        let own = transform.get("when").filter(|own| !own.is_null()).cloned();
+        transform["when"] = all([when.clone(), own]).into();
+        self.transforms.push(Item::new(from, origin, transform));
     }
 
-    /// The step may have a `when` of its own.
-    pub fn transform(&mut self, from: &Section, origin: &str, when: &Test, mut step: Value) {
-        step["when"] = all([when.clone(), step.get("when").cloned().filter(|own| !own.is_null())]).into();
-        self.add(1, from, origin, step);
+    /// Adds transforms for the events of these sources alone.
+    pub fn add_transforms_for(&mut self, sources: &[String], from: &Section, origin: &str, transforms: Vec<Value>) {
+        let when = self.is_from(sources);
+        for transform in transforms {
+            self.add_transform(from, origin, &when, transform);
+        }
     }
 
-    pub fn sink(&mut self, from: &Section, origin: &str, name: &str, when: Test, kind: Value) {
-        self.add_named(2, from, origin, name, [json!({"when": when}), kind]);
+    pub fn add_sink(&mut self, from: &Section, origin: &str, name: &str, when: Condition, kind: Value) {
+        let name = unique_name(legal_name(name, "sink"), &self.sinks);
+        self.sinks.push(Item::new(from, origin, merged(json!({"name": name, "when": when}), kind)));
     }
 
     /// The test for events from these of the sources.
-    pub fn is_from(&self, sources: &[String]) -> Test {
-        (sources.len() < self.lists[0].len()).then(|| one_of("millrace.source", sources))
+    pub fn is_from(&self, sources: &[String]) -> Condition {
+        if sources.len() >= self.sources.len() {
+            return None;
+        }
+        Some(one_of("millrace.source", sources))
+    }
+
+    fn lists(&self) -> [(&'static str, &[Item]); 3] {
+        [("sources", &self.sources), ("transforms", &self.transforms), ("sinks", &self.sinks)]
     }
 
     /// The commented file, once it has passed the checks.
     pub fn render(&self, file: &str) -> Result<String, Note> {
-        let error =
-            |line, text| Note { line, weight: Weight::Error, text: format!("no pipeline for {}: {text}", self.name) };
+        let error = |line, reason: String| Note::error(line, format!("no pipeline for {}: {reason}", self.name));
+        for (list, items) in [("sources", &self.sources), ("sinks", &self.sinks)] {
+            if items.is_empty() {
+                return Err(error(self.line, format!("it has no {list} that can be carried over")));
+            }
+        }
+        let text = self.to_yaml(file);
+        let pipelines = yaml::parse(&text).map_err(|invalid| error(self.line, invalid.message))?;
+        let mut problems =
+            pipelines.iter().flat_map(|(_, pipeline)| millrace_validation::problems(pipeline, Platform::Host));
+        match problems.next() {
+            Some(problem) => Err(error(self.line_of(&problem.field), problem.to_string())),
+            None => Ok(text),
+        }
+    }
+
+    fn to_yaml(&self, file: &str) -> String {
         let mut text = format!("# Imported from {}.\n", file.replace(char::is_control, " "));
-        self.notes.iter().for_each(|note| writeln!(text, "# Line {note}").expect("writing to memory"));
-        text += &yaml::to_string(
-            &json!({"apiVersion": "millrace.dev/v1alpha1", "kind": "LogPipeline", "metadata": {"name": self.name}}),
-        );
+        for note in &self.notes {
+            text += &format!("# Line {note}\n");
+        }
+        let heading =
+            json!({"apiVersion": "millrace.dev/v1alpha1", "kind": "LogPipeline", "metadata": {"name": self.name}});
+        text += &yaml::to_string(&heading);
         text += "spec:\n  # In a cluster, add a selector for the pods.\n";
-        for (list, items) in LISTS.iter().zip(&self.lists) {
-            match *list {
-                _ if !items.is_empty() => text += &format!("  {list}:\n"),
-                "transforms" => {}
-                _ => return Err(error(self.line, format!("it has no {list} that can be carried over"))),
+        for (list, items) in self.lists() {
+            if !items.is_empty() {
+                text += &format!("  {list}:\n");
             }
             for Item { line, origin, value } in items {
                 text += &format!("    # Line {line}: {}\n", origin.replace(char::is_control, " "));
                 text.extend(yaml::to_string(&[value]).lines().map(|line| format!("    {line}\n")));
             }
         }
-        let pipelines = yaml::parse(&text).map_err(|it| error(self.line, it.message))?;
-        let Some(problem) = millrace_validation::problems(&pipelines[0].1, Platform::Host).into_iter().next() else {
-            return Ok(text);
-        };
-        let item = LISTS.iter().zip(&self.lists).find_map(|(list, items)| {
-            items.get(problem.field.strip_prefix(&format!("spec.{list}["))?.split(']').next()?.parse::<usize>().ok()?)
-        });
-        Err(error(item.map_or(self.line, |item| item.line), problem.to_string()))
+        text
+    }
+
+    /// The line of the configuration that a field such as `spec.sinks[2].file` came from.
+    fn line_of(&self, field: &str) -> usize {
+        for (list, items) in self.lists() {
+            for (index, item) in items.iter().enumerate() {
+                if field.starts_with(&format!("spec.{list}[{index}]")) {
+                    return item.line;
+                }
+            }
+        }
+        self.line
     }
 }

@@ -6,12 +6,13 @@
 mod draft;
 mod fluentd;
 mod flume;
+mod note;
 pub mod properties;
 mod settings;
 mod syntax;
 
-pub use draft::Draft;
-pub use settings::{Note, Weight};
+pub use draft::{Draft, pipeline_name};
+pub use note::{Note, Severity};
 
 /// The pipelines of one file, and notes on the lines that belong to none.
 pub struct Imported {

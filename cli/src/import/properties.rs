@@ -9,10 +9,12 @@ pub struct Entry {
 
 /// Java reads these as Latin-1, but people save them as UTF-8, and what is valid UTF-8 was meant as that.
 pub fn decode(bytes: &[u8]) -> String {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => text.into(),
-        _ => encoding_rs::WINDOWS_1252.decode(bytes).0.into(),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !is_malformed {
+        return text.into();
     }
+    let (text, ..) = encoding_rs::WINDOWS_1252.decode(bytes);
+    text.into()
 }
 
 pub fn parse(text: &str) -> Vec<Entry> {
@@ -24,25 +26,32 @@ pub fn parse(text: &str) -> Vec<Entry> {
             continue;
         }
         let mut whole = first.to_owned();
-        while whole.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1 {
+        while is_continued(&whole) {
             whole.pop();
             whole += lines.next().map_or("", |(_, next)| next);
         }
-        let mut is_escaped = false;
-        let ends_key = |character: char| {
-            let ends = !is_escaped && (character.is_whitespace() || matches!(character, '=' | ':'));
-            is_escaped = !is_escaped && character == '\\';
-            ends
-        };
-        let (key, rest) = whole.split_at(whole.find(ends_key).unwrap_or(whole.len()));
+        let (key, rest) = whole.split_at(key_length(&whole));
         let rest = rest.trim_start();
-        entries.push(Entry {
-            line,
-            key: unescape(key),
-            value: unescape(rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start()),
-        });
+        let value = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start();
+        entries.push(Entry { line, key: unescape(key), value: unescape(value) });
     }
     entries
+}
+
+fn is_continued(line: &str) -> bool {
+    let backslashes = line.bytes().rev().take_while(|&byte| byte == b'\\').count();
+    backslashes % 2 == 1
+}
+
+fn key_length(line: &str) -> usize {
+    let mut is_escaped = false;
+    for (at, character) in line.char_indices() {
+        if !is_escaped && (character.is_whitespace() || matches!(character, '=' | ':')) {
+            return at;
+        }
+        is_escaped = !is_escaped && character == '\\';
+    }
+    line.len()
 }
 
 /// A backslash before anything that is not an escape vanishes.
@@ -51,20 +60,22 @@ fn unescape(text: &str) -> String {
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
         let escaped = if character == '\\' { characters.next() } else { None };
-        let code = characters.as_str().get(..4).and_then(|digits| u16::from_str_radix(digits, 16).ok());
-        match (escaped, code) {
-            (Some('u'), Some(code)) => units.extend(characters.nth(3).map(|_| code)),
-            _ => {
-                let plain = match escaped {
-                    Some('t') => '\t',
-                    Some('n') => '\n',
-                    Some('r') => '\r',
-                    Some('f') => '\x0c',
-                    other => other.unwrap_or(character),
-                };
-                units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
-            }
+        if escaped == Some('u')
+            && let Some((digits, rest)) = characters.as_str().split_at_checked(4)
+            && let Ok(unit) = u16::from_str_radix(digits, 16)
+        {
+            units.push(unit);
+            characters = rest.chars();
+            continue;
         }
+        let plain = match escaped {
+            Some('t') => '\t',
+            Some('n') => '\n',
+            Some('r') => '\r',
+            Some('f') => '\x0c',
+            other => other.unwrap_or(character),
+        };
+        units.extend_from_slice(plain.encode_utf16(&mut [0; 2]));
     }
     String::from_utf16_lossy(&units)
 }

@@ -2,40 +2,27 @@
 
 use std::{
     cell::{Cell, RefCell},
-    fmt::{self, Display},
+    collections::HashSet,
+    fmt::Display,
     str::FromStr,
 };
 
-use super::properties::Entry;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
-    /// There is no pipeline.
-    Error,
-    NotCarriedOver,
-    /// Carried over, with a difference or after a guess.
-    Warning,
-    NotNeeded,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Note {
-    pub line: usize,
-    pub weight: Weight,
-    pub text: String,
-}
-
-impl Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let weight = ["error", "not carried over", "warning", "not needed"][self.weight as usize];
-        write!(f, "{}: {weight}: {}", self.line, self.text.replace(char::is_control, " "))
-    }
-}
+use super::{
+    note::{Note, Severity},
+    properties::Entry,
+    syntax::comment_start,
+};
 
 pub struct Settings {
     /// By key in lower case, and then by line.
-    entries: Vec<(String, Entry, Cell<bool>)>,
+    entries: Vec<TrackedEntry>,
     notes: RefCell<Vec<Note>>,
+}
+
+struct TrackedEntry {
+    lowercase_key: String,
+    entry: Entry,
+    is_used: Cell<bool>,
 }
 
 /// The settings whose keys begin alike.
@@ -55,9 +42,13 @@ pub struct Setting<'a> {
 
 impl Settings {
     pub fn new(entries: impl IntoIterator<Item = Entry>) -> Self {
-        let mut entries: Vec<_> =
-            entries.into_iter().map(|it| (it.key.to_ascii_lowercase(), it, Cell::new(false))).collect();
-        entries.sort_by(|(left, ..), (right, ..)| left.cmp(right));
+        let track = |entry: Entry| TrackedEntry {
+            lowercase_key: entry.key.to_ascii_lowercase(),
+            entry,
+            is_used: Cell::new(false),
+        };
+        let mut entries: Vec<_> = entries.into_iter().map(track).collect();
+        entries.sort_by(|left, right| left.lowercase_key.cmp(&right.lowercase_key));
         Self { entries, notes: RefCell::default() }
     }
 
@@ -65,13 +56,13 @@ impl Settings {
         Section { settings: self, prefix: String::new() }
     }
 
-    pub fn note(&self, line: usize, weight: Weight, text: impl Display) {
-        self.notes.borrow_mut().push(Note { line, weight, text: text.to_string() });
+    pub fn note(&self, line: usize, severity: Severity, text: impl Display) {
+        self.notes.borrow_mut().push(Note { line, severity, text: text.to_string() });
     }
 
     /// In the order of the lines, with one for each setting that nothing took.
     pub fn finish(&self) -> Vec<Note> {
-        self.root().give_up(Weight::NotCarriedOver, "Millrace has no such setting");
+        self.root().report_unused(Severity::NotCarriedOver, "Millrace has no such setting");
         let mut notes = self.notes.take();
         notes.sort();
         notes.dedup();
@@ -80,15 +71,15 @@ impl Settings {
 }
 
 impl<'a> Section<'a> {
-    pub fn within(&self, name: &str) -> Self {
+    pub fn section(&self, name: &str) -> Self {
         Self { prefix: format!("{}{}.", self.prefix, name.to_ascii_lowercase()), ..*self }
     }
 
-    fn entries(&self, start: &str) -> &'a [(String, Entry, Cell<bool>)] {
+    fn entries(&self, start: &str) -> &'a [TrackedEntry] {
         let all = &self.settings.entries;
         let start = self.prefix.clone() + &start.to_ascii_lowercase();
-        let rest = &all[all.partition_point(|(key, ..)| *key < start)..];
-        &rest[..rest.partition_point(|(key, ..)| key.starts_with(&start))]
+        let rest = &all[all.partition_point(|tracked| tracked.lowercase_key < start)..];
+        &rest[..rest.partition_point(|tracked| tracked.lowercase_key.starts_with(&start))]
     }
 
     fn setting(&self, entry: &'a Entry) -> Setting<'a> {
@@ -100,40 +91,51 @@ impl<'a> Section<'a> {
     }
 
     pub fn line(&self) -> usize {
-        self.entries("").iter().map(|(_, entry, _)| entry.line).min().unwrap_or(1)
+        self.entries("").iter().map(|tracked| tracked.entry.line).min().unwrap_or(1)
     }
 
     /// The next part of each key, as it was spelled, in the order of the lines.
     pub fn names(&self) -> Vec<&'a str> {
-        self.keys(|rest| rest.split('.').next().unwrap_or(rest))
+        self.distinct(|rest| rest.split('.').next().unwrap_or(rest))
     }
 
     /// The whole rest of each key.
-    pub fn rests(&self) -> Vec<&'a str> {
-        self.keys(|rest| rest)
+    pub fn keys(&self) -> Vec<&'a str> {
+        self.distinct(|rest| rest)
     }
 
-    fn keys(&self, part: impl Fn(&'a str) -> &'a str) -> Vec<&'a str> {
-        let mut all: Vec<_> =
-            self.entries("").iter().map(|(_, it, _)| (it.line, part(&it.key[self.prefix.len()..]))).collect();
-        all.sort();
-        let mut seen = std::collections::HashSet::new();
-        all.into_iter().map(|(_, name)| name).filter(|name| seen.insert(*name)).collect()
+    fn distinct(&self, part_of_key: impl Fn(&'a str) -> &'a str) -> Vec<&'a str> {
+        let entries = self.entries("").iter().map(|tracked| &tracked.entry);
+        let mut parts: Vec<_> =
+            entries.map(|entry| (entry.line, part_of_key(&entry.key[self.prefix.len()..]))).collect();
+        parts.sort();
+        let mut seen = HashSet::new();
+        parts.into_iter().map(|(_, part)| part).filter(|part| seen.insert(*part)).collect()
     }
 
     /// Takes a setting. Of several the last counts, and an empty one is absent.
     pub fn get(&self, key: &str) -> Option<Setting<'a>> {
-        let same = self.entries(key).iter().take_while(|(whole, ..)| whole.len() == self.prefix.len() + key.len());
-        let mut same: Vec<_> = same.map(|(_, entry, is_used)| (is_used.set(true), self.setting(entry)).1).collect();
+        let key_length = self.prefix.len() + key.len();
+        let mut matching = Vec::new();
+        for tracked in self.entries(key).iter().take_while(|tracked| tracked.lowercase_key.len() == key_length) {
+            tracked.is_used.set(true);
+            matching.push(self.setting(&tracked.entry));
+        }
         // Keys that are data, such as header values, can differ in case alone.
-        if same.iter().any(|it| it.key.ends_with(key)) && self.prefix.contains("selector.") {
-            same.retain(|it| it.key.ends_with(key));
+        let has_same_case = |setting: &Setting| setting.key.ends_with(key);
+        if self.prefix.contains("selector.") && matching.iter().any(has_same_case) {
+            matching.retain(has_same_case);
         }
-        let last = same.pop()?;
-        for earlier in same.into_iter().filter(|earlier| earlier.value != last.value) {
-            earlier.note(Weight::NotCarriedOver, format_args!("line {} sets it again", last.line));
+        let last = matching.pop()?;
+        for earlier in matching.into_iter().filter(|earlier| earlier.value != last.value) {
+            earlier.note(Severity::NotCarriedOver, format_args!("line {} sets it again", last.line));
         }
-        Some(last).filter(|it| !it.value.is_empty())
+        if last.value.is_empty() { None } else { Some(last) }
+    }
+
+    /// Takes a setting that makes no difference, without a note.
+    pub fn ignore(&self, key: &str) {
+        self.get(key);
     }
 
     /// The first of these that is set.
@@ -141,13 +143,28 @@ impl<'a> Section<'a> {
         keys.iter().find_map(|key| self.get(key))
     }
 
-    /// `right`, or else with a warning the `slip` that people write for it.
-    pub fn or_slip(&self, right: &str, slip: &str) -> Option<Setting<'a>> {
-        self.get(right).or_else(|| self.get(slip).inspect(|it| it.warn(format_args!("taken as {right}"))))
+    /// `key`, or else with a warning the `misspelling` that people write for it.
+    pub fn get_or_misspelled(&self, key: &str, misspelling: &str) -> Option<Setting<'a>> {
+        if let Some(setting) = self.get(key) {
+            return Some(setting);
+        }
+        let setting = self.get(misspelling)?;
+        setting.warn(format_args!("taken as {key}"));
+        Some(setting)
+    }
+
+    /// The items of a list, which are none if it is not set.
+    pub fn list(&self, key: &str) -> Vec<&'a str> {
+        self.get(key).map(|setting| setting.list()).unwrap_or_default()
+    }
+
+    /// Whether a flag that is off by default is on.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.flag(key) == Some(true)
     }
 
     pub fn text(&self, key: &str) -> Option<&'a str> {
-        self.get(key).map(|it| it.word())
+        self.get(key).map(|setting| setting.text())
     }
 
     pub fn number<T: FromStr>(&self, key: &str) -> Option<T> {
@@ -156,76 +173,86 @@ impl<'a> Section<'a> {
 
     pub fn flag(&self, key: &str) -> Option<bool> {
         let setting = self.get(key)?;
-        match setting.word().to_ascii_lowercase().as_str() {
+        match setting.text().to_ascii_lowercase().as_str() {
             "true" | "yes" => Some(true),
             "false" | "no" => Some(false),
-            _ => setting.refuse("it is neither true nor false"),
+            _ => setting.reject("it is neither true nor false"),
         }
     }
 
     /// Fails with what a component lacks.
-    pub fn need(&self, key: &str) -> Result<Setting<'a>, String> {
+    pub fn require(&self, key: &str) -> Result<Setting<'a>, String> {
         self.get(key).ok_or_else(|| format!("it has no {key}"))
     }
 
     /// Reports the settings of these names, and those below them, as tuning that Millrace does by itself.
-    pub fn tuning(&self, keys: &str) {
+    pub fn report_tuning(&self, keys: &str) {
         const REASON: &str = "Millrace sees to this by itself";
         for key in keys.split_whitespace() {
-            self.get(key).inspect(|it| it.note(Weight::NotNeeded, REASON));
-            self.within(key).give_up(Weight::NotNeeded, REASON);
+            if let Some(setting) = self.get(key) {
+                setting.note(Severity::NotNeeded, REASON);
+            }
+            self.section(key).report_unused(Severity::NotNeeded, REASON);
         }
     }
 
     /// Reports every setting that is still unused.
-    pub fn give_up(&self, weight: Weight, reason: impl Display) {
-        for (_, entry, _) in self.entries("").iter().filter(|(.., is_used)| !is_used.replace(true)) {
-            self.setting(entry).note(weight, &reason);
+    pub fn report_unused(&self, severity: Severity, reason: impl Display) {
+        for tracked in self.entries("") {
+            if !tracked.is_used.replace(true) {
+                self.setting(&tracked.entry).note(severity, &reason);
+            }
         }
     }
 
-    /// Reports the whole section, which is the component `origin`, if it cannot be carried over.
-    pub fn or_give_up<T>(&self, origin: &str, result: Result<T, String>) -> Option<T> {
-        let report = |reason: &String| {
-            self.note(Weight::NotCarriedOver, format_args!("{origin}: {reason}"));
-            self.give_up(Weight::NotCarriedOver, format_args!("it goes with line {}", self.line()));
-        };
-        result.inspect_err(report).ok()
+    /// Reports the whole section, which is the component `origin`, as not carried over.
+    pub fn skip(&self, origin: &str, reason: impl Display) {
+        self.note(Severity::NotCarriedOver, format_args!("{origin}: {reason}"));
+        self.report_unused(Severity::NotCarriedOver, format_args!("it goes with line {}", self.line()));
     }
 
-    pub fn note(&self, weight: Weight, text: impl Display) {
-        self.settings.note(self.line(), weight, text);
+    /// Skips it if translating it failed.
+    pub fn ok_or_skip<T>(&self, origin: &str, result: Result<T, String>) -> Option<T> {
+        if let Err(reason) = &result {
+            self.skip(origin, reason);
+        }
+        result.ok()
+    }
+
+    pub fn note(&self, severity: Severity, text: impl Display) {
+        self.settings.note(self.line(), severity, text);
     }
 }
 
 impl<'a> Setting<'a> {
     /// Names the key but not the value, which may be a password.
-    pub fn note(&self, weight: Weight, text: impl Display) {
+    pub fn note(&self, severity: Severity, text: impl Display) {
         let parts: Vec<_> = self.key.split('.').filter(|part| !part.starts_with('#') && *part != "@arg").collect();
-        self.settings.note(self.line, weight, format_args!("{}: {text}", parts.join(".")));
+        self.settings.note(self.line, severity, format_args!("{}: {text}", parts.join(".")));
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.note(Weight::Warning, text);
+        self.note(Severity::Warning, text);
     }
 
-    pub fn refuse<T>(&self, reason: impl Display) -> Option<T> {
-        self.note(Weight::NotCarriedOver, reason);
+    pub fn reject<T>(&self, reason: impl Display) -> Option<T> {
+        self.note(Severity::NotCarriedOver, reason);
         None
     }
 
     /// The value without a comment after it, for a setting in which `#` means nothing.
-    pub fn word(&self) -> &'a str {
-        let comment = self.value.match_indices('#').find(|(at, _)| self.value[..*at].ends_with(char::is_whitespace));
-        comment.inspect(|_| self.warn("what follows # is taken as a comment"));
-        comment.map_or(self.value, |(at, _)| self.value[..at].trim_end())
+    pub fn text(&self) -> &'a str {
+        let Some(start) = comment_start(self.value) else { return self.value };
+        self.warn("what follows # is taken as a comment");
+        self.value[..start].trim_end()
     }
 
     pub fn list(&self) -> Vec<&'a str> {
-        self.word().split(|it: char| it.is_whitespace() || it == ',').filter(|it| !it.is_empty()).collect()
+        let is_separator = |character: char| character.is_whitespace() || character == ',';
+        self.text().split(is_separator).filter(|item| !item.is_empty()).collect()
     }
 
     pub fn number<T: FromStr>(&self) -> Option<T> {
-        self.word().parse().ok().or_else(|| self.refuse("it is not a whole number in range"))
+        self.text().parse().ok().or_else(|| self.reject("it is not a whole number in range"))
     }
 }

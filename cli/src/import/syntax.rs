@@ -1,5 +1,10 @@
 //! The small languages inside settings: path escapes, date patterns, and regular expressions that name files.
 
+/// Where a `#` follows white space.
+pub fn comment_start(text: &str) -> Option<usize> {
+    text.match_indices('#').map(|(at, _)| at).find(|&at| text[..at].ends_with(char::is_whitespace))
+}
+
 /// Text as a template that gives exactly that text.
 pub fn literal(text: &str) -> String {
     text.replace('$', "$$").replace('%', "%%")
@@ -7,18 +12,26 @@ pub fn literal(text: &str) -> String {
 
 /// Text as a glob that matches exactly that text.
 pub fn literal_glob(text: &str) -> String {
-    text.chars().map(|it| if "*?[]{}\\".contains(it) { format!("\\{it}") } else { it.into() }).collect()
+    let mut glob = String::new();
+    for character in text.chars() {
+        if "*?[]{}\\".contains(character) {
+            glob.push('\\');
+        }
+        glob.push(character);
+    }
+    glob
 }
 
 /// Java's and Joda's date patterns, as strftime.
 pub fn java_date(pattern: &str) -> Result<String, String> {
     let mut out = String::new();
-    for (at, stretch) in pattern.split('\'').enumerate() {
-        if at % 2 == 1 {
-            out += &stretch.replace('%', "%%");
+    for (index, part) in pattern.split('\'').enumerate() {
+        let is_quoted = index % 2 == 1;
+        if is_quoted {
+            out += &part.replace('%', "%%");
             continue;
         }
-        for run in stretch.chars().collect::<Vec<_>>().chunk_by(|left, right| left == right) {
+        for run in part.chars().collect::<Vec<_>>().chunk_by(|left, right| left == right) {
             out += match (run[0], run.len()) {
                 ('y' | 'Y' | 'u', 2) => "%y",
                 ('y' | 'Y' | 'u', _) => "%Y",
@@ -55,27 +68,39 @@ pub fn flume_template(mut rest: &str) -> Result<String, String> {
     let mut out = String::new();
     while let Some(at) = rest.find(['%', '$']) {
         out += &rest[..at];
-        let mark = &rest[at..];
-        let braced = mark[1..].strip_prefix('{').and_then(|inside| inside.split_once('}'));
-        let named = mark.strip_prefix("%[").and_then(|inside| inside.split_once(']'));
-        let (piece, after) = match (braced, named, mark[1..].chars().next()) {
-            (Some((name, after)), ..) => match name.strip_prefix('+') {
-                Some(date) => (java_date(date)?, after),
-                None => (format!("${{{name}}}"), after),
-            },
-            (_, Some((_, after)), _) => ("${millrace.host}".into(), after),
-            _ if mark.starts_with('$') => ("$$".into(), &mark[1..]),
-            (.., Some(letter)) if "YymdHIMSjaAbBpDzs%".contains(letter) => (mark[..2].into(), &mark[2..]),
-            (.., letter) => {
-                let same = [('e', "%-d"), ('n', "%-m"), ('k', "%-H"), ('l', "%-I"), ('t', "%s%3f")];
-                let same = same.into_iter().find(|(escape, _)| Some(*escape) == letter);
-                (same.ok_or(format!("the escape %{} has no counterpart", letter.unwrap_or(' ')))?.1.into(), &mark[2..])
-            }
-        };
+        let (piece, after) = flume_escape(&rest[at..])?;
         out += &piece;
         rest = after;
     }
     Ok(out + rest)
+}
+
+/// Translates the escape that `text` begins with, and returns the rest too.
+fn flume_escape(text: &str) -> Result<(String, &str), String> {
+    let (mark, rest) = text.split_at(1);
+    if let Some((name, after)) = rest.strip_prefix('{').and_then(|inside| inside.split_once('}')) {
+        let piece = match name.strip_prefix('+') {
+            Some(date) => java_date(date)?,
+            None => format!("${{{name}}}"),
+        };
+        return Ok((piece, after));
+    }
+    if mark == "$" {
+        return Ok(("$$".into(), rest));
+    }
+    if let Some((_, after)) = rest.strip_prefix('[').and_then(|inside| inside.split_once(']')) {
+        return Ok(("${millrace.host}".into(), after));
+    }
+    let piece = match rest.chars().next().unwrap_or(' ') {
+        letter if "YymdHIMSjaAbBpDzs%".contains(letter) => &text[..2],
+        'e' => "%-d",
+        'n' => "%-m",
+        'k' => "%-H",
+        'l' => "%-I",
+        't' => "%s%3f",
+        letter => return Err(format!("the escape %{letter} has no counterpart")),
+    };
+    Ok((piece.into(), &text[2..]))
 }
 
 /// A regular expression for a file's name, as a glob. A lone `.` is taken as the dot that was meant.
@@ -83,33 +108,35 @@ pub fn name_glob(regex: &str) -> Result<String, String> {
     let plain = regex.replace("(.)*", ".*");
     let mut rest = plain.trim_start_matches('^').trim_end_matches('$');
     let mut pieces = Vec::<String>::new();
-    let unlike = || format!("no glob says what {regex} does; write the paths by hand");
+    let unsupported = || format!("no glob says what {regex} does; write the paths by hand");
     while let Some(first) = rest.chars().next() {
-        let until = |close: char| rest[1..].split_once(close).ok_or_else(unlike);
         let after = &rest[first.len_utf8()..];
+        let until = |close: char| after.split_once(close).ok_or_else(unsupported);
         let (piece, after) = match first {
-            '.' if after.starts_with(['*', '+']) => {
-                (if after.starts_with('*') { "*" } else { "?*" }.into(), after[1..].trim_start_matches('?'))
-            }
+            '.' if after.starts_with('*') => ("*".into(), after[1..].trim_start_matches('?')),
+            '.' if after.starts_with('+') => ("?*".into(), after[1..].trim_start_matches('?')),
             '\\' if after.starts_with('d') => ("[0-9]".into(), &after[1..]),
-            '\\' if after.starts_with(|it: char| it.is_ascii_punctuation()) => (literal_glob(&after[..1]), &after[1..]),
-            '[' => until(']')
-                .map(|(class, after)| (format!("[{}]", class.replacen('^', "!", 1).replace("\\d", "0-9")), after))?,
+            '\\' if after.starts_with(|next: char| next.is_ascii_punctuation()) => {
+                (literal_glob(&after[..1]), &after[1..])
+            }
+            '[' => {
+                let (class, after) = until(']')?;
+                (format!("[{}]", class.replacen('^', "!", 1).replace("\\d", "0-9")), after)
+            }
             '(' => {
-                let (inside, after) = until(')')?;
-                let choices =
-                    inside.trim_start_matches("?:").split('|').map(name_glob).collect::<Result<Vec<_>, _>>()?;
-                (if choices.len() == 1 { choices.concat() } else { format!("{{{}}}", choices.join(",")) }, after)
+                let (group, after) = until(')')?;
+                (group_glob(group)?, after)
             }
             '{' => {
                 let (count, after) = until('}')?;
-                let repeated =
-                    pieces.pop().filter(|it| it.len() < 100).zip(count.parse::<u8>().ok()).ok_or_else(unlike)?;
-                (repeated.0.repeat(repeated.1.into()), after)
+                // Nested repeats must not grow without limit.
+                let repeated = pieces.pop().filter(|piece| piece.len() < 100).ok_or_else(unsupported)?;
+                let count: u8 = count.parse().map_err(|_| unsupported())?;
+                (repeated.repeat(count.into()), after)
             }
             // Any more of a class is taken as any more at all.
-            '+' if pieces.last().is_some_and(|it| it.starts_with('[')) => ("*".into(), after),
-            '\\' | '*' | '+' | '?' | '|' => return Err(unlike()),
+            '+' if pieces.last().is_some_and(|piece| piece.starts_with('[')) => ("*".into(), after),
+            '\\' | '*' | '+' | '?' | '|' => return Err(unsupported()),
             plain => (plain.into(), after),
         };
         pieces.push(piece);
@@ -118,12 +145,18 @@ pub fn name_glob(regex: &str) -> Result<String, String> {
     Ok(pieces.concat())
 }
 
+/// For the inside of `(a|b)`.
+fn group_glob(group: &str) -> Result<String, String> {
+    let choices = group.trim_start_matches("?:").split('|').map(name_glob).collect::<Result<Vec<_>, _>>()?;
+    Ok(if choices.len() == 1 { choices.concat() } else { format!("{{{}}}", choices.join(",")) })
+}
+
 /// Ruby's `/pattern/flags`, or a bare pattern. In Ruby, `m` lets `.` take a line end and `\h` is a hex digit.
 pub fn ruby_pattern(text: &str) -> String {
     let slashed = text
         .strip_prefix('/')
         .and_then(|rest| rest.rsplit_once('/'))
-        .filter(|(_, flags)| flags.chars().all(|it| "imx".contains(it)));
+        .filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag)));
     let (mut rest, flags) = slashed.unwrap_or((text, ""));
     let mut out = String::new();
     let mut in_class = false;
@@ -163,7 +196,7 @@ mod tests {
         ] {
             assert_eq!(flume_template(escaped).unwrap(), template);
         }
-        assert!(["%c", "%", "%é", "%{+GG}"].iter().all(|it| flume_template(it).is_err()));
+        assert!(["%c", "%", "%é", "%{+GG}"].iter().all(|escape| flume_template(escape).is_err()));
     }
 
     #[test]

@@ -2,52 +2,83 @@
 //!
 //! `<match a>` is the key part `#N.match`, where N is its line, and its argument is the setting `@arg` in it.
 
-use crate::import::{Note, Weight, properties::Entry, settings::Section};
+use crate::import::{Note, properties::Entry, settings::Section, syntax::comment_start};
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
+
+/// The directives that have begun and not ended, each with its line.
+#[derive(Default)]
+struct OpenDirectives<'a>(Vec<(usize, &'a str)>);
+
+impl<'a> OpenDirectives<'a> {
+    fn open(&mut self, line: usize, name: &'a str) -> Result<(), Note> {
+        if self.0.len() == MAX_DEPTH {
+            return Err(Note::error(line, format!("directives are nested over {MAX_DEPTH} deep")));
+        }
+        self.0.push((line, name));
+        Ok(())
+    }
+
+    fn close(&mut self, line: usize, name: &str) -> Result<(), Note> {
+        match self.0.pop() {
+            Some((_, open)) if open.eq_ignore_ascii_case(name) => Ok(()),
+            Some((at, open)) => {
+                Err(Note::error(line, format!("</{name}> comes before the end of line {at}'s <{open}>")))
+            }
+            None => Err(Note::error(line, format!("</{name}> ends nothing"))),
+        }
+    }
+
+    fn key_prefix(&self) -> String {
+        self.0.iter().map(|(line, name)| format!("#{line}.{name}.")).collect()
+    }
+}
 
 pub fn parse(text: &str) -> Result<Vec<Entry>, Note> {
     let text = text.replace("\r\n", "\n");
     let mut entries = Vec::new();
-    let mut open = Vec::<(usize, &str)>::new();
+    let mut directives = OpenDirectives::default();
     let mut lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
-    let error = |line, text: String| Note { line, weight: Weight::Error, text };
-    while let Some((line, whole)) = lines.next() {
-        let tag = whole.strip_prefix('<').map(|rest| without_comment(rest).strip_suffix('>').map(str::trim));
-        let (key, mut value) = match tag {
-            _ if whole.is_empty() || whole.starts_with('#') => continue,
-            Some(None) => return Err(error(line, "this directive has no closing >".into())),
-            Some(Some(inside)) if inside.starts_with('/') => match open.pop() {
-                Some((_, name)) if name.eq_ignore_ascii_case(&inside[1..]) => continue,
-                Some((at, name)) => {
-                    return Err(error(line, format!("<{inside}> comes before the end of line {at}'s <{name}>")));
-                }
-                None => return Err(error(line, format!("<{inside}> ends nothing"))),
-            },
-            Some(_) if open.len() == DEEPEST => {
-                return Err(error(line, format!("directives are nested over {DEEPEST} deep")));
+    while let Some((line, content)) = lines.next() {
+        if content.is_empty() || content.starts_with('#') {
+            continue;
+        }
+        let is_directive = content.starts_with('<');
+        let (key, mut value) = if is_directive {
+            let Some(tag) = without_comment(&content[1..]).strip_suffix('>').map(str::trim) else {
+                return Err(Note::error(line, "this directive has no closing >"));
+            };
+            if let Some(name) = tag.strip_prefix('/') {
+                directives.close(line, name)?;
+                continue;
             }
-            Some(Some(inside)) => {
-                let (name, argument) = inside.split_once(char::is_whitespace).unwrap_or((inside, ""));
-                open.push((line, name));
-                ("@arg", argument.trim().to_owned())
-            }
-            // A setting with no value is a flag that is on.
-            None => whole
-                .split_once(char::is_whitespace)
-                .map_or((whole, "true".into()), |(key, rest)| (key, unquoted(rest.trim()))),
+            let (name, argument) = tag.split_once(char::is_whitespace).unwrap_or((tag, ""));
+            directives.open(line, name)?;
+            ("@arg", argument.trim().to_owned())
+        } else {
+            key_and_value(content)
         };
         // An array or a hash may go on over further lines.
-        while tag.is_none() && matches!(value.as_str(), "[" | "{") || is_open_list(&value) {
+        while is_open_list(&value) || !is_directive && matches!(value.as_str(), "[" | "{") {
             let Some((_, more)) = lines.next() else {
-                return Err(error(line, format!("the value of {key} has no end")));
+                return Err(Note::error(line, format!("the value of {key} has no end")));
             };
             value += without_comment(more);
         }
-        let path: String = open.iter().map(|(line, name)| format!("#{line}.{name}.")).collect();
-        entries.push(Entry { line, key: path + key, value });
+        entries.push(Entry { line, key: directives.key_prefix() + key, value });
     }
-    open.pop().map_or(Ok(entries), |(line, name)| Err(error(line, format!("<{name}> has no </{name}>"))))
+    match directives.0.pop() {
+        Some((line, name)) => Err(Note::error(line, format!("<{name}> has no </{name}>"))),
+        None => Ok(entries),
+    }
+}
+
+/// A setting with no value is a flag that is on.
+fn key_and_value(line: &str) -> (&str, String) {
+    match line.split_once(char::is_whitespace) {
+        Some((key, value)) => (key, unquoted(value.trim())),
+        None => (line, "true".into()),
+    }
 }
 
 fn is_open_list(value: &str) -> bool {
@@ -55,24 +86,31 @@ fn is_open_list(value: &str) -> bool {
 }
 
 fn without_comment(text: &str) -> &str {
-    let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
-    comment.map_or(text, |(at, _)| &text[..at]).trim_end()
+    text[..comment_start(text).unwrap_or(text.len())].trim_end()
 }
 
 fn unquoted(value: &str) -> String {
     let Some(quote @ ('"' | '\'')) = value.chars().next() else { return without_comment(value).into() };
     let mut out = String::new();
     let mut characters = value[1..].chars();
-    while let Some(character) = characters.next().filter(|&it| it != quote) {
+    while let Some(character) = characters.next() {
         match (character, quote) {
-            ('\\', '"') => out.extend(characters.next().map(|it| {
-                [('n', '\n'), ('t', '\t'), ('r', '\r')].iter().find(|(name, _)| *name == it).map_or(it, |pair| pair.1)
-            })),
+            _ if character == quote => break,
+            ('\\', '"') => out.extend(characters.next().map(unescaped)),
             ('\\', _) if characters.as_str().starts_with(['\'', '\\']) => out.extend(characters.next()),
             _ => out.push(character),
         }
     }
     out
+}
+
+fn unescaped(letter: char) -> char {
+    match letter {
+        'n' => '\n',
+        't' => '\t',
+        'r' => '\r',
+        other => other,
+    }
 }
 
 pub struct Directive<'a> {
@@ -83,7 +121,12 @@ pub struct Directive<'a> {
 
 impl<'a> Directive<'a> {
     pub fn kind(&self) -> &'a str {
-        self.settings.any(&["@type", "type"]).map_or("", |it| it.value)
+        self.settings.any(&["@type", "type"]).map_or("", |setting| setting.value)
+    }
+
+    /// What to name its source or sink.
+    pub fn id(&self) -> &'a str {
+        self.settings.any(&["@id", "id"]).map_or(self.kind(), |setting| setting.value)
     }
 
     /// Such as `<match a.**> of type file`.
@@ -91,23 +134,24 @@ impl<'a> Directive<'a> {
         format!("<{}> of type {}", format!("{} {}", self.name, self.argument).trim(), self.kind())
     }
 
-    pub fn or_give_up<T>(&self, result: Result<T, String>) -> Option<T> {
-        self.settings.or_give_up(&self.origin(), result)
+    pub fn ok_or_skip<T>(&self, result: Result<T, String>) -> Option<T> {
+        self.settings.ok_or_skip(&self.origin(), result)
     }
 }
 
 /// The directives directly inside a section that have one of these names, in order.
 pub fn children<'a>(section: &Section<'a>, names: &[&str]) -> Vec<Directive<'a>> {
-    let child = |place: &str| {
-        let name = section.within(place).names().first()?.to_ascii_lowercase();
-        let settings = section.within(place).within(&name);
-        names.contains(&name.as_str()).then(|| Directive {
-            name,
-            argument: settings.get("@arg").map_or("", |it| it.value),
-            settings,
-        })
-    };
-    section.names().into_iter().filter(|place| place.starts_with('#')).filter_map(child).collect()
+    let mut directives = Vec::new();
+    for position in section.names().into_iter().filter(|name| name.starts_with('#')) {
+        let at_position = section.section(position);
+        let Some(name) = at_position.names().first().map(|name| name.to_ascii_lowercase()) else { continue };
+        if names.contains(&name.as_str()) {
+            let settings = at_position.section(&name);
+            let argument = settings.get("@arg").map_or("", |setting| setting.value);
+            directives.push(Directive { name, argument, settings });
+        }
+    }
+    directives
 }
 
 pub fn child<'a>(section: &Section<'a>, name: &str) -> Option<Directive<'a>> {

@@ -2,31 +2,35 @@ use serde_json::{Map, Value, json};
 
 use super::{
     directives::{Directive, children, list},
-    parsers,
+    parsers::{self, Original},
 };
 use crate::import::{
-    Weight, draft,
+    Severity, draft,
     settings::Section,
     syntax::{literal, ruby_pattern},
 };
 
 pub(super) fn translate(filter: &Directive) -> Result<Vec<Value>, String> {
     let settings = &filter.settings;
-    settings.tuning("@id @log_level log_level");
+    settings.report_tuning("@id @log_level log_level");
     match filter.kind() {
         "grep" => grep(settings),
         "record_transformer" | "record_modifier" => Ok(records(settings)),
-        "parser" => {
-            let keeps_all = settings.flag("reserve_data") == Some(true);
-            let is_removed = settings.flag("remove_key_name_field") == Some(true);
-            if !keeps_all {
-                settings.note(Weight::Warning, format_args!("{}: the record's other fields are kept", filter.origin()));
-            }
-            parsers::translate(settings, &field(settings.need("key_name")?.value), keeps_all && !is_removed)
-        }
+        "parser" => parser(filter),
         "stdout" => Err("millrace tap shows events as they pass".into()),
         _ => Err("Millrace has nothing of this type".into()),
     }
+}
+
+fn parser(filter: &Directive) -> Result<Vec<Value>, String> {
+    let settings = &filter.settings;
+    let reserves_data = settings.is_on("reserve_data");
+    let removes_field = settings.is_on("remove_key_name_field");
+    if !reserves_data {
+        settings.note(Severity::Warning, format_args!("{}: the record's other fields are kept", filter.origin()));
+    }
+    let original = if reserves_data && !removes_field { Original::Keep } else { Original::Remove };
+    parsers::translate(settings, &field(settings.require("key_name")?.value), original)
 }
 
 /// `$.a.b` or `$['a']['b']`, as `a.b`.
@@ -42,39 +46,62 @@ fn field(accessor: &str) -> String {
 }
 
 /// The tests in a section's `<regexp>` or `<exclude>` directives, and in the older `regexp1 KEY PATTERN`.
-fn tests(settings: &Section, name: &str) -> Result<Vec<draft::Test>, String> {
+fn tests(settings: &Section, name: &str) -> Result<Vec<draft::Condition>, String> {
     let test = |key: &str, pattern: &str| Some(json!({"field": field(key), "matches": ruby_pattern(pattern.trim())}));
-    let older = (1..=20).filter_map(|number| settings.get(&format!("{name}{number}"))?.value.split_once(' '));
-    let newer = children(settings, &[name])
-        .into_iter()
-        .map(|it| Ok(test(it.settings.need("key")?.value, it.settings.need("pattern")?.value)));
-    older.map(|(key, pattern)| Ok(test(key, pattern))).chain(newer).collect()
+    let mut tests = Vec::new();
+    for number in 1..=20 {
+        let Some(setting) = settings.get(&format!("{name}{number}")) else { continue };
+        if let Some((key, pattern)) = setting.value.split_once(' ') {
+            tests.push(test(key, pattern));
+        }
+    }
+    for Directive { settings, .. } in children(settings, &[name]) {
+        tests.push(test(settings.require("key")?.value, settings.require("pattern")?.value));
+    }
+    Ok(tests)
 }
 
 fn grep(settings: &Section) -> Result<Vec<Value>, String> {
     let mut needed = tests(settings, "regexp")?;
     let mut excluded = tests(settings, "exclude")?;
     for group in children(settings, &["and", "or"]) {
-        let join = |tests: Vec<draft::Test>| if group.name == "and" { draft::all(tests) } else { draft::any(tests) };
-        needed.extend(join(tests(&group.settings, "regexp")?).map(Some));
-        excluded.extend(join(tests(&group.settings, "exclude")?).map(Some));
+        for (name, list) in [("regexp", &mut needed), ("exclude", &mut excluded)] {
+            let tests = tests(&group.settings, name)?;
+            let joined = if group.name == "and" { draft::all(tests) } else { draft::any(tests) };
+            if joined.is_some() {
+                list.push(joined);
+            }
+        }
     }
-    excluded.extend(draft::all(needed).map(|needed| Some(json!({"not": needed}))));
-    Ok(Vec::from_iter(draft::any(excluded).map(|when| json!({"drop": {}, "when": when}))))
+    if let Some(needed) = draft::all(needed) {
+        excluded.push(Some(draft::not(needed)));
+    }
+    match draft::any(excluded) {
+        Some(when) => Ok(vec![json!({"drop": {}, "when": when})]),
+        None => Ok(Vec::new()),
+    }
 }
 
 fn records(settings: &Section) -> Vec<Value> {
-    settings.get("enable_ruby");
+    settings.ignore("enable_ruby");
     let mut fields = Map::new();
     for Directive { settings, .. } in children(settings, &["record"]) {
-        for (key, setting) in settings.rests().into_iter().filter_map(|key| Some((key, settings.get(key)?))) {
-            let template = template(setting.value).or_else(|| setting.refuse("Ruby is not run"));
-            fields.extend(template.map(|template| (key.to_owned(), template.into())));
+        for key in settings.keys() {
+            let Some(setting) = settings.get(key) else { continue };
+            if let Some(template) = template(setting.value).or_else(|| setting.reject("Ruby is not run")) {
+                fields.insert(key.into(), template.into());
+            }
         }
     }
-    let removed = settings.get("remove_keys").map(|it| list(it.value).iter().map(|key| field(key)).collect::<Vec<_>>());
-    let set = (!fields.is_empty()).then(|| json!({"set": {"fields": fields}}));
-    set.into_iter().chain(removed.map(|names| json!({"remove": {"fields": names}}))).collect()
+    let mut transforms = Vec::new();
+    if !fields.is_empty() {
+        transforms.push(json!({"set": {"fields": fields}}));
+    }
+    if let Some(setting) = settings.get("remove_keys") {
+        let names: Vec<_> = list(setting.value).iter().map(|key| field(key)).collect();
+        transforms.push(json!({"remove": {"fields": names}}));
+    }
+    transforms
 }
 
 /// `None` if a placeholder is more than a field.
@@ -89,12 +116,12 @@ fn template(value: &str) -> Option<String> {
             None if inside == "hostname" => "millrace.host".into(),
             None => inside.into(),
         };
-        if !name.chars().all(|it| it.is_alphanumeric() || "_.-@/".contains(it))
-            || inside.contains('.') && !inside.ends_with(']')
-        {
+        let is_name = name.chars().all(|character| character.is_alphanumeric() || "_.-@/".contains(character));
+        let calls_method = inside.contains('.') && !inside.ends_with(']');
+        if !is_name || calls_method {
             return None;
         }
-        out = format!("{out}{}${{{name}}}", literal(before));
+        out += &format!("{}${{{name}}}", literal(before));
         rest = after;
     }
     Some(out + &literal(rest))

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    credential,
     directives::{Directive, child, children, list},
-    parsers,
+    parsers::{self, Original},
+    secrets::credential,
 };
 use crate::import::{
     Draft,
@@ -12,14 +12,20 @@ use crate::import::{
     syntax::{literal, ruby_pattern},
 };
 
+const TUNING: &str = "pos_file pos_file_compaction_interval refresh_interval rotate_wait enable_watch_timer \
+    enable_stat_watcher follow_inodes read_lines_limit multiline_flush_interval emit_unmatched_lines body_size_limit \
+    keepalive_timeout chunk_size_limit chunk_size_warn_limit linger_timeout @log_level log_level";
+
 /// Adds the source. Returns its name, and the transforms for its events alone.
 pub(super) fn translate(source: &Directive, draft: &mut Draft) -> Result<(String, Vec<Value>), String> {
     let settings = &source.settings;
-    let (kind, mut steps) = match source.kind() {
+    let (kind, mut transforms) = match source.kind() {
         "tail" => tail(settings)?,
         "forward" => (forward(settings)?, Vec::new()),
         "http" => (json!({"http": listener(settings, 9880)?}), Vec::new()),
-        "tcp" => (json!({"netcat": listener(settings, 5170)?}), parsers::translate(settings, "message", false)?),
+        "tcp" => {
+            (json!({"netcat": listener(settings, 5170)?}), parsers::translate(settings, "message", Original::Remove)?)
+        }
         "udp" | "syslog" => {
             return Err("Millrace does not listen on UDP, which loses lines; use tcp with the syslog parser".into());
         }
@@ -30,24 +36,22 @@ pub(super) fn translate(source: &Directive, draft: &mut Draft) -> Result<(String
         _ => return Err("Millrace has nothing of this type".into()),
     };
     if let Some(tag) = settings.text("tag") {
-        steps.push(set("tag", literal(tag).replace('*', "${millrace.file}")));
-        steps.extend(tag.contains('*').then(|| json!({"redact": {"field": "tag", "pattern": "[./]+", "with": "."}})));
+        transforms.push(set("tag", literal(tag).replace('*', "${millrace.file}")));
+        if tag.contains('*') {
+            transforms.push(json!({"redact": {"field": "tag", "pattern": "[./]+", "with": "."}}));
+        }
     }
-    settings.tuning(
-        "pos_file pos_file_compaction_interval refresh_interval rotate_wait enable_watch_timer enable_stat_watcher follow_inodes \
-         read_lines_limit multiline_flush_interval emit_unmatched_lines body_size_limit keepalive_timeout chunk_size_limit \
-         chunk_size_warn_limit linger_timeout @log_level log_level",
-    );
-    let name = settings.any(&["@id", "id"]).map_or(source.kind(), |it| it.value);
-    Ok((draft.source(settings, &source.origin(), name, kind), steps))
+    settings.report_tuning(TUNING);
+    Ok((draft.add_source(settings, &source.origin(), source.id(), kind), transforms))
 }
 
-fn listener(settings: &Section, usual_port: u16) -> Result<Value, String> {
-    let port =
-        settings.text("port").map_or(Ok(usual_port), str::parse).map_err(|_| "its port is not a number up to 65535")?;
-    let mut fields = draft::listener(port, settings.get("bind"), "0.0.0.0");
-    if let Some(Directive { settings, .. }) = child(settings, "transport").filter(|it| it.argument == "tls") {
-        fields["tls"] = json!({"cert": {"file": settings.need("cert_path")?.value}, "key": {"file": settings.need("private_key_path")?.value}});
+fn listener(settings: &Section, default_port: u16) -> Result<Value, String> {
+    let port = settings.text("port").map_or(Ok(default_port), draft::port)?;
+    let mut fields = draft::listener(port, settings.get("bind"));
+    if let Some(Directive { argument: "tls", settings, .. }) = child(settings, "transport") {
+        let certificate = settings.require("cert_path")?.value;
+        let key = settings.require("private_key_path")?.value;
+        fields["tls"] = json!({"cert": {"file": certificate}, "key": {"file": key}});
     }
     Ok(fields)
 }
@@ -55,39 +59,44 @@ fn listener(settings: &Section, usual_port: u16) -> Result<Value, String> {
 fn forward(settings: &Section) -> Result<Value, String> {
     let mut fields = listener(settings, 24224)?;
     if let Some(Directive { settings, .. }) = child(settings, "security") {
-        settings.tuning("self_hostname");
-        fields["sharedKey"] = credential(settings.need("shared_key")?, "forward shared key");
-        let user = |Directive { settings, .. }| {
-            let name = settings.need("username")?.value;
-            Ok(
-                json!({"username": name, "password": credential(settings.need("password")?, &format!("forward password {name}"))}),
-            )
-        };
-        if settings.flag("user_auth") == Some(true) {
-            fields["users"] = children(&settings, &["user"]).into_iter().map(user).collect::<Result<_, String>>()?;
+        settings.report_tuning("self_hostname");
+        fields["sharedKey"] = credential(settings.require("shared_key")?, "forward shared key");
+        if settings.is_on("user_auth") {
+            fields["users"] = children(&settings, &["user"]).iter().map(user).collect::<Result<_, _>>()?;
         }
     }
     Ok(json!({"forward": fields}))
 }
 
+fn user(directive: &Directive) -> Result<Value, String> {
+    let name = directive.settings.require("username")?.value;
+    let password = credential(directive.settings.require("password")?, &format!("forward password {name}"));
+    Ok(json!({"username": name, "password": password}))
+}
+
+/// A file for each day is just another file that matches, so each `%Y` or the like becomes `*`.
+fn path_glob(path: &str) -> String {
+    let mut parts = path.split('%');
+    let mut glob = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let after_letter = part.get(1..).unwrap_or_default();
+        glob = format!("{}*{after_letter}", glob.trim_end_matches('*'));
+    }
+    glob
+}
+
 fn tail(settings: &Section) -> Result<(Value, Vec<Value>), String> {
-    let path = settings.need("path")?;
-    // A file for each day is just another file that matches.
-    let glob = |path: &String| {
-        let mut parts = path.split('%');
-        let first = parts.next().unwrap_or_default().to_owned();
-        parts.fold(first, |glob, part| format!("{}*{}", glob.trim_end_matches('*'), part.get(1..).unwrap_or_default()))
-    };
-    let parser = child(settings, "parse").map_or(settings.clone(), |it| it.settings);
-    let start = parser.get("format_firstline").map(|it| ruby_pattern(it.value));
+    let path = settings.require("path")?;
+    let parser = child(settings, "parse").map_or(settings.clone(), |parse| parse.settings);
+    let start = parser.get("format_firstline").map(|setting| ruby_pattern(setting.value));
     let file = json!({
-        "paths": list(path.value).iter().map(glob).collect::<Vec<_>>(),
-        "exclude": settings.get("exclude_path").map(|it| list(it.value)),
-        "start": (settings.flag("read_from_head") != Some(true)).then_some("end"),
-        "encoding": settings.any(&["from_encoding", "encoding"]).map(|it| it.value),
+        "paths": list(path.value).iter().map(|path| path_glob(path)).collect::<Vec<_>>(),
+        "exclude": settings.get("exclude_path").map(|setting| list(setting.value)),
+        "start": if settings.is_on("read_from_head") { None } else { Some("end") },
+        "encoding": settings.any(&["from_encoding", "encoding"]).map(|setting| setting.value),
         "multiline": start.map_or(json!({"mode": "none"}), |start| json!({"start": start})),
     });
-    let mut steps = parsers::translate(settings, "message", false)?;
-    steps.extend(settings.text("path_key").map(|key| set(key, "${millrace.file}")));
-    Ok((json!({"file": file}), steps))
+    let mut transforms = parsers::translate(settings, "message", Original::Remove)?;
+    transforms.extend(settings.text("path_key").map(|key| set(key, "${millrace.file}")));
+    Ok((json!({"file": file}), transforms))
 }

@@ -6,15 +6,20 @@ mod filters;
 mod inputs;
 mod outputs;
 mod parsers;
+mod secrets;
 
-use serde_json::{Value, json};
+use serde_json::json;
+use std::collections::BTreeMap;
 
 use super::{
-    Draft, Imported, Weight,
-    draft::{self, Test},
+    Draft, Imported, Severity,
+    draft::{self, Condition},
     settings::{Section, Settings},
+    syntax::ruby_pattern,
 };
 use directives::children;
+
+const NO_LABEL: &str = "";
 
 pub fn import(text: &str, name: &str) -> Imported {
     let entries = match directives::parse(text) {
@@ -23,70 +28,71 @@ pub fn import(text: &str, name: &str) -> Imported {
     };
     let with_ruby: Vec<_> = entries.iter().filter(|entry| entry.value.contains("#{")).map(|entry| entry.line).collect();
     let settings = Settings::new(entries);
-    with_ruby
-        .into_iter()
-        .for_each(|line| settings.note(line, Weight::Warning, "Ruby in #{} is not run; put in its value"));
-    let root = settings.root();
-    let mut draft = Draft::new(name, 1);
-    let sources = children(&root, &["source"]);
-    let sources: Vec<_> =
-        sources.iter().filter_map(|it| Some((it, it.or_give_up(inputs::translate(it, &mut draft))?))).collect();
-    for (source, (name, steps)) in &sources {
-        let when = draft.is_from(std::slice::from_ref(name));
-        steps.iter().for_each(|step| draft.transform(&source.settings, &source.origin(), &when, step.clone()));
+    for line in with_ruby {
+        settings.note(line, Severity::Warning, "Ruby in #{} is not run; put in its value");
     }
-    let labels = children(&root, &["label"]).into_iter().map(|label| (label.argument, label.settings));
-    for (label, section) in [("", root.clone())].into_iter().chain(labels) {
-        let own = sources.iter().filter(|(source, _)| source.settings.text("@label").unwrap_or_default() == label);
-        match &own.map(|(_, (name, _))| name.clone()).collect::<Vec<_>>()[..] {
-            [] if !label.is_empty() => {
-                section.give_up(Weight::NotCarriedOver, format_args!("no source has the label {label}"))
-            }
-            names => route(&section, draft.is_from(names), &mut draft),
-        }
-    }
-    for system in children(&root, &["system"]) {
-        system.settings.give_up(Weight::NotNeeded, "this is about Fluentd itself");
-    }
-    root.any(&["@include", "include"])
-        .inspect(|it| it.note(Weight::NotCarriedOver, "join the files into one, and import that"));
+    let draft = translate(name, &settings.root());
     Imported { drafts: vec![draft.with_notes(settings.finish())], notes: Vec::new() }
 }
 
-fn tag_test(pattern: &str) -> Test {
+fn translate(name: &str, root: &Section) -> Draft {
+    let mut draft = Draft::new(name, 1);
+    let mut added = Vec::new();
+    for source in children(root, &["source"]) {
+        if let Some((name, transforms)) = source.ok_or_skip(inputs::translate(&source, &mut draft)) {
+            added.push((source, name, transforms));
+        }
+    }
+    // Only once all sources are known can a transform be limited to one.
+    let mut sources_by_label = BTreeMap::<&str, Vec<String>>::new();
+    for (source, name, transforms) in added {
+        draft.add_transforms_for(std::slice::from_ref(&name), &source.settings, &source.origin(), transforms);
+        sources_by_label.entry(source.settings.text("@label").unwrap_or(NO_LABEL)).or_default().push(name);
+    }
+    let mut sections = vec![(NO_LABEL, root.clone())];
+    sections.extend(children(root, &["label"]).into_iter().map(|label| (label.argument, label.settings)));
+    for (label, section) in sections {
+        let sources = sources_by_label.get(label).cloned().unwrap_or_default();
+        if sources.is_empty() && label != NO_LABEL {
+            section.report_unused(Severity::NotCarriedOver, format_args!("no source has the label {label}"));
+        } else {
+            route(&section, draft.is_from(&sources), &mut draft);
+        }
+    }
+    for system in children(root, &["system"]) {
+        system.settings.report_unused(Severity::NotNeeded, "this is about Fluentd itself");
+    }
+    if let Some(include) = root.any(&["@include", "include"]) {
+        include.note(Severity::NotCarriedOver, "join the files into one, and import that");
+    }
+    draft
+}
+
+fn tag_test(pattern: &str) -> Condition {
     match pattern {
         "" | "**" => None,
-        _ if pattern.starts_with('/') => Some(json!({"field": "tag", "matches": super::syntax::ruby_pattern(pattern)})),
+        _ if pattern.starts_with('/') => Some(json!({"field": "tag", "matches": ruby_pattern(pattern)})),
         _ => Some(json!({"field": "tag", "glob": pattern})),
     }
 }
 
-fn route(section: &Section, scope: Test, draft: &mut Draft) {
-    let mut taken = Vec::<Value>::new();
-    let mut is_all_taken = false;
+fn route(section: &Section, scope: Condition, draft: &mut Draft) {
+    let mut earlier_matches = Vec::<Condition>::new();
     for directive in children(section, &["filter", "match"]) {
-        if is_all_taken {
-            directive.or_give_up::<()>(Err("an earlier match takes every event".into()));
+        if earlier_matches.last().is_some_and(Option::is_none) {
+            directive.settings.skip(&directive.origin(), "an earlier match takes every event");
             continue;
         }
         let own = tag_test(directive.argument);
-        let earlier = draft::any(taken.iter().cloned().map(Some));
-        let when = draft::all([scope.clone(), own.clone(), earlier.map(|earlier| json!({"not": earlier}))]);
+        let not_taken = draft::any(earlier_matches.clone()).map(draft::not);
+        let when = draft::all([scope.clone(), own.clone(), not_taken]);
         if directive.name == "match" {
             outputs::translate(&directive, &when, draft);
-            is_all_taken = own.is_none();
-            taken.extend(own);
+            earlier_matches.push(own);
             continue;
         }
-        for step in directive.or_give_up(filters::translate(&directive)).unwrap_or_default() {
-            draft.transform(&directive.settings, &directive.origin(), &when, step);
+        for transform in directive.ok_or_skip(filters::translate(&directive)).unwrap_or_default() {
+            draft.add_transform(&directive.settings, &directive.origin(), &when, transform);
         }
     }
-}
-
-/// A variable of the environment stands for a secret, which a pipeline never holds.
-fn credential(setting: super::settings::Setting, name: &str) -> Value {
-    let variable = name.to_uppercase().replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-    setting.warn(format_args!("a pipeline holds no secret; put it in the environment variable {variable}"));
-    json!({"env": variable})
 }

@@ -3,11 +3,22 @@
 use serde_json::{Map, Value, json};
 
 use super::directives::{child, list};
-use crate::import::{draft::exists, settings::Section, syntax::ruby_pattern};
+use crate::import::{
+    draft::exists,
+    settings::{Section, Setting},
+    syntax::ruby_pattern,
+};
 
-pub(super) fn translate(owner: &Section, field: &str, keep: bool) -> Result<Vec<Value>, String> {
+/// What becomes of the field that is parsed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Original {
+    Keep,
+    Remove,
+}
+
+pub(super) fn translate(owner: &Section, field: &str, original: Original) -> Result<Vec<Value>, String> {
     let section = child(owner, "parse");
-    let settings = section.as_ref().map_or(owner, |it| &it.settings);
+    let settings = section.as_ref().map_or(owner, |parse| &parse.settings);
     let kind = if section.is_some() { settings.any(&["@type", "type"]) } else { settings.get("format") };
     let Some(kind) = kind else { return Ok(Vec::new()) };
     let regex = |pattern: String| ("regex", json!({"pattern": pattern}));
@@ -17,15 +28,9 @@ pub(super) fn translate(owner: &Section, field: &str, keep: bool) -> Result<Vec<
             return Ok(Vec::from_iter(rename));
         }
         name @ ("json" | "logfmt") => (name, json!({})),
-        "regexp" => regex(ruby_pattern(settings.need("expression")?.value)),
+        "regexp" => regex(ruby_pattern(settings.require("expression")?.value)),
         pattern if pattern.starts_with('/') => regex(ruby_pattern(pattern)),
-        "multiline" => {
-            let parts = (1..=20).filter_map(|number| settings.get(&format!("format{number}")));
-            let whole: String = parts
-                .map(|it| it.value.strip_prefix('/').and_then(|it| it.strip_suffix('/')).unwrap_or(it.value))
-                .collect();
-            regex(ruby_pattern(&format!("/{whole}/m")))
-        }
+        "multiline" => regex(multiline_pattern(settings)),
         name @ ("apache" | "apache2" | "nginx" | "syslog") => {
             kind.warn("the fields have the names of Millrace's preset");
             ("regex", json!({"preset": name.trim_end_matches('2')}))
@@ -34,40 +39,65 @@ pub(super) fn translate(owner: &Section, field: &str, keep: bool) -> Result<Vec<
     };
     let time_key = settings.text("time_key").unwrap_or("time");
     let has_time = fields["pattern"].as_str().is_none_or(|pattern| pattern.contains(&format!("<{time_key}>")));
-    fields["field"] = (field != "message").then_some(field).into();
-    fields["keep"] = keep.then_some(true).into();
-    let mut steps = vec![json!({name: fields})];
+    if field != "message" {
+        fields["field"] = field.into();
+    }
+    if original == Original::Keep {
+        fields["keep"] = true.into();
+    }
+    let mut transforms = vec![json!({name: fields})];
     if has_time {
-        steps.extend(time(settings, time_key));
+        transforms.extend(time(settings, time_key));
     }
-    if let Some(types) = settings.get("types") {
-        let convert = |pair: &String| {
-            let (name, kind) = pair.split_once(':')?;
-            let same = [("integer", "int"), ("float", "float"), ("bool", "bool")]
-                .into_iter()
-                .find(|(theirs, _)| *theirs == kind);
-            same.map(|(_, ours)| (name.to_owned(), ours.into()))
-                .or_else(|| (kind != "string").then(|| types.refuse(format_args!("{name} stays text")))?)
+    transforms.extend(settings.get("types").and_then(conversion));
+    Ok(transforms)
+}
+
+fn multiline_pattern(settings: &Section) -> String {
+    let mut whole = String::new();
+    for part in (1..=20).filter_map(|number| settings.get(&format!("format{number}"))) {
+        whole += part.value.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')).unwrap_or(part.value);
+    }
+    ruby_pattern(&format!("/{whole}/m"))
+}
+
+/// From `types a:integer,b:bool`.
+fn conversion(types: Setting) -> Option<Value> {
+    let mut fields = Map::new();
+    for pair in list(types.value) {
+        let Some((name, theirs)) = pair.split_once(':') else { continue };
+        let ours = match theirs {
+            "integer" => Some("int"),
+            "float" | "bool" => Some(theirs),
+            "string" => None,
+            _ => types.reject(format_args!("{name} stays text")),
         };
-        let fields: Map<_, _> = list(types.value).iter().filter_map(convert).collect();
-        steps.extend((!fields.is_empty()).then(|| json!({"convert": {"fields": fields}})));
+        if let Some(ours) = ours {
+            fields.insert(name.into(), ours.into());
+        }
     }
-    Ok(steps)
+    if fields.is_empty() { None } else { Some(json!({"convert": {"fields": fields}})) }
 }
 
 fn time(settings: &Section, key: &str) -> Vec<Value> {
-    settings.get("time_type");
-    let format = settings.get("time_format").filter(|it| it.value != "%iso8601");
+    settings.ignore("time_type");
+    let format = settings.get("time_format").filter(|format| format.value != "%iso8601");
     let zone = settings.text("timezone");
-    let is_utc = settings.flag("utc") == Some(true) || settings.flag("localtime") == Some(false);
-    if let Some(format) = format.filter(|it| {
-        zone.is_none() && !is_utc && !["%z", "%Z", "%:z", "%s", "Z"].iter().any(|zone| it.value.contains(zone))
-    }) {
-        format.warn("the time is taken as UTC, where Fluentd took its host's zone; if that differs, add a zone");
+    let is_utc = settings.is_on("utc") || settings.flag("localtime") == Some(false);
+    if let Some(format) = format {
+        let has_offset = ["%z", "%Z", "%:z", "%s", "Z"].iter().any(|offset| format.value.contains(offset));
+        if zone.is_none() && !is_utc && !has_offset {
+            format.warn("the time is taken as UTC, where Fluentd took its host's zone; if that differs, add a zone");
+        }
     }
-    let is_kept = settings.flag("keep_time_key") == Some(true);
-    let field = if is_kept { "time_to_parse" } else { key };
-    let copy = is_kept.then(|| json!({"set": {"fields": {field: format!("${{{key}}}")}}, "when": exists(key, true)}));
-    let parse = json!({"timestamp": {"field": field, "format": format.map(|it| it.value), "zone": zone}, "when": exists(field, true)});
-    copy.into_iter().chain([parse]).collect()
+    let mut transforms = Vec::new();
+    let mut field = key;
+    // `timestamp` removes the field that it reads, so it gets a copy.
+    if settings.is_on("keep_time_key") {
+        field = "time_to_parse";
+        transforms.push(json!({"set": {"fields": {field: format!("${{{key}}}")}}, "when": exists(key)}));
+    }
+    let timestamp = json!({"field": field, "format": format.map(|format| format.value), "zone": zone});
+    transforms.push(json!({"timestamp": timestamp, "when": exists(field)}));
+    transforms
 }

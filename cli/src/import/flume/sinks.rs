@@ -1,10 +1,11 @@
 use millrace_crds::{Size, Span};
 use serde_json::{Map, Value, json};
+use std::{cmp::Reverse, time::Duration};
 
-use super::Component;
+use super::component::Component;
 use crate::import::{
-    Draft, Weight,
-    draft::Test,
+    Draft, Severity,
+    draft::Condition,
     settings::Section,
     syntax::{flume_template, java_date, literal},
 };
@@ -18,64 +19,99 @@ pub(super) fn is_avro(sink: &Component) -> bool {
     matches!(sink.kind.as_str(), "avro" | "avrosink")
 }
 
-/// Adds one sink for `members`, which shared a channel's events.
-pub(super) fn translate(name: &str, members: &[Component], group: &Section, when: Test, draft: &mut Draft) {
-    let processor = group.within("processor");
-    let is_failover = processor.text("type").is_some_and(|kind| kind.to_ascii_lowercase().contains("failover"));
-    let priority = |(at, sink): (usize, &Component)| {
-        is_failover.then(|| processor.number(&format!("priority.{}", sink.name)).unwrap_or(-1 - at as i32))
-    };
-    let mut ranked: Vec<_> = members.iter().enumerate().map(priority).zip(members).collect();
-    ranked.sort_by_key(|(priority, _)| std::cmp::Reverse(*priority));
-    let first = ranked[0].1;
-    for (_, other) in ranked.extract_if(1.., |(_, other)| !is_avro(first) || !is_avro(other)) {
-        other.or_give_up::<()>(Err(format!("only avro sinks can share events, so {} gets them all", first.name)));
+/// Sinks that share a channel's events, and become one sink.
+pub(super) struct SinkGroup<'a> {
+    pub name: &'a str,
+    pub members: Vec<Component<'a>>,
+    pub processor: Section<'a>,
+}
+
+struct Member<'a> {
+    sink: &'a Component<'a>,
+    /// Only in a failover group.
+    priority: Option<i32>,
+}
+
+impl SinkGroup<'_> {
+    fn by_priority(&self) -> Vec<Member<'_>> {
+        let is_failover =
+            self.processor.text("type").is_some_and(|kind| kind.to_ascii_lowercase().contains("failover"));
+        let mut members = Vec::new();
+        for (index, sink) in self.members.iter().enumerate() {
+            let mut priority = None;
+            if is_failover {
+                let configured = self.processor.number(&format!("priority.{}", sink.name));
+                priority = Some(configured.unwrap_or(-1 - index as i32));
+            }
+            members.push(Member { sink, priority });
+        }
+        members.sort_by_key(|member| Reverse(member.priority));
+        members
+    }
+}
+
+pub(super) fn translate(group: &SinkGroup, when: Condition, draft: &mut Draft) {
+    let mut members = group.by_priority();
+    let Some(&Member { sink: first, .. }) = members.first() else { return };
+    for other in members.extract_if(1.., |other| !is_avro(first) || !is_avro(other.sink)) {
+        other.sink.skip(format_args!("only avro sinks can share events, so {} gets them all", first.name));
     }
     let settings = &first.settings;
     let kind = match first.kind.as_str() {
-        _ if is_avro(first) => avro(&ranked, &processor),
+        _ if is_avro(first) => avro(&members, &group.processor),
         "logger" | "loggersink" => Ok(json!({"console": {"format": "flume"}})),
         "file_roll" | "rollingfilesink" => file_roll(settings),
         "hdfs" | "hdfseventsink" => hdfs(settings),
         "hbase" | "hbase2" | "asynchbase" | "hbasesink" | "hbase2sink" | "asynchbasesink" => hbase(first, &when, draft),
         "elasticsearch" | "elasticsearchsink" => elasticsearch(settings),
         "null" | "nullsink" => Err("what no sink takes is discarded anyway".into()),
-        _ => Err(first.unknown()),
+        _ => Err(first.unknown_type()),
     };
-    if let Some(kind) = first.or_give_up(kind) {
-        let origins: Vec<_> = ranked.iter().map(|(_, sink)| sink.origin.as_str()).collect();
-        draft.sink(settings, &origins.join(", "), name, when, kind);
+    if let Some(kind) = first.ok_or_skip(kind) {
+        let origins: Vec<_> = members.iter().map(|member| member.sink.origin.as_str()).collect();
+        draft.add_sink(settings, &origins.join(", "), group.name, when, kind);
     }
-    members.iter().for_each(|sink| sink.settings.tuning(TUNING));
-    processor.tuning("backoff");
+    for sink in &group.members {
+        sink.settings.report_tuning(TUNING);
+    }
+    group.processor.report_tuning("backoff");
 }
 
-fn avro(ranked: &[(Option<i32>, &Component)], processor: &Section) -> Result<Value, String> {
+fn avro(members: &[Member], processor: &Section) -> Result<Value, String> {
     let mut hosts = Vec::new();
-    let mut shared = Vec::new();
-    for (priority, Component { settings, .. }) in ranked {
-        let host = settings.or_slip("hostname", "host").ok_or("it has no hostname")?.word();
-        let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
-        hosts.push(json!({"address": format!("{host}:{}", settings.need("port")?.word()), "priority": priority}));
-        let tls = settings.flag("ssl").filter(|&is_on| is_on).map(|_| {
-            let file = format!("{}.pem", settings.text("truststore").unwrap_or("truststore"));
-            settings.note(
-                Weight::Warning,
-                format_args!("TLS needs the authority as PEM, in {file}, and the host's name in its certificate"),
-            );
-            json!({"ca": {"file": file}})
-        });
-        shared.push((settings.text("compression-type").filter(|it| *it != "none").map(str::to_ascii_lowercase), tls));
+    let mut connections = Vec::new();
+    for Member { sink: Component { settings, .. }, priority } in members {
+        let host = settings.get_or_misspelled("hostname", "host").ok_or("it has no hostname")?.text();
+        let port = settings.require("port")?.text();
+        let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        hosts.push(json!({"address": address, "priority": priority}));
+        let compression = settings.text("compression-type").filter(|&name| name != "none");
+        connections.push((compression.map(str::to_ascii_lowercase), avro_tls(settings)));
     }
-    if shared.iter().any(|it| *it != shared[0]) {
+    connections.dedup();
+    let [(compression, tls)] = &connections[..] else {
         return Err("the hosts of one sink must agree on compression and TLS".into());
+    };
+    let select = processor.text("selector").map(str::to_ascii_lowercase).filter(|name| name == "random");
+    let penalty = processor.any(&["maxpenalty", "selector.maxTimeOut"]).and_then(|setting| setting.number::<u32>());
+    let max_backoff = penalty.map(|milliseconds| Span(Duration::from_millis(milliseconds.max(100).into())));
+    Ok(json!({"avro": {
+        "hosts": hosts,
+        "select": select,
+        "maxBackoff": max_backoff,
+        "compression": compression,
+        "tls": tls,
+    }}))
+}
+
+fn avro_tls(settings: &Section) -> Option<Value> {
+    if !settings.is_on("ssl") {
+        return None;
     }
-    let backoff = processor.any(&["maxpenalty", "selector.maxTimeOut"]).and_then(|it| it.number::<u32>());
-    let select = processor.text("selector").filter(|it| it.eq_ignore_ascii_case("random")).map(str::to_ascii_lowercase);
-    let backoff = backoff.map(|milliseconds| Span(std::time::Duration::from_millis(milliseconds.max(100).into())));
-    Ok(
-        json!({"avro": {"hosts": hosts, "select": select, "maxBackoff": backoff, "compression": shared[0].0, "tls": shared[0].1}}),
-    )
+    let file = format!("{}.pem", settings.text("truststore").unwrap_or("truststore"));
+    let text = format!("TLS needs the authority as PEM, in {file}, and the host's name in its certificate");
+    settings.note(Severity::Warning, text);
+    Some(json!({"ca": {"file": file}}))
 }
 
 fn format(serializer: Option<&str>) -> Result<&'static str, String> {
@@ -88,48 +124,55 @@ fn format(serializer: Option<&str>) -> Result<&'static str, String> {
 }
 
 fn file_roll(settings: &Section) -> Result<Value, String> {
-    let folder = settings.or_slip("sink.directory", "directory").ok_or("it has no sink.directory")?.word();
+    let folder = settings.get_or_misspelled("sink.directory", "directory").ok_or("it has no sink.directory")?.text();
     let interval = Span::seconds(settings.number::<u32>("sink.rollInterval").unwrap_or(30).into());
     let prefix = settings.text("sink.pathManager.prefix").map(literal);
     let format = format(settings.text("sink.serializer"))?;
-    Ok(
-        json!({"file": {"path": literal(folder), "filePrefix": prefix, "format": format, "roll": {"interval": interval}}}),
-    )
+    let file = json!({"path": literal(folder), "filePrefix": prefix, "format": format, "roll": {"interval": interval}});
+    Ok(json!({"file": file}))
 }
 
 fn hdfs(settings: &Section) -> Result<Value, String> {
-    let get = |key: &str| settings.or_slip(&format!("hdfs.{key}"), key);
+    let get = |key: &str| settings.get_or_misspelled(&format!("hdfs.{key}"), key);
     let path = get("path").ok_or("it has no hdfs.path")?;
-    let (scheme, rest) = path.word().split_once("://").unwrap_or(("hdfs", path.word()));
+    let (scheme, rest) = path.text().split_once("://").unwrap_or(("hdfs", path.text()));
     let (namenode, folder) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let folder = flume_template(folder)?;
-    let prefix = flume_template(get("filePrefix").map_or("FlumeData", |it| it.word()))?;
-    if (folder.clone() + &prefix).contains('%')
-        && !get("timeZone").is_some_and(|zone| ["UTC", "GMT", "Etc/UTC"].contains(&zone.word()))
-    {
+    let prefix = flume_template(get("filePrefix").map_or("FlumeData", |setting| setting.text()))?;
+    let has_times = folder.contains('%') || prefix.contains('%');
+    if has_times && !get("timeZone").is_some_and(|zone| ["UTC", "GMT", "Etc/UTC"].contains(&zone.text())) {
         path.warn("times in names are in UTC");
     }
-    let serializer = settings.or_slip("serializer", "hdfs.serializer");
-    let format = format(serializer.map(|it| it.word()))?;
-    serializer
-        .filter(|_| format != "text")
-        .inspect(|it| it.warn(format_args!("the files are Millrace's {format} format")));
-    if get("fileType").is_none_or(|it| it.word().eq_ignore_ascii_case("SequenceFile")) {
+    let serializer = settings.get_or_misspelled("serializer", "hdfs.serializer");
+    let format = format(serializer.map(|setting| setting.text()))?;
+    if format != "text"
+        && let Some(serializer) = serializer
+    {
+        serializer.warn(format_args!("the files are Millrace's {format} format"));
+    }
+    if get("fileType").is_none_or(|setting| setting.text().eq_ignore_ascii_case("SequenceFile")) {
         path.warn(format_args!("the files are {format}, not SequenceFiles"));
     }
-    let compression = get("codeC").and_then(|codec| match codec.word().to_ascii_lowercase() {
+    let compression = get("codeC").and_then(|codec| match codec.text().to_ascii_lowercase() {
         name if name.contains("gzip") => Some("gzip"),
         name if name.contains("zst") => Some("zstd"),
-        _ => codec.refuse("compression is gzip or zstd"),
+        _ => codec.reject("compression is gzip or zstd"),
     });
     let roll = json!({
-        "size": get("rollSize").and_then(|it| it.number()).map(Size),
-        "count": get("rollCount").and_then(|it| it.number::<u32>()),
-        "interval": get("rollInterval").and_then(|it| it.number::<u32>()).map(|seconds| Span::seconds(seconds.into())),
+        "size": get("rollSize").and_then(|setting| setting.number()).map(Size),
+        "count": get("rollCount").and_then(|setting| setting.number::<u32>()),
+        "interval": get("rollInterval").and_then(|setting| setting.number::<u32>()).map(|seconds| Span::seconds(seconds.into())),
     });
-    let prefix = prefix.trim_end_matches(['.', '-']);
-    let mut files = json!({"urls": null, "path": folder, "filePrefix": prefix, "format": format, "compression": compression, "roll": roll});
-    let host = Some(namenode.split(':').next().unwrap_or_default()).filter(|it| !it.is_empty()).unwrap_or("localhost");
+    let mut files = json!({
+        // Holds the first place, until it is known.
+        "urls": null,
+        "path": folder,
+        "filePrefix": prefix.trim_end_matches(['.', '-']),
+        "format": format,
+        "compression": compression,
+        "roll": roll,
+    });
+    let host = namenode.split(':').next().filter(|host| !host.is_empty()).unwrap_or("localhost");
     let url = match scheme {
         "file" => return Ok(json!({"file": files})),
         "webhdfs" => format!("http://{namenode}"),
@@ -140,57 +183,66 @@ fn hdfs(settings: &Section) -> Result<Value, String> {
         other => return Err(format!("Millrace does not write to {other}://")),
     };
     files["urls"] = json!([url]);
-    files["user"] = get("proxyUser").map(|it| it.word()).into();
+    files["user"] = get("proxyUser").map(|setting| setting.text()).into();
     Ok(json!({"hdfs": files}))
 }
 
-fn hbase(sink: &Component, when: &Test, draft: &mut Draft) -> Result<Value, String> {
+fn hbase(sink: &Component, when: &Condition, draft: &mut Draft) -> Result<Value, String> {
     let settings = &sink.settings;
-    let serializer = sink.settings.within("serializer");
-    let warn = |text: &str| settings.note(Weight::Warning, format_args!("{}: {text}", sink.origin));
-    let zookeeper = settings.get("zookeeperQuorum").map(|it| it.list()).unwrap_or_else(|| {
-        warn("has no zookeeperQuorum, so localhost is taken; see hbase-site.xml");
-        vec!["localhost:2181"]
-    });
-    let table = settings.need("table")?.word();
-    let family = settings.need("columnFamily")?.word();
+    let zookeeper = match settings.get("zookeeperQuorum") {
+        Some(quorum) => quorum.list(),
+        None => {
+            sink.warn("has no zookeeperQuorum, so localhost is taken; see hbase-site.xml");
+            vec!["localhost:2181"]
+        }
+    };
+    let table = settings.require("table")?.text();
+    let family = settings.require("columnFamily")?.text();
     let mut fields =
         json!({"zookeeper": zookeeper, "znode": settings.text("znodeParent"), "table": table, "columnFamily": family});
-    match settings.text("serializer").and_then(|class| class.rsplit('.').next()).unwrap_or("Simple") {
-        class if class.starts_with("Simple") => {
-            serializer
-                .get("suffix")
-                .inspect(|it| it.warn("the event's id takes its place, so that no two rows collide"));
-            fields["rowKey"] = (literal(serializer.text("rowPrefix").unwrap_or("default")) + "${millrace.id}").into();
-            fields["columns"] = json!({serializer.text("payloadColumn").unwrap_or("pCol"): "message"});
-            let row = serializer.text("incrementRow").unwrap_or("incRow");
-            let column = serializer.text("incrementColumn").unwrap_or("iCol");
-            fields["counter"] = json!({"row": row, "column": column});
-        }
-        class if class.starts_with("Regex") => {
-            let names: Vec<_> = serializer.text("colNames").unwrap_or("payload").split(',').map(str::trim).collect();
-            let case = if serializer.flag("regexIgnoreCase") == Some(true) { "i" } else { "" };
-            let pattern = format!("\\A(?s{case}:{})\\z", serializer.get("regex").map_or("(.*)", |it| it.value));
-            let key = serializer.number::<usize>("rowKeyIndex").and_then(|at| names.get(at));
-            let columns: Map<_, _> =
-                names.iter().filter(|name| Some(*name) != key).map(|&name| (name.into(), name.into())).collect();
-            fields["rowKey"] = key.map(|name| format!("${{{name}}}")).into();
-            fields["columns"] = (serializer.flag("depositHeaders") != Some(true)).then_some(columns).into();
-            warn("a line that does not match is stored raw, where Flume dropped it");
-            draft.transform(
-                &serializer,
-                &sink.origin,
-                when,
-                json!({"regex": {"pattern": pattern, "fields": names, "keep": true}}),
-            );
-        }
-        _ => return Err("its serializer is neither the simple one nor the regex one".into()),
+    let serializer = settings.section("serializer");
+    let class = settings.text("serializer").and_then(|class| class.rsplit('.').next()).unwrap_or("Simple");
+    if class.starts_with("Simple") {
+        simple_serializer(&serializer, &mut fields);
+    } else if class.starts_with("Regex") {
+        let transform = regex_serializer(&serializer, &mut fields);
+        sink.warn("a line that does not match is stored raw, where Flume dropped it");
+        draft.add_transform(&serializer, &sink.origin, when, transform);
+    } else {
+        return Err("its serializer is neither the simple one nor the regex one".into());
     }
     Ok(json!({"hbase": fields}))
 }
 
+fn simple_serializer(settings: &Section, fields: &mut Value) {
+    if let Some(suffix) = settings.get("suffix") {
+        suffix.warn("the event's id takes its place, so that no two rows collide");
+    }
+    fields["rowKey"] = (literal(settings.text("rowPrefix").unwrap_or("default")) + "${millrace.id}").into();
+    fields["columns"] = json!({settings.text("payloadColumn").unwrap_or("pCol"): "message"});
+    let row = settings.text("incrementRow").unwrap_or("incRow");
+    let column = settings.text("incrementColumn").unwrap_or("iCol");
+    fields["counter"] = json!({"row": row, "column": column});
+}
+
+/// Returns the transform that makes the columns' fields.
+fn regex_serializer(settings: &Section, fields: &mut Value) -> Value {
+    let names: Vec<_> = settings.text("colNames").unwrap_or("payload").split(',').map(str::trim).collect();
+    let key = settings.number::<usize>("rowKeyIndex").and_then(|index| names.get(index));
+    if let Some(name) = key {
+        fields["rowKey"] = format!("${{{name}}}").into();
+    }
+    if !settings.is_on("depositHeaders") {
+        let columns = names.iter().filter(|&name| Some(name) != key);
+        fields["columns"] = columns.map(|&name| (name.into(), name.into())).collect::<Map<_, _>>().into();
+    }
+    let flags = if settings.is_on("regexIgnoreCase") { "si" } else { "s" };
+    let regex = settings.get("regex").map_or("(.*)", |setting| setting.value);
+    json!({"regex": {"pattern": format!("\\A(?{flags}:{regex})\\z"), "fields": names, "keep": true}})
+}
+
 fn elasticsearch(settings: &Section) -> Result<Value, String> {
-    let hosts = settings.need("hostNames")?;
+    let hosts = settings.require("hostNames")?;
     let url = |host: &str| match host.rsplit_once(':') {
         _ if host.contains("://") => host.into(),
         Some((_, port)) if port != "9300" => format!("http://{host}"),
@@ -203,6 +255,8 @@ fn elasticsearch(settings: &Section) -> Result<Value, String> {
     if !index.contains('%') && !settings.text("indexNameBuilder").is_some_and(|class| class.contains("Simple")) {
         index += &format!("-{}", java_date(settings.text("indexNameBuilder.dateFormat").unwrap_or("yyyy-MM-dd"))?);
     }
-    settings.get("serializer").inspect(|it| it.warn("documents have message and the headers at their top level"));
+    if let Some(serializer) = settings.get("serializer") {
+        serializer.warn("documents have message and the headers at their top level");
+    }
     Ok(json!({"elasticsearch": {"hosts": hosts.list().into_iter().map(url).collect::<Vec<String>>(), "index": index}}))
 }

@@ -1,71 +1,98 @@
 use serde_json::{Value, json};
 
-use super::Component;
+use super::component::Component;
 use crate::import::{
-    Draft,
+    Draft, Severity,
     draft::{self, exists, set},
     settings::{Section, Setting},
     syntax::{literal, literal_glob, name_glob},
 };
 
-/// A source's kind, and the transforms for its events alone.
-type Made = (Value, Vec<Value>);
+const TUNING: &str = "batchSize batchTimeout threads max-line-length eventSize logStdErr restartThrottle positionFile \
+    idleTimeout writePosInterval maxBatchCount backoffSleepIncrement maxBackoffSleep cachePatternMatching trackerDir \
+    pollDelay maxBackoff bufferMaxLineLength deserializer.maxLineLength";
+
+/// One of our sources, and the transforms for its events alone.
+struct Translated {
+    kind: Value,
+    transforms: Vec<Value>,
+}
+
+impl Translated {
+    fn plain(kind: Value) -> Self {
+        Self { kind, transforms: Vec::new() }
+    }
+}
+
+/// Where a `file` source begins in the files that it finds at first.
+#[derive(Clone, Copy)]
+enum Start {
+    Beginning,
+    End,
+}
 
 /// Adds one source or several. Returns their names, each with its transforms.
 pub(super) fn translate(source: &Component, draft: &mut Draft) -> Result<Vec<(String, Vec<Value>)>, String> {
     let settings = &source.settings;
-    let made = match source.kind.as_str() {
-        "avro" | "avrosource" => {
-            let mut avro = listener(settings, settings.need("port")?.word(), "bind")?;
-            avro["compression"] = settings.text("compression-type").map(str::to_ascii_lowercase).into();
-            vec![(json!({"avro": avro}), Vec::new())]
-        }
-        "netcat" | "netcatsource" => {
-            let mut netcat = listener(settings, settings.need("port")?.word(), "bind")?;
-            netcat["acknowledge"] = settings.flag("ack-every-event").unwrap_or(true).into();
-            vec![(json!({"netcat": netcat}), Vec::new())]
-        }
-        "syslogtcp" | "syslogtcpsource" | "multiport_syslogtcp" => {
-            let ports = settings.any(&["port", "ports"]).ok_or("it has no port")?;
-            ports.warn("the fields are those of the syslog preset, with priority in place of Facility and Severity");
-            let steps =
-                vec![json!({"regex": {"preset": "syslog"}}), json!({"timestamp": {}, "when": exists("time", true)})];
-            let each = |port| Ok((json!({"netcat": listener(settings, port, "host")?}), steps.clone()));
-            ports.list().into_iter().map(each).collect::<Result<_, String>>()?
-        }
-        "http" | "httpsource" if settings.text("handler").is_some_and(|it| !it.ends_with(".JSONHandler")) => {
-            return Err("only the JSON handler can be carried over".into());
-        }
-        "http" | "httpsource" => {
-            let headers = json!({"json": {"field": "headers"}, "when": exists("headers", true)});
-            let steps = vec![headers, json!({"rename": {"fields": {"body": "message"}}})];
-            vec![(json!({"http": listener(settings, settings.need("port")?.word(), "bind")?}), steps)]
-        }
-        "exec" | "execsource" => vec![(exec(settings)?, Vec::new())],
+    let translated = match source.kind.as_str() {
+        "avro" | "avrosource" => vec![avro(settings)?],
+        "netcat" | "netcatsource" => vec![netcat(settings)?],
+        "syslogtcp" | "syslogtcpsource" | "multiport_syslogtcp" => syslog(settings)?,
+        "http" | "httpsource" => vec![http(settings)?],
+        "exec" | "execsource" => vec![Translated::plain(exec(settings)?)],
         "taildir" | "taildirsource" => taildir(settings)?,
         "spooldir" | "spooldirectorysource" => vec![spooldir(settings)?],
         "netcatudp" | "syslogudp" => return Err("Millrace does not listen on UDP, which loses lines; use TCP".into()),
-        _ => return Err(source.unknown()),
+        _ => return Err(source.unknown_type()),
     };
-    settings.tuning(
-        "batchSize batchTimeout threads max-line-length eventSize logStdErr restartThrottle positionFile idleTimeout \
-         writePosInterval maxBatchCount backoffSleepIncrement maxBackoffSleep cachePatternMatching trackerDir pollDelay \
-         maxBackoff bufferMaxLineLength deserializer.maxLineLength",
-    );
-    Ok(made
-        .into_iter()
-        .map(|(kind, steps)| (draft.source(settings, &source.origin, source.name, kind), steps))
-        .collect())
+    settings.report_tuning(TUNING);
+    let mut added = Vec::new();
+    for Translated { kind, transforms } in translated {
+        added.push((draft.add_source(settings, &source.origin, source.name, kind), transforms));
+    }
+    Ok(added)
+}
+
+fn avro(settings: &Section) -> Result<Translated, String> {
+    let mut fields = listener(settings, settings.require("port")?.text(), "bind")?;
+    fields["compression"] = settings.text("compression-type").map(str::to_ascii_lowercase).into();
+    Ok(Translated::plain(json!({"avro": fields})))
+}
+
+fn netcat(settings: &Section) -> Result<Translated, String> {
+    let mut fields = listener(settings, settings.require("port")?.text(), "bind")?;
+    fields["acknowledge"] = settings.flag("ack-every-event").unwrap_or(true).into();
+    Ok(Translated::plain(json!({"netcat": fields})))
+}
+
+fn syslog(settings: &Section) -> Result<Vec<Translated>, String> {
+    let ports = settings.any(&["port", "ports"]).ok_or("it has no port")?;
+    ports.warn("the fields are those of the syslog preset, with priority in place of Facility and Severity");
+    let transforms = vec![json!({"regex": {"preset": "syslog"}}), json!({"timestamp": {}, "when": exists("time")})];
+    let mut sources = Vec::new();
+    for port in ports.list() {
+        let kind = json!({"netcat": listener(settings, port, "host")?});
+        sources.push(Translated { kind, transforms: transforms.clone() });
+    }
+    Ok(sources)
+}
+
+fn http(settings: &Section) -> Result<Translated, String> {
+    if settings.text("handler").is_some_and(|class| !class.ends_with(".JSONHandler")) {
+        return Err("only the JSON handler can be carried over".into());
+    }
+    let kind = json!({"http": listener(settings, settings.require("port")?.text(), "bind")?});
+    let headers = json!({"json": {"field": "headers"}, "when": exists("headers")});
+    let body = json!({"rename": {"fields": {"body": "message"}}});
+    Ok(Translated { kind, transforms: vec![headers, body] })
 }
 
 fn listener(settings: &Section, port: &str, bind: &str) -> Result<Value, String> {
-    let port = port.parse().map_err(|_| "its port is not a number up to 65535")?;
-    let mut fields = draft::listener(port, settings.get(bind), "0.0.0.0");
+    let mut fields = draft::listener(draft::port(port)?, settings.get(bind));
     if settings.flag("ssl").or(settings.flag("enableSSL")) == Some(true) {
-        let keystore = settings.get("keystore");
-        let name = keystore.map_or("keystore", |it| it.word());
+        let name = settings.text("keystore").unwrap_or("keystore");
         settings.note(
-            crate::import::Weight::Warning,
+            Severity::Warning,
             format_args!("TLS needs PEM files: export the keystore as {name}.crt and {name}.key"),
         );
         fields["tls"] = json!({"cert": {"file": format!("{name}.crt")}, "key": {"file": format!("{name}.key")}});
@@ -74,12 +101,16 @@ fn listener(settings: &Section, port: &str, bind: &str) -> Result<Value, String>
 }
 
 /// Flume makes an event of each line.
-fn file(paths: Vec<String>, is_from_end: bool) -> Value {
-    json!({"file": {"paths": paths, "start": is_from_end.then_some("end"), "multiline": {"mode": "none"}}})
+fn file(paths: Vec<String>, start: Start) -> Value {
+    let start = match start {
+        Start::Beginning => None,
+        Start::End => Some("end"),
+    };
+    json!({"file": {"paths": paths, "start": start, "multiline": {"mode": "none"}}})
 }
 
 fn exec(settings: &Section) -> Result<Value, String> {
-    let command = settings.need("command")?;
+    let command = settings.require("command")?;
     let shell = settings.text("shell");
     let restart = settings.flag("restart");
     if let Some(file) = tailed(command) {
@@ -95,13 +126,15 @@ fn exec(settings: &Section) -> Result<Value, String> {
 /// A `file` source, if the command does nothing but follow files.
 fn tailed(command: Setting) -> Option<Value> {
     let mut words = command.value.split_whitespace().take_while(|word| !word.starts_with('#'));
-    words.next().filter(|program| program.rsplit('/').next() == Some("tail"))?;
+    if words.next()?.rsplit('/').next() != Some("tail") {
+        return None;
+    }
     let mut paths = Vec::new();
     let mut follows = false;
     let mut count = "";
     while let Some(word) = words.next() {
-        let (option, value) =
-            word.split_at(word.find(|it: char| it.is_ascii_digit() || "+=".contains(it)).unwrap_or(word.len()));
+        let value_start = word.find(|character: char| character.is_ascii_digit() || "+=".contains(character));
+        let (option, value) = word.split_at(value_start.unwrap_or(word.len()));
         match option {
             _ if word.contains(['|', ';', '&', '>', '<', '$', '`', '\'', '"']) => return None,
             _ if !word.starts_with('-') => paths.push(word),
@@ -132,61 +165,86 @@ fn tailed(command: Setting) -> Option<Value> {
         }
         None => path.into(),
     };
-    Some(file(paths.into_iter().map(expand).collect(), count == "0"))
+    let start = if count == "0" { Start::End } else { Start::Beginning };
+    Some(file(paths.into_iter().map(expand).collect(), start))
 }
 
 fn file_header(settings: &Section) -> Option<Value> {
     let key = settings.text("fileHeaderKey").unwrap_or("file");
-    settings.flag("fileHeader")?.then(|| set(key, "${millrace.file}"))
+    if settings.is_on("fileHeader") { Some(set(key, "${millrace.file}")) } else { None }
 }
 
-fn taildir(settings: &Section) -> Result<Vec<Made>, String> {
-    let offset =
-        settings.flag("byteOffsetHeader").filter(|&is_on| is_on).map(|_| set("byteoffset", "${millrace.offset}"));
-    let shared = [file_header(settings), offset];
-    let is_from_end = settings.flag("skipToEnd") == Some(true);
-    let group = |name: &str| {
-        let path = settings.need(&format!("filegroups.{name}"))?.word();
+fn taildir(settings: &Section) -> Result<Vec<Translated>, String> {
+    let mut for_every_group = Vec::from_iter(file_header(settings));
+    if settings.is_on("byteOffsetHeader") {
+        for_every_group.push(set("byteoffset", "${millrace.offset}"));
+    }
+    let start = if settings.is_on("skipToEnd") { Start::End } else { Start::Beginning };
+    let mut sources = Vec::new();
+    for group in settings.require("filegroups")?.list() {
+        let path = settings.require(&format!("filegroups.{group}"))?.text();
         let (folder, pattern) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        let headers = settings.within("headers").within(name);
-        let steps = headers.rests().into_iter().filter_map(|key| Some(set(key, literal(headers.get(key)?.value))));
-        Ok((
-            file(vec![literal_glob(folder) + &name_glob(pattern)?], is_from_end),
-            steps.chain(shared.iter().flatten().cloned()).collect(),
-        ))
-    };
-    settings.need("filegroups")?.list().into_iter().map(group).collect()
+        let kind = file(vec![literal_glob(folder) + &name_glob(pattern)?], start);
+        let headers = settings.section("headers").section(group);
+        let mut transforms = Vec::new();
+        for key in headers.keys() {
+            if let Some(header) = headers.get(key) {
+                transforms.push(set(key, literal(header.value)));
+            }
+        }
+        transforms.extend_from_slice(&for_every_group);
+        sources.push(Translated { kind, transforms });
+    }
+    Ok(sources)
 }
 
-fn spooldir(settings: &Section) -> Result<Made, String> {
-    if settings.text("deserializer").is_some_and(|it| !it.eq_ignore_ascii_case("line")) {
+fn spooldir(settings: &Section) -> Result<Translated, String> {
+    if settings.text("deserializer").is_some_and(|name| !name.eq_ignore_ascii_case("line")) {
         return Err("only the LINE deserializer can be carried over".into());
     }
-    let folder = literal_glob(settings.need("spoolDir")?.word().trim_end_matches('/'));
-    let depth = if settings.flag("recursiveDirectorySearch") == Some(true) { "/**" } else { "" };
-    let mut source =
-        file(vec![format!("{folder}{depth}/{}", name_glob(settings.text("includePattern").unwrap_or(".*"))?)], false);
-    let mut left_out = Vec::from_iter(settings.text("ignorePattern").map(name_glob).transpose()?);
-    if let Some(suffix) = settings.get("fileSuffix").filter(|it| it.word() != ".COMPLETED") {
-        suffix.warn("files that have it are left out, and finished files get .COMPLETED");
-        left_out.push(format!("*{}", literal_glob(suffix.word())));
+    let folder = literal_glob(settings.require("spoolDir")?.text().trim_end_matches('/'));
+    let depth = if settings.is_on("recursiveDirectorySearch") { "/**" } else { "" };
+    let names = name_glob(settings.text("includePattern").unwrap_or(".*"))?;
+    let mut kind = file(vec![format!("{folder}{depth}/{names}")], Start::Beginning);
+    let fields = &mut kind["file"];
+    let excluded = spooldir_exclusions(settings)?;
+    if !excluded.is_empty() {
+        fields["exclude"] = excluded.into();
     }
-    let is = |key: &str, value: &str| settings.text(key).is_some_and(|it| it.eq_ignore_ascii_case(value));
-    let when_done = [("deletePolicy", "immediate", "delete"), ("trackingPolicy", "tracker_dir", "keep")]
-        .into_iter()
-        .find(|(key, value, _)| is(key, value));
-    let fields = &mut source["file"];
-    fields["exclude"] = Some(left_out).filter(|it| !it.is_empty()).into();
     fields["encoding"] = settings.text("inputCharset").into();
     fields["partialLineTimeout"] = "1s".into();
-    fields["whenDone"] = when_done.map_or("rename", |(.., what)| what).into();
+    fields["whenDone"] = spooldir_when_done(settings).into();
+
+    let mut transforms = Vec::from_iter(file_header(settings));
     let key = settings.text("basenameHeaderKey").unwrap_or("basename");
-    let basename = json!({"regex": {"field": "millrace.file", "keep": true, "pattern": "([^/]*)$", "fields": [key]}});
-    Ok((
-        source,
-        file_header(settings)
-            .into_iter()
-            .chain(settings.flag("basenameHeader").filter(|&is_on| is_on).map(|_| basename))
-            .collect(),
-    ))
+    if settings.is_on("basenameHeader") {
+        let basename = json!({"field": "millrace.file", "keep": true, "pattern": "([^/]*)$", "fields": [key]});
+        transforms.push(json!({"regex": basename}));
+    }
+    Ok(Translated { kind, transforms })
+}
+
+fn spooldir_exclusions(settings: &Section) -> Result<Vec<String>, String> {
+    let mut excluded = Vec::new();
+    if let Some(pattern) = settings.text("ignorePattern") {
+        excluded.push(name_glob(pattern)?);
+    }
+    if let Some(suffix) = settings.get("fileSuffix")
+        && suffix.text() != ".COMPLETED"
+    {
+        suffix.warn("files that have it are left out, and finished files get .COMPLETED");
+        excluded.push(format!("*{}", literal_glob(suffix.text())));
+    }
+    Ok(excluded)
+}
+
+fn spooldir_when_done(settings: &Section) -> &'static str {
+    let is = |key: &str, value: &str| settings.text(key).is_some_and(|text| text.eq_ignore_ascii_case(value));
+    if is("deletePolicy", "immediate") {
+        "delete"
+    } else if is("trackingPolicy", "tracker_dir") {
+        "keep"
+    } else {
+        "rename"
+    }
 }
