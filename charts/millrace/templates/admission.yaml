@@ -35,7 +35,7 @@ webhooks:
     admissionReviewVersions: [v1]
     clientConfig:
       service: {name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}, path: /pipelines}
-    # It checks the author's rights, so it cannot be skipped.
+    # It checks the author's permissions, so it cannot be skipped.
     failurePolicy: Fail
     sideEffects: None
     timeoutSeconds: 10
