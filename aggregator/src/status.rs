@@ -3,136 +3,111 @@
 use millrace_common::{alarm, lock};
 use millrace_crds::{
     LogPipeline,
-    report::{AggregatorReport, Fleet, Report, SidecarReport, SidecarSources, SinkReport, SourceReport},
+    contract::ContractVersion,
+    report::{AggregatorReport, Component, Report, SidecarReport, SidecarSources, SinkReport},
 };
 use millrace_queue::Queue;
+use millrace_sinks::driver::SinkContext;
+use millrace_sources::avro::FlumeReceiver;
 use millrace_transport::{
     admin::{self, Query, Response},
     hop,
+    rpc::Service,
 };
 use std::{
-    collections::{BTreeMap, HashMap},
+    net::SocketAddr,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
 };
 
-use crate::{feed::Outlet, metrics, tap::Taps};
-
-/// Sidecars report every few seconds.
-const SILENT_AFTER: Duration = Duration::from_secs(12);
-const MOST_SIDECARS: usize = 20_000;
-const FAULTS_SHOWN: usize = 10;
+use crate::{
+    fleet::{Edit, Sidecars},
+    metrics,
+    tap::Taps,
+};
 
 pub struct AggregatorStatus {
     pub queue: Queue,
-    pub flume: Arc<millrace_sources::QueueWriter>,
-    pub state: Mutex<State>,
+    pub flume: FlumeReceiver,
+    pub snapshot: Mutex<Snapshot>,
     pub taps: Option<Taps>,
-    pub sidecars: Mutex<HashMap<String, (Instant, SidecarReport)>>,
+    pub fleet: Mutex<Sidecars>,
 }
 
-pub struct State {
+#[derive(Clone)]
+pub struct Snapshot {
     pub pipeline: LogPipeline,
-    pub outlets: Vec<Arc<Outlet>>,
-    pub takes_events: bool,
-    pub is_retired: bool,
+    pub sinks: Vec<Arc<SinkContext>>,
+    pub intake: Intake,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intake {
+    Open,
+    /// No more events are taken, but some may be on their way into the queue.
+    Closing,
+    Closed,
 }
 
 impl hop::Handler for AggregatorStatus {
-    fn flume_service(&self, peer: std::net::SocketAddr) -> Box<dyn millrace_transport::rpc::Service> {
-        Box::new(millrace_sources::FlumeService::new(self.flume.clone(), peer))
-    }
-
     fn takes_events(&self) -> bool {
-        lock(&self.state).takes_events
+        lock(&self.snapshot).intake == Intake::Open
     }
 
-    fn hear(&self, report: SidecarReport) -> Option<SidecarSources> {
-        let state = lock(&self.state);
-        let newer = (!report.version.uid.is_empty() && state.pipeline.version().replaces(&report.version))
-            .then(|| state.pipeline.sidecar_sources());
-        let mut sidecars = lock(&self.sidecars);
-        if sidecars.len() == sidecars.capacity() {
-            sidecars.retain(|_, (at, _)| at.elapsed() < SILENT_AFTER);
-        }
-        if sidecars.len() < MOST_SIDECARS {
-            sidecars.insert(report.host.clone(), (Instant::now(), report));
-        }
-        newer
+    fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service> {
+        Box::new(self.flume.service(peer))
+    }
+
+    fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {
+        let pipeline = &lock(&self.snapshot).pipeline;
+        // A host's sidecar has no uid, and follows its own file.
+        let is_behind = !report.version.uid.is_empty() && pipeline.version().replaces(&report.version);
+        let edit = is_behind.then(|| Edit::for_sidecar(pipeline.sidecar_sources(), version));
+        lock(&self.fleet).note(report, edit)
     }
 }
 
-impl AggregatorStatus {
-    fn fleet(&self, pipeline: &LogPipeline) -> Fleet {
-        let mut fleet = Fleet::default();
-        let mut sources = BTreeMap::new();
-        for (_, report) in lock(&self.sidecars).values().filter(|(at, _)| at.elapsed() < SILENT_AFTER) {
-            fleet.sidecars += 1;
-            fleet.behind += u64::from(pipeline.version().replaces(&report.version));
-            fleet.lost_events = fleet.lost_events.saturating_add(report.lost_events);
-            fleet.lost_bytes = fleet.lost_bytes.saturating_add(report.lost_bytes);
-            for SourceReport { name, files, unread_bytes } in &report.sources {
-                let sum = sources
-                    .entry(name.clone())
-                    .or_insert(SourceReport { name: name.clone(), ..SourceReport::default() });
-                sum.files = sum.files.saturating_add(*files);
-                sum.unread_bytes = sum.unread_bytes.saturating_add(*unread_bytes);
-            }
-            fleet.faults.extend(report.faults.first().map(|fault| (report.host.clone(), fault.clone())));
-            if fleet.faults.len() > FAULTS_SHOWN {
-                fleet.faults.pop_last();
-            }
-        }
-        Fleet { sources: sources.into_values().collect(), ..fleet }
-    }
-}
-
-fn sink_report(outlet: &Outlet, host: Option<&String>) -> SinkReport {
-    let ledger = outlet.consumer.ledger();
+fn sink_report(sink: &SinkContext, host: Option<&String>) -> SinkReport {
+    let ledger = sink.consumer.ledger();
     SinkReport {
-        name: outlet.consumer.name().into(),
+        name: sink.consumer.name().into(),
         received: ledger.received,
         delivered: ledger.done.delivered,
         pending: ledger.pending,
         filtered: ledger.done.filtered,
         dead_lettered: ledger.done.dead_lettered,
         lost: ledger.done.lost_to_full_queue + ledger.done.lost_to_damage,
-        lag_seconds: metrics::backlog_age(&outlet.consumer),
-        error: outlet.alarm.cause(),
-        of_host: host.and_then(|host| outlet.fates_of(host)),
+        lag_seconds: metrics::backlog_age(&sink.consumer),
+        error: sink.alarm.cause(),
+        of_host: host.and_then(|host| sink.counts_of(host)),
     }
 }
 
 impl admin::Handler for AggregatorStatus {
     fn is_ready(&self) -> bool {
-        lock(&self.state).takes_events
+        hop::Handler::takes_events(self)
     }
 
     fn report(&self, query: &Query, into: &mut Report) {
-        let (pipeline, outlets, is_retired) = {
-            let state = lock(&self.state);
-            (state.pipeline.clone(), state.outlets.clone(), state.is_retired)
-        };
+        let Snapshot { pipeline, sinks, intake } = lock(&self.snapshot).clone();
         let (queue_bytes, queue_capacity) = self.queue.fill();
+        let mut faults = alarm::faults(pipeline.name());
+        faults.retain(|fault| !matches!(fault.part, Component::Sink(_)));
         into.aggregator = Some(AggregatorReport {
             pipeline: pipeline.name().into(),
             version: pipeline.version(),
-            is_retired,
+            is_retired: intake == Intake::Closed,
             queue_bytes,
             queue_capacity,
-            sinks: outlets.iter().map(|outlet| sink_report(outlet, query.get("host"))).collect(),
-            faults: alarm::faults(pipeline.name())
-                .into_iter()
-                .filter(|fault| !matches!(fault.part, millrace_crds::report::Component::Sink(_)))
-                .collect(),
-            fleet: self.fleet(&pipeline),
+            sinks: sinks.iter().map(|sink| sink_report(sink, query.get("host"))).collect(),
+            faults,
+            fleet: lock(&self.fleet).summary(&pipeline.version()),
         });
     }
 
     fn answer(&self, path: &str, query: &Query) -> Option<Response> {
         match path {
             "/tap/key" => Some(self.taps.as_ref()?.issue_key()),
-            "/tap" => Some(self.taps.as_ref()?.open(query, &self.queue, &lock(&self.state).pipeline)),
+            "/tap" => Some(self.taps.as_ref()?.open(query, &self.queue, &lock(&self.snapshot).pipeline)),
             _ => None,
         }
     }

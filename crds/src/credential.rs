@@ -1,29 +1,24 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LogPipelineSpec, Sink, Source, kinds};
+use crate::kinds::kinds;
 
-/// Where a secret value is kept. A pipeline never holds the value itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, remote = "Self")]
-#[schemars(transform = Credential::exactly_one_kind)]
-pub struct Credential {
-    /// A key of a Secret in the pipeline's namespace. Clusters only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub secret_key_ref: Option<SecretKeyRef>,
-    /// A file, which is read again when it changes. Plain hosts only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    /// An environment variable. Plain hosts only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub env: Option<String>,
+kinds! {
+    /// Where a secret value is kept. A pipeline never holds the value itself.
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields, remote = "Self")]
+    #[schemars(transform = Credential::exactly_one_kind)]
+    pub struct Credential {}
+
+    pub enum CredentialKind {
+        /// A key of a Secret in the pipeline's namespace. Clusters only.
+        Secret(secret_key_ref: SecretKeyRef) = "secretKeyRef",
+        /// A file, which is read again when it changes. Plain hosts only.
+        File(file: String) = "file",
+        /// An environment variable. Plain hosts only.
+        Env(env: String) = "env",
+    }
 }
-
-kinds!(Credential => CredentialKind {
-    secret_key_ref "secretKeyRef" => Secret(SecretKeyRef),
-    file "file" => File(String),
-    env "env" => Env(String),
-});
 
 impl Serialize for Credential {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -56,51 +51,67 @@ pub struct SecretKeyRef {
 }
 
 /// Credentials, each with the path of its field.
-pub type Credentials<'a> = Vec<(String, &'a mut Credential)>;
+#[derive(Default)]
+pub struct Credentials<'a>(Vec<(String, &'a mut Credential)>);
 
-impl Source {
-    pub fn credentials_mut(&mut self) -> Credentials<'_> {
-        let mut found = Credentials::new();
-        let mut servers = vec![("avro", self.avro.as_mut().map(|source| &mut source.tls))];
-        servers.push(("http", self.http.as_mut().map(|source| &mut source.tls)));
-        servers.push(("netcat", self.netcat.as_mut().map(|source| &mut source.tls)));
-        if let Some(forward) = &mut self.forward {
-            servers.push(("forward", Some(&mut forward.tls)));
-            found.extend(forward.shared_key.as_mut().map(|key| ("forward.sharedKey".into(), key)));
-            let users = forward.users.iter_mut().enumerate();
-            found.extend(users.map(|(at, user)| (format!("forward.users[{at}].password"), &mut user.password)));
+/// A part of a pipeline that can name credentials. What is listed here is checked, mounted and permitted.
+pub trait HasCredentials {
+    fn credentials_mut(&mut self) -> Credentials<'_>;
+
+    fn credentials(&self) -> Vec<(String, Credential)>
+    where
+        Self: Clone,
+    {
+        self.clone().credentials_mut().into_iter().map(|(field, credential)| (field, credential.clone())).collect()
+    }
+}
+
+impl<'a> Credentials<'a> {
+    /// Adds those in `field`.
+    pub fn with(mut self, field: &str, value: &'a mut impl HasCredentials) -> Self {
+        for (inner, credential) in value.credentials_mut() {
+            let dot = if inner.is_empty() || inner.starts_with('[') { "" } else { "." };
+            self.0.push((format!("{field}{dot}{inner}"), credential));
         }
-        for (kind, tls) in servers {
-            if let Some(Some(tls)) = tls {
-                found.extend([(format!("{kind}.tls.cert"), &mut tls.cert), (format!("{kind}.tls.key"), &mut tls.key)]);
+        self
+    }
+}
+
+impl<'a> IntoIterator for Credentials<'a> {
+    type Item = (String, &'a mut Credential);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+impl HasCredentials for Credential {
+    fn credentials_mut(&mut self) -> Credentials<'_> {
+        Credentials(vec![(String::new(), self)])
+    }
+}
+
+impl<T: HasCredentials> HasCredentials for Option<T> {
+    fn credentials_mut(&mut self) -> Credentials<'_> {
+        self.as_mut().map(T::credentials_mut).unwrap_or_default()
+    }
+}
+
+impl<T: HasCredentials> HasCredentials for Vec<T> {
+    fn credentials_mut(&mut self) -> Credentials<'_> {
+        self.iter_mut().enumerate().fold(Credentials::default(), |all, (at, item)| all.with(&format!("[{at}]"), item))
+    }
+}
+
+/// Names the fields of a type that are, or hold, credentials.
+macro_rules! credentials {
+    ($type:ty { $($field:ident = $name:literal),* $(,)? }) => {
+        impl $crate::HasCredentials for $type {
+            fn credentials_mut(&mut self) -> $crate::Credentials<'_> {
+                $crate::Credentials::default()$(.with($name, &mut self.$field))*
             }
         }
-        found
-    }
+    };
 }
-
-impl Sink {
-    pub fn credentials_mut(&mut self) -> Credentials<'_> {
-        let mut found = vec![("avro.tls.ca", self.avro.as_mut().and_then(|sink| Some(&mut sink.tls.as_mut()?.ca)))];
-        found.push(("hdfs.tls.ca", self.hdfs.as_mut().and_then(|sink| Some(&mut sink.tls.as_mut()?.ca))));
-        if let Some(store) = &mut self.elasticsearch {
-            found.extend([
-                ("elasticsearch.password", store.password.as_mut()),
-                ("elasticsearch.apiKey", store.api_key.as_mut()),
-                ("elasticsearch.tls.ca", store.tls.as_mut().map(|tls| &mut tls.ca)),
-            ]);
-        }
-        found.into_iter().filter_map(|(field, credential)| Some((field.into(), credential?))).collect()
-    }
-}
-
-impl LogPipelineSpec {
-    pub fn credentials_mut(&mut self) -> Credentials<'_> {
-        let sources = self.sources.iter_mut().map(Source::credentials_mut).enumerate().map(|it| ("sources", it));
-        let sinks = self.sinks.iter_mut().map(Sink::credentials_mut).enumerate().map(|it| ("sinks", it));
-        let all = sources.chain(sinks).flat_map(|(list, (at, credentials))| {
-            credentials.into_iter().map(move |(field, credential)| (format!("spec.{list}[{at}].{field}"), credential))
-        });
-        all.collect()
-    }
-}
+pub(crate) use credentials;

@@ -2,6 +2,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+use crate::credential::credentials;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HbaseSink {
@@ -31,6 +33,8 @@ pub struct HbaseSink {
     #[serde(default)]
     pub create_table: bool,
 }
+
+credentials!(HbaseSink {});
 
 fn znode() -> String {
     "/hbase".into()

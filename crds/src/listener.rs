@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
-use crate::{Credential, Source, SourceKind};
+use crate::{Credential, Source, SourceKind, credential::credentials};
 
 /// Declares a source that listens on a port. `serde(flatten)` would let unknown fields through.
 macro_rules! listener {
@@ -40,6 +40,8 @@ listener!(AvroSource {
     pub compression: AvroCompression,
 });
 
+credentials!(AvroSource { tls = "tls" });
+
 listener!(ForwardSource {
     /// The `shared_key` of the senders' `<security>` section.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,13 +52,19 @@ listener!(ForwardSource {
     pub users: Vec<ForwardUser>,
 });
 
+credentials!(ForwardSource { shared_key = "sharedKey", users = "users", tls = "tls" });
+
 listener!(HttpSource {});
+
+credentials!(HttpSource { tls = "tls" });
 
 listener!(NetcatSource {
     /// Answers each line with `OK` once it is safe, as Flume does. The client must then read the answers.
     #[serde(default)]
     pub acknowledge: bool,
 });
+
+credentials!(NetcatSource { tls = "tls" });
 
 /// What all listening sources have.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +77,7 @@ pub struct Listener<'a> {
 
 impl Source {
     pub fn listener(&self) -> Option<Listener<'_>> {
-        match self.kind()? {
+        match self.kind().ok()? {
             SourceKind::Avro(source) => Some(source.listener()),
             SourceKind::Forward(source) => Some(source.listener()),
             SourceKind::Http(source) => Some(source.listener()),
@@ -79,7 +87,8 @@ impl Source {
     }
 
     pub fn runs_on_sidecar(&self) -> bool {
-        self.listener().is_none_or(|listener| listener.listen_on == ListenOn::Sidecar)
+        let is_in_the_pod = self.file.is_some() || self.stdout.is_some() || self.exec.is_some();
+        is_in_the_pod || self.listener().is_some_and(|listener| listener.listen_on == ListenOn::Sidecar)
     }
 
     pub fn bind_mut(&mut self) -> Option<&mut Option<IpAddr>> {
@@ -115,6 +124,8 @@ pub struct ServerTls {
     pub key: Credential,
 }
 
+credentials!(ServerTls { cert = "cert", key = "key" });
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForwardUser {
@@ -123,3 +134,5 @@ pub struct ForwardUser {
     /// The user's password.
     pub password: Credential,
 }
+
+credentials!(ForwardUser { password = "password" });

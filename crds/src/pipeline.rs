@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     AggregatorSpec, LogPipelineStatus, SidecarSpec, Sink, Source, Transform,
+    credential::credentials,
     report::{SidecarSources, Version},
 };
 
@@ -56,6 +57,8 @@ pub struct LogPipelineSpec {
     #[serde(default)]
     pub sidecar: SidecarSpec,
 }
+
+credentials!(LogPipelineSpec { sources = "spec.sources", sinks = "spec.sinks" });
 
 /// A label selector. All of its terms must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

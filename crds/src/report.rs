@@ -1,10 +1,12 @@
 //! What running sidecars and aggregators say about themselves, as JSON at `/status` and over the hop.
 //! Readers ignore fields that they do not know, and default those that are missing.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 use crate::Source;
+
 pub use crate::component::Component;
 
 /// A process's whole answer at `/status`.
@@ -47,7 +49,7 @@ pub struct SourceReport {
 }
 
 /// Which state of which `LogPipeline` object something runs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Version {
     pub uid: String,
@@ -62,7 +64,7 @@ impl Version {
 }
 
 /// The part of a pipeline that sidecars run. Aggregators hand it to those whose version is behind.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SidecarSources {
     pub version: Version,
     pub sources: Vec<Source>,

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClientTls, Size, Span};
+use crate::{ClientTls, Size, Span, credential::credentials};
 
 /// Declares a sink that writes rolling files. `serde(flatten)` would let unknown fields through.
 macro_rules! rolling_sink {
@@ -39,6 +39,8 @@ macro_rules! rolling_sink {
 
 rolling_sink!(FileSink {});
 
+credentials!(FileSink {});
+
 rolling_sink!(HdfsSink {
     /// The WebHDFS or HttpFS URLs of the active and standby namenodes, such as `http://namenode:9870`.
     #[schemars(length(min = 1, max = 64), inner(length(max = 2048), pattern("^https?://")))]
@@ -50,6 +52,8 @@ rolling_sink!(HdfsSink {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ClientTls>,
 });
+
+credentials!(HdfsSink { tls = "tls" });
 
 /// What the `file` and `hdfs` sinks share.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,51 +1,44 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AvroCompression, Credential, FileSink, HbaseSink, HdfsSink, NAME_PATTERN, Span, When, kinds};
+use crate::{
+    AvroCompression, Credential, FileSink, HbaseSink, HdfsSink, NAME_PATTERN, Span, When, credential::credentials,
+    kinds::kinds_with_credentials,
+};
 
-/// One destination: a name and exactly one kind.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[schemars(transform = Sink::exactly_one_kind)]
-pub struct Sink {
-    /// Unique among the sinks. The sink's place in the queue is kept under this name.
-    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
-    pub name: String,
-    /// Limits the sink to the events that pass this test, after the transforms.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub when: Option<When>,
-    /// What happens when this sink's backlog fills the queue: `block` stops intake, and `drop`
-    /// discards the sink's oldest events and counts them as lost.
-    #[serde(default)]
-    pub when_full: WhenFull,
-    /// Writes to Elasticsearch or OpenSearch, each event exactly once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub elasticsearch: Option<ElasticsearchSink>,
-    /// Writes a row to HBase for each event, exactly once.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hbase: Option<HbaseSink>,
-    /// Writes rolling files to HDFS, through WebHDFS or HttpFS.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hdfs: Option<HdfsSink>,
-    /// Sends to Flume agents, or to other pipelines' `avro` sources.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub avro: Option<AvroSink>,
-    /// Writes rolling files to a local folder.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<FileSink>,
-    /// Prints to the aggregator's standard output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub console: Option<ConsoleSink>,
+kinds_with_credentials! {
+    /// One destination: a name and exactly one kind.
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    #[schemars(transform = Sink::exactly_one_kind)]
+    pub struct Sink {
+        /// Unique among the sinks. The sink's place in the queue is kept under this name.
+        #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+        pub name: String,
+        /// Limits the sink to the events that pass this test, after the transforms.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub when: Option<When>,
+        /// What happens when this sink's backlog fills the queue: `block` stops intake, and `drop`
+        /// discards the sink's oldest events and counts them as lost.
+        #[serde(default)]
+        pub when_full: WhenFull,
+    }
+
+    pub enum SinkKind {
+        /// Writes to Elasticsearch or OpenSearch, each event exactly once.
+        Elasticsearch(elasticsearch: ElasticsearchSink) = "elasticsearch",
+        /// Writes a row to HBase for each event, exactly once.
+        Hbase(hbase: HbaseSink) = "hbase",
+        /// Writes rolling files to HDFS, through WebHDFS or HttpFS.
+        Hdfs(hdfs: HdfsSink) = "hdfs",
+        /// Sends to Flume agents, or to other pipelines' `avro` sources.
+        Avro(avro: AvroSink) = "avro",
+        /// Writes rolling files to a local folder.
+        File(file: FileSink) = "file",
+        /// Prints to the aggregator's standard output.
+        Console(console: ConsoleSink) = "console",
+    }
 }
-
-kinds!(Sink => SinkKind {
-    elasticsearch "elasticsearch" => Elasticsearch(ElasticsearchSink),
-    hbase "hbase" => Hbase(HbaseSink),
-    hdfs "hdfs" => Hdfs(HdfsSink),
-    avro "avro" => Avro(AvroSink),
-    file "file" => File(FileSink),
-    console "console" => Console(ConsoleSink),
-});
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -89,6 +82,8 @@ pub struct ElasticsearchSink {
     pub tls: Option<ClientTls>,
 }
 
+credentials!(ElasticsearchSink { password = "password", api_key = "apiKey", tls = "tls" });
+
 impl ElasticsearchSink {
     pub fn index(&self) -> &str {
         let default = if self.data_stream { "logs-millrace-default" } else { "millrace-%Y.%m.%d" };
@@ -111,6 +106,8 @@ pub struct ClientTls {
     pub ca: Credential,
 }
 
+credentials!(ClientTls { ca = "ca" });
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AvroSink {
@@ -130,6 +127,8 @@ pub struct AvroSink {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ClientTls>,
 }
+
+credentials!(AvroSink { tls = "tls" });
 
 impl AvroSink {
     pub fn default_max_backoff() -> Span {
@@ -171,6 +170,8 @@ pub struct ConsoleSink {
     #[serde(default)]
     pub format: ConsoleFormat,
 }
+
+credentials!(ConsoleSink {});
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

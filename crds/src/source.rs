@@ -1,48 +1,39 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AvroSource, ForwardSource, HttpSource, NAME_PATTERN, NetcatSource, Span, kinds};
+use crate::{
+    AvroSource, ForwardSource, HttpSource, NAME_PATTERN, NetcatSource, Span, credential::credentials,
+    kinds::kinds_with_credentials,
+};
 
-/// One source of events: a name and exactly one kind.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(transform = Source::exactly_one_kind)]
-pub struct Source {
-    /// Unique among the sources. Events carry it as `millrace.source`.
-    #[schemars(length(max = 63), pattern(NAME_PATTERN))]
-    pub name: String,
-    /// Follows log files through rotation, truncation and compression.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<FileSource>,
-    /// Reads the standard output and standard error of the pod's containers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stdout: Option<StdoutSource>,
-    /// Runs a command and reads its standard output. Plain hosts only.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub exec: Option<ExecSource>,
-    /// Listens for Flume's Avro RPC: Flume agents, `flume-ng avro-client` and the Log4j appenders.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub avro: Option<AvroSource>,
-    /// Listens for Fluentd's forward protocol: Fluentd, Fluent Bit and the fluent-logger libraries.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub forward: Option<ForwardSource>,
-    /// Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub http: Option<HttpSource>,
-    /// Listens for lines of text over TCP.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub netcat: Option<NetcatSource>,
+kinds_with_credentials! {
+    /// One source of events: a name and exactly one kind.
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    #[schemars(transform = Source::exactly_one_kind)]
+    pub struct Source {
+        /// Unique among the sources. Events carry it as `millrace.source`.
+        #[schemars(length(max = 63), pattern(NAME_PATTERN))]
+        pub name: String,
+    }
+
+    pub enum SourceKind {
+        /// Follows log files through rotation, truncation and compression.
+        File(file: FileSource) = "file",
+        /// Reads the standard output and standard error of the pod's containers.
+        Stdout(stdout: StdoutSource) = "stdout",
+        /// Runs a command and reads its standard output. Plain hosts only.
+        Exec(exec: ExecSource) = "exec",
+        /// Listens for Flume's Avro RPC: Flume agents, `flume-ng avro-client` and the Log4j appenders.
+        Avro(avro: AvroSource) = "avro",
+        /// Listens for Fluentd's forward protocol: Fluentd, Fluent Bit and the fluent-logger libraries.
+        Forward(forward: ForwardSource) = "forward",
+        /// Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
+        Http(http: HttpSource) = "http",
+        /// Listens for lines of text over TCP.
+        Netcat(netcat: NetcatSource) = "netcat",
+    }
 }
-
-kinds!(Source => SourceKind {
-    file "file" => File(FileSource),
-    stdout "stdout" => Stdout(StdoutSource),
-    exec "exec" => Exec(ExecSource),
-    avro "avro" => Avro(AvroSource),
-    forward "forward" => Forward(ForwardSource),
-    http "http" => Http(HttpSource),
-    netcat "netcat" => Netcat(NetcatSource),
-});
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -71,6 +62,8 @@ pub struct FileSource {
     #[serde(default)]
     pub when_done: WhenDone,
 }
+
+credentials!(FileSource {});
 
 impl FileSource {
     pub fn default_partial_line_timeout() -> Span {
@@ -111,6 +104,8 @@ pub struct StdoutSource {
     pub multiline: Multiline,
 }
 
+credentials!(StdoutSource {});
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExecSource {
@@ -124,6 +119,8 @@ pub struct ExecSource {
     #[serde(default)]
     pub multiline: Multiline,
 }
+
+credentials!(ExecSource {});
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

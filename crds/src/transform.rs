@@ -2,61 +2,43 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-use crate::{Scalar, When, kinds};
+use crate::{Scalar, When, kinds::kinds};
 
-/// One step that events go through: exactly one kind. An event that a step cannot handle goes on unchanged, with
-/// the reason in `millrace.error`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(transform = Transform::exactly_one_kind)]
-pub struct Transform {
-    /// Limits the step to the events that pass this test.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub when: Option<When>,
-    /// Parses a JSON object into fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub json: Option<ParseTransform>,
-    /// Parses `key=value` pairs into fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub logfmt: Option<ParseTransform>,
-    /// Makes a field of each group of a regular expression.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub regex: Option<RegexTransform>,
-    /// Takes the event's time from a field.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timestamp: Option<TimestampTransform>,
-    /// Adds or replaces fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub set: Option<SetTransform>,
-    /// Renames fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rename: Option<RenameTransform>,
-    /// Turns text into numbers and booleans.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub convert: Option<ConvertTransform>,
-    /// Removes fields.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub remove: Option<RemoveTransform>,
-    /// Replaces secrets wherever they occur.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub redact: Option<RedactTransform>,
-    /// Discards the events that pass `when`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub drop: Option<DropTransform>,
+kinds! {
+    /// One step that events go through: exactly one kind. An event that a step cannot handle goes on unchanged, with
+    /// the reason in `millrace.error`.
+    #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+    #[serde(deny_unknown_fields)]
+    #[schemars(transform = Transform::exactly_one_kind)]
+    pub struct Transform {
+        /// Limits the step to the events that pass this test.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub when: Option<When>,
+    }
+
+    pub enum TransformKind {
+        /// Parses a JSON object into fields.
+        Json(json: ParseTransform) = "json",
+        /// Parses `key=value` pairs into fields.
+        Logfmt(logfmt: ParseTransform) = "logfmt",
+        /// Makes a field of each group of a regular expression.
+        Regex(regex: RegexTransform) = "regex",
+        /// Takes the event's time from a field.
+        Timestamp(timestamp: TimestampTransform) = "timestamp",
+        /// Adds or replaces fields.
+        Set(set: SetTransform) = "set",
+        /// Renames fields.
+        Rename(rename: RenameTransform) = "rename",
+        /// Turns text into numbers and booleans.
+        Convert(convert: ConvertTransform) = "convert",
+        /// Removes fields.
+        Remove(remove: RemoveTransform) = "remove",
+        /// Replaces secrets wherever they occur.
+        Redact(redact: RedactTransform) = "redact",
+        /// Discards the events that pass `when`.
+        Drop(drop: DropTransform) = "drop",
+    }
 }
-
-kinds!(Transform => TransformKind {
-    json "json" => Json(ParseTransform),
-    logfmt "logfmt" => Logfmt(ParseTransform),
-    regex "regex" => Regex(RegexTransform),
-    timestamp "timestamp" => Timestamp(TimestampTransform),
-    set "set" => Set(SetTransform),
-    rename "rename" => Rename(RenameTransform),
-    convert "convert" => Convert(ConvertTransform),
-    remove "remove" => Remove(RemoveTransform),
-    redact "redact" => Redact(RedactTransform),
-    drop "drop" => Drop(DropTransform),
-});
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

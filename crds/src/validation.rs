@@ -29,6 +29,12 @@ impl Problem {
     pub fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self { field: field.into(), message: message.into() }
     }
+
+    /// The same problem, seen from the object that has the field `outer`.
+    pub fn inside(self, outer: impl fmt::Display) -> Self {
+        let dot = if self.field.is_empty() { "" } else { "." };
+        Self { field: format!("{outer}{dot}{}", self.field), ..self }
+    }
 }
 
 impl From<String> for Problem {
@@ -58,10 +64,6 @@ pub trait At<T> {
 
 impl<T, E: Into<Problem>> At<T> for Result<T, E> {
     fn at(self, outer: impl fmt::Display) -> Result<T, Problem> {
-        self.map_err(|error| {
-            let Problem { field, message } = error.into();
-            let dot = if field.is_empty() { "" } else { "." };
-            Problem { field: format!("{outer}{dot}{field}"), message }
-        })
+        self.map_err(|error| error.into().inside(outer))
     }
 }

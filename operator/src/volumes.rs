@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{
     EmptyDirVolumeSource, KeyToPath, ProjectedVolumeSource, SecretProjection, Volume, VolumeMount, VolumeProjection,
 };
-use millrace_crds::{Credential, Sink, Source, mounts};
+use millrace_crds::{Credential, HasCredentials, Sink, Source, mounts};
 use std::collections::BTreeSet;
 
 /// What a pod does while a Secret or a key that it mounts is missing.

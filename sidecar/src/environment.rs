@@ -55,7 +55,7 @@ impl Environment {
         let labels = injection.labels.clone();
         let origin = Origin {
             host: pod_name.clone(),
-            pod: Some(Pod { namespace_name, pod_name, container_name: None, host: node, labels }),
+            pod: Some(Pod { namespace_name, pod_name, host: node, labels, ..Pod::default() }),
             pod_uid: Some(uid),
             shared_folders: Some(injection.folders.clone()),
             container_logs,

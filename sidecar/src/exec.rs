@@ -4,6 +4,7 @@ use millrace_common::{alarm::Alarm, backoff::Backoff};
 use millrace_crds::ExecSource;
 use millrace_event::limits;
 use millrace_queue::Queue;
+use millrace_sources::contract::Exit;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::{
     convert::Infallible,
@@ -34,15 +35,15 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// Returns whether the command's last run ended well, or was stopped.
-    pub async fn run(self, stop: CancellationToken) -> bool {
+    /// It succeeds if the command's last run did, or was stopped.
+    pub async fn run(self, stop: CancellationToken) -> Exit {
         let mut backoff = Backoff::up_to(MAX_RESTART_DELAY);
         loop {
             let began = Instant::now();
             let program = self.program();
             let ended = self.run_once(&stop).await;
             match &ended {
-                _ if stop.is_cancelled() => return true,
+                _ if stop.is_cancelled() => return Exit::Success,
                 Ok(status) if status.success() => tracing::debug!("{}: {program} has ended", self.alarm.part()),
                 Ok(status) => self.alarm.raise(format_args!("{program} ended with {status}")),
                 Err(error) => self.alarm.raise(format_args!("cannot run {program}: {error}")),
@@ -51,7 +52,7 @@ impl Exec {
                 backoff.reset();
             }
             if !self.spec.restart || stop.run_until_cancelled(backoff.wait()).await.is_none() {
-                return ended.is_ok_and(|status| status.success());
+                return if ended.is_ok_and(|status| status.success()) { Exit::Success } else { Exit::Failure };
             }
         }
     }

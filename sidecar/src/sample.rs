@@ -12,7 +12,7 @@ use std::io::{self, Read};
 use crate::frame::{Flush, MultilineRule, PipeFramer, Remainder};
 
 fn multiline_rule(source: &Source) -> MultilineRule {
-    match source.kind() {
+    match source.kind().ok() {
         Some(SourceKind::File(file)) => MultilineRule::new(&file.multiline),
         Some(SourceKind::Stdout(stdout)) => MultilineRule::new(&stdout.multiline),
         Some(SourceKind::Exec(exec)) => MultilineRule::new(&exec.multiline),

@@ -15,7 +15,7 @@ use crate::{
 
 pub fn needs_spool(source: &Source, settings: &Settings) -> bool {
     // A listener has no end for `once` to wait for.
-    source.exec.is_some() || source.listener().is_some() && settings.mode == RunMode::Follow
+    source.exec.is_some() || millrace_sources::runs_as_task(source) && settings.mode == RunMode::Follow
 }
 
 pub fn runs_as_task(source: &Source, settings: &Settings) -> bool {

@@ -1,3 +1,18 @@
-//! The sinks.
+//! The sinks. Each kind is a folder that implements the [`contract`], and the `driver` runs them all.
 
-pub mod naming;
+pub mod contract;
+pub mod dead_letters;
+pub mod driver;
+mod http;
+mod naming;
+pub mod rolling;
+
+pub mod avro;
+mod console;
+pub mod elasticsearch;
+mod file;
+mod hbase;
+mod hdfs;
+mod kinds;
+
+pub use kinds::{prepare, validate, warnings};

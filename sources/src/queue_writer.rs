@@ -1,28 +1,12 @@
-use millrace_common::lock;
-use millrace_event::{
-    batch::{BatchGroup, Envelope, StreamKey},
-    limits,
-};
+use millrace_event::batch::{BatchGroup, Envelope, StreamKey};
 use millrace_queue::{AckMode, AppendError, Queue};
-use millrace_transport::net::Budget;
-use prometheus::{IntCounter, IntGauge};
-use std::{
-    net::SocketAddr,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use super::{Rejection, Session, in_doubt::InDoubt};
-
-millrace_common::metrics! {
-    ACCEPTED: IntCounterVec = "millrace_listener_events_total", "Events that a listening source has stored.", ["pipeline", "source"];
-    REJECTED: IntCounterVec = "millrace_listener_rejected_total", "Messages and connections that a listening source has turned away.", ["pipeline", "source", "reason"];
-    CONNECTIONS: IntGaugeVec = "millrace_listener_connections", "A listening source's open connections.", ["pipeline", "source"];
-}
+use crate::batcher::Batcher;
 
 /// Where events are in a queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Receipt {
+pub struct Receipt {
     pub queue_id: u64,
     pub position: u64,
 }
@@ -32,82 +16,82 @@ pub struct QueueWriter {
     queue: Queue,
     ack_mode: AckMode,
     pipeline: String,
-    /// An empty `host` stands for each client's address.
     envelope: Envelope,
-    pub(super) budget: Budget,
-    pub(super) in_doubt: Mutex<InDoubt>,
-    accepted: IntCounter,
-    last_warning: Mutex<Option<Instant>>,
 }
 
 impl QueueWriter {
-    /// Under the 20 seconds after which Flume's clients give up.
-    pub(super) const WAIT_FOR_ROOM: Duration = Duration::from_secs(15);
-
+    /// If the envelope has no host, each batcher gives its own.
     pub fn new(queue: Queue, ack_mode: AckMode, pipeline: &str, envelope: Envelope) -> Self {
-        Self {
-            queue,
-            ack_mode,
-            accepted: ACCEPTED.with_label_values(&[pipeline, &envelope.source]),
-            pipeline: pipeline.into(),
-            envelope,
-            budget: Budget::refusing(limits::LISTENER_BYTES),
-            in_doubt: Mutex::default(),
-            last_warning: Mutex::default(),
-        }
+        Self { queue, ack_mode, pipeline: pipeline.into(), envelope }
     }
 
-    pub fn queue(&self) -> &Queue {
-        &self.queue
+    pub fn pipeline(&self) -> &str {
+        &self.pipeline
     }
 
-    pub fn ack_mode(&self) -> AckMode {
-        self.ack_mode
+    pub fn source(&self) -> &str {
+        &self.envelope.source
     }
 
-    pub(super) fn session(&self, peer: SocketAddr) -> Session {
+    /// Receipts with another id are void.
+    pub fn queue_id(&self) -> u64 {
+        self.queue.id()
+    }
+
+    /// For the events that come from `host`.
+    pub fn batcher(&self, host: impl ToString) -> Batcher {
         let mut envelope = self.envelope.clone();
         if envelope.host.is_empty() {
-            envelope.host = peer.ip().to_string();
+            envelope.host = host.to_string();
         }
-        Session::new(envelope, StreamKey::of(&[self.pipeline.as_bytes(), self.envelope.source.as_bytes()]))
+        Batcher::new(envelope, StreamKey::of(&[self.pipeline.as_bytes(), self.source().as_bytes()]))
     }
 
-    pub(super) async fn store(&self, groups: Vec<BatchGroup>, timeout: Duration) -> Result<Receipt, AppendError> {
+    /// Stores all of `groups` or none, waiting up to `timeout` for room.
+    pub async fn store(&self, groups: Vec<BatchGroup>, timeout: Duration) -> Result<Receipt, AppendError> {
         let queue_id = self.queue.id();
-        let events = groups.iter().map(BatchGroup::events).sum::<usize>();
-        let position = if events == 0 { 0 } else { self.queue.append(groups, None, timeout).await? };
-        self.accepted.inc_by(events as u64);
+        let position = if groups.is_empty() { 0 } else { self.queue.append(groups, None, timeout).await? };
         Ok(Receipt { queue_id, position })
     }
 
-    /// Waits until the events may be acknowledged. `false` means that the client must send them again.
-    pub(super) async fn is_safe(&self, receipt: Receipt) -> bool {
+    /// Waits until the events may be acknowledged. `false` means that they must be sent or fetched again.
+    pub async fn is_safe(&self, receipt: Receipt) -> bool {
         self.ack_mode == AckMode::Stored || self.queue.delivered(receipt.queue_id, receipt.position).await
     }
+}
 
-    pub(super) fn note_rejection(&self, peer: SocketAddr, rejection: &Rejection) {
-        REJECTED.with_label_values(&[&self.pipeline, &self.envelope.source, rejection.reason()]).inc();
-        let mut last = lock(&self.last_warning);
-        if last.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
-            tracing::warn!(
-                "source {}: turned away {peer}: {}",
-                self.envelope.source,
-                millrace_common::error_chain(rejection)
-            );
-            *last = Some(Instant::now());
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures::FutureExt;
+    use millrace_crds::{WhenFull, report::Component};
+    use millrace_event::testing::documents;
+    use millrace_queue::Counts;
+
+    /// What a source that pulls does with the record at `offset` of a partition.
+    async fn fetch(writer: &QueueWriter, offset: u64) -> Receipt {
+        let mut batcher = writer.batcher("broker");
+        let partition = batcher.named_stream(b"topic/0");
+        batcher.begin(Some((partition, offset))).append(b"same");
+        batcher.end(0).unwrap();
+        writer.store(batcher.take(), Duration::ZERO).await.unwrap()
     }
 
-    pub(super) fn count_connection(&self) -> impl Drop + use<> {
-        struct Open(IntGauge);
-        impl Drop for Open {
-            fn drop(&mut self) {
-                self.0.dec();
-            }
-        }
-        let gauge = CONNECTIONS.with_label_values(&[&self.pipeline, &self.envelope.source]);
-        gauge.inc();
-        Open(gauge)
+    #[tokio::test]
+    async fn a_source_that_pulls_may_commit_only_what_is_delivered_and_gets_the_same_ids_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let queue = Queue::open(folder.path(), 1 << 20, "test", Component::Queue).unwrap();
+        let sink = queue.consumers(&[("sink", WhenFull::Block)]).unwrap().remove(0);
+        let writer = QueueWriter::new(queue, AckMode::Delivered, "test", Envelope::default());
+        let receipt = fetch(&writer, 7).await;
+        fetch(&writer, 8).await;
+        fetch(&writer, 7).await;
+        assert_eq!(writer.is_safe(receipt).now_or_never(), None);
+
+        let chunk = sink.next(1 << 20).unwrap().unwrap();
+        let ids: Vec<_> = chunk.records.iter().map(|it| documents(&it.group)[0]["millrace"]["id"].clone()).collect();
+        assert!(ids[0] == ids[2] && ids[0] != ids[1], "{ids:?}");
+        sink.finish(chunk.from, chunk.to, Counts::default());
+        assert!(writer.is_safe(receipt).await);
     }
 }

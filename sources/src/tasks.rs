@@ -1,27 +1,12 @@
 //! Sources that run as tasks, and are started and stopped as a pipeline changes.
 
-use futures::FutureExt;
 use millrace_common::alarm::Alarm;
 use millrace_crds::{Source, report::Component};
 use std::time::{Duration, Instant};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::StartError;
+use crate::contract::{Exit, SourceTask, StartError};
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
-
-pub struct SourceTask {
-    stop: CancellationToken,
-    task: AbortOnDropHandle<bool>,
-}
-
-impl SourceTask {
-    /// The task is told to stop by its token, and says whether it ended well.
-    pub fn spawn<F: Future<Output = bool> + Send + 'static>(task: impl FnOnce(CancellationToken) -> F) -> Self {
-        let stop = CancellationToken::new();
-        Self { task: AbortOnDropHandle::new(tokio::spawn(task(stop.clone()))), stop }
-    }
-}
 
 pub struct SourceTasks {
     pipeline: String,
@@ -47,7 +32,7 @@ impl SourceTasks {
     pub fn want<'a>(&mut self, wanted: impl IntoIterator<Item = &'a Source>) {
         let wanted: Vec<_> = wanted.into_iter().collect();
         for (_, running) in self.running.extract_if(.., |(source, _)| !wanted.contains(&&*source)) {
-            running.stop.cancel();
+            running.stop();
             self.stopping.push(running);
         }
         let new = wanted.into_iter().filter(|source| self.running.iter().all(|(running, _)| running != *source));
@@ -66,7 +51,7 @@ impl SourceTasks {
         if self.retry_at().is_none_or(|at| at > Instant::now()) {
             return result;
         }
-        self.stopping.retain(|running| !running.task.is_finished());
+        self.stopping.retain(|running| !running.is_finished());
         self.retry_at = Instant::now() + RETRY_EVERY;
         for (source, alarm) in std::mem::take(&mut self.waiting) {
             match start(&source) {
@@ -92,12 +77,12 @@ impl SourceTasks {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.running.iter().map(|(_, running)| running).chain(&self.stopping).all(|running| running.task.is_finished())
+        self.running.iter().map(|(_, running)| running).chain(&self.stopping).all(|running| running.is_finished())
     }
 
     /// Whether all that have finished ended well.
     pub fn ended_well(self) -> bool {
         let all = self.running.into_iter().map(|(_, running)| running).chain(self.stopping);
-        all.filter_map(|running| running.task.now_or_never()).all(|ended| ended.unwrap_or(false))
+        all.filter_map(SourceTask::exit).all(|exit| exit == Exit::Success)
     }
 }

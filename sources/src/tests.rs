@@ -1,16 +1,15 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
-use millrace_event::{avro::put_bytes, testing::group_of, time};
+use millrace_event::{avro::put_bytes, limits, testing::group_of, time};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use std::io::Write;
 
-use super::{
+use crate::{
     forward::handshake::check_ping,
-    msgpack::{Token, Tokens},
-    *,
+    listener::msgpack::{Token, Tokens},
+    testing::{DECODERS, Exchange, TestListener},
 };
-use crate::testing::{Conversation, DECODERS, Listening};
 
 const AVRO: &str = "avro: {port: 1}";
 const FORWARD: &str = "forward: {port: 1}";
@@ -53,7 +52,7 @@ fn frames(mut bytes: &[u8]) -> Vec<(u32, Vec<u8>)> {
     frames
 }
 
-fn check_flume_events(name: &str, conversation: &Conversation) {
+fn check_flume_events(name: &str, conversation: &Exchange) {
     let expected = recorded_events(name);
     assert_eq!((conversation.documents.len(), conversation.rejection), (expected.len(), None), "{name}");
     for (document, event) in conversation.documents.iter().zip(expected) {
@@ -81,7 +80,7 @@ fn flumes_recordings_give_its_events_and_its_replies_however_they_are_split() {
     for name in ["avro-client", "sink", "sink-split", "sink-deflate", "log4j1", "log4j2", "channel-full"] {
         let is_deflated = name.ends_with("deflate");
         let name = format!("flume-{name}");
-        let listening = Listening::new(if is_deflated { "avro: {port: 1, compression: deflate}" } else { AVRO });
+        let listening = TestListener::new(if is_deflated { "avro: {port: 1, compression: deflate}" } else { AVRO });
         let replies = |bytes: &[u8]| frames(&if is_deflated { inflate(bytes) } else { bytes.into() });
         let mut expected = replies(&recording(&name, "server.bin"));
         if name.ends_with("full") {
@@ -91,7 +90,7 @@ fn flumes_recordings_give_its_events_and_its_replies_however_they_are_split() {
             );
         }
         for piece in PIECES {
-            let conversation = listening.serve_stream(&recording(&name, "client.bin"), piece);
+            let conversation = listening.exchange(&recording(&name, "client.bin"), piece);
             check_flume_events(&name, &conversation);
             assert_eq!(replies(&conversation.replies), expected, "{name}");
         }
@@ -101,14 +100,14 @@ fn flumes_recordings_give_its_events_and_its_replies_however_they_are_split() {
 /// In this order: the second client has been seen before, and the third sends no protocol.
 #[test]
 fn handshakes_are_answered_as_flume_answers_them() {
-    let listening = Listening::new(AVRO);
+    let listening = TestListener::new(AVRO);
     for (round, piece) in PIECES.into_iter().enumerate() {
         for name in ["flume-handshake-none", "flume-handshake-client", "flume-unknown-message"] {
             // A server remembers, so only the first round is a first meeting.
             if round > 0 && name.ends_with("none") {
                 continue;
             }
-            let conversation = listening.serve_stream(&recording(name, "client.bin"), piece);
+            let conversation = listening.exchange(&recording(name, "client.bin"), piece);
             check_flume_events(name, &conversation);
             let [ours, theirs] = [conversation.replies, recording(name, "server.bin")].map(|bytes| frames(&bytes));
             // Each begins with the handshake's verdict, or with whether the call failed. The texts in them differ.
@@ -121,7 +120,7 @@ fn handshakes_are_answered_as_flume_answers_them() {
     }
 }
 
-fn check_forward_events(name: &str, conversation: &Conversation) {
+fn check_forward_events(name: &str, conversation: &Exchange) {
     let expected = recorded_events(name);
     assert_eq!((conversation.documents.len(), conversation.rejection), (expected.len(), None), "{name}");
     for (document, mut event) in conversation.documents.iter().zip(expected) {
@@ -134,11 +133,11 @@ fn check_forward_events(name: &str, conversation: &Conversation) {
 
 #[test]
 fn fluentds_recordings_give_its_events_and_its_replies_however_they_are_split() {
-    let listening = Listening::new(FORWARD);
+    let listening = TestListener::new(FORWARD);
     for name in ["fluentd-default", "fluentd-ack", "fluentd-gzip", "fluent-logger-python", "fluent-logger-python-nanos"]
     {
         for piece in PIECES {
-            let conversation = listening.serve_stream(&recording(name, "client.bin"), piece);
+            let conversation = listening.exchange(&recording(name, "client.bin"), piece);
             check_forward_events(name, &conversation);
             assert_eq!(conversation.replies, recording(name, "server.bin"), "{name}");
         }
@@ -169,11 +168,11 @@ fn fluentds_recorded_proofs_are_accepted_and_wrong_ones_are_not() {
         assert!(is_admitted("made-up-key", "made-up-password") && !is_admitted("other", "made-up-password"));
         assert_eq!(is_admitted("made-up-key", "other"), name.ends_with("key"));
         for piece in PIECES {
-            check_forward_events(name, &Listening::new(FORWARD).serve_stream(rest.0, piece));
+            check_forward_events(name, &TestListener::new(FORWARD).exchange(rest.0, piece));
         }
-        let guarded = Listening::new(&format!("forward: {{port: 1, sharedKey: {}}}", secret("made-up-key")));
+        let guarded = TestListener::new(&format!("forward: {{port: 1, sharedKey: {}}}", secret("made-up-key")));
         for replayed in [&client, rest.0] {
-            let conversation = guarded.serve_stream(replayed, 100);
+            let conversation = guarded.exchange(replayed, 100);
             assert_eq!((conversation.rejection, conversation.documents.len()), (Some("unauthorized"), 0));
         }
     }
@@ -191,7 +190,7 @@ fn bomb() -> Vec<u8> {
 
 #[test]
 fn forward_takes_every_mode_and_a_chunk_that_is_sent_again_keeps_its_ids() {
-    let listening = Listening::new(FORWARD);
+    let listening = TestListener::new(FORWARD);
     let modes: [&[u8]; 4] = [
         b"\x94\xa1t\xce\x6b\x49\xd1\xff\x81\xa1k\x01\x81\xa5chunk\xa1c",
         b"\x93\xa1t\x91\x92\xce\x6b\x49\xd1\xff\x81\xa1k\x01\x81\xa5chunk\xa1c",
@@ -199,19 +198,19 @@ fn forward_takes_every_mode_and_a_chunk_that_is_sent_again_keeps_its_ids() {
         br#"["t", 1799999999, {"k": 1}, {"chunk": "c"}]"#,
     ];
     for message in modes {
-        let Conversation { documents, replies, .. } = &listening.serve_stream(message, 3);
+        let Exchange { documents, replies, .. } = &listening.exchange(message, 3);
         assert_eq!(
             (own_fields(documents), time_of(&documents[0])),
             (json!([{"k": 1, "tag": "t"}]), 1_799_999_999 * time::SECOND)
         );
-        assert_eq!(documents[0]["millrace"]["id"], listening.serve_stream(message, 9).documents[0]["millrace"]["id"]);
+        assert_eq!(documents[0]["millrace"]["id"], listening.exchange(message, 9).documents[0]["millrace"]["id"]);
         assert!([&b"\x81\xa3ack\xa1c"[..], br#"{"ack":"c"}"#].contains(&&replies[..]));
     }
 }
 
 #[test]
 fn a_bad_forward_message_ends_its_connection_and_takes_no_good_one_with_it() {
-    let listening = Listening::new(FORWARD);
+    let listening = TestListener::new(FORWARD);
     let good = b"\x93\xa1t\x05\x80";
     let packed = bomb();
     let length = (packed.len() as u32).to_be_bytes();
@@ -224,15 +223,15 @@ fn a_bad_forward_message_ends_its_connection_and_takes_no_good_one_with_it() {
         ([&b"\x93\xa1t\x05\x81\xa1k"[..], &[0x91; 100_000], b"\x01"].concat(), "too_deep"),
         ([&b"\x93\xa1t\xc6"[..], &length, &packed, b"\x81\xaacompressed\xa4gzip"].concat(), "too_large"),
     ] {
-        let conversation = listening.serve_stream(&[&good[..], &bad].concat(), 1 << 16);
+        let conversation = listening.exchange(&[&good[..], &bad].concat(), 1 << 16);
         assert_eq!((conversation.rejection, conversation.documents.len()), (Some(reason), 1), "{:?}", &bad[..1]);
     }
-    assert_eq!(listening.serve_stream(&[b'['; 1000], 7).rejection, Some("too_deep"));
+    assert_eq!(listening.exchange(&[b'['; 1000], 7).rejection, Some("too_deep"));
 }
 
 #[test]
 fn a_bad_flume_frame_ends_its_connection_and_takes_no_good_one_with_it() {
-    let listening = Listening::new(AVRO);
+    let listening = TestListener::new(AVRO);
     let good = recording("flume-avro-client", "client.bin");
     let frame = |body: &[u8]| [&[0, 0, 0, 9, 0, 0, 0, 1][..], &(body.len() as u32).to_be_bytes(), body].concat();
     let mut inflating = b"\0\x0cappend\0".to_vec();
@@ -244,7 +243,7 @@ fn a_bad_flume_frame_ends_its_connection_and_takes_no_good_one_with_it() {
         (frame(b"\0\x0cappend\0\x01"), "malformed"),
         (frame(&inflating), "too_large"),
     ] {
-        let conversation = listening.serve_stream(&[&good[..], &bad].concat(), 1 << 16);
+        let conversation = listening.exchange(&[&good[..], &bad].concat(), 1 << 16);
         assert_eq!((conversation.rejection, conversation.documents.len()), (Some(reason), 3));
     }
 }
@@ -256,7 +255,7 @@ fn post(path: &str, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
 
 #[test]
 fn http_takes_json_text_and_fluentds_forms() {
-    let listening = Listening::new("http: {port: 1}");
+    let listening = TestListener::new("http: {port: 1}");
     let kind = |name: &str| format!("Content-Type: {name}\r\n");
     let form = kind("application/x-www-form-urlencoded");
     let json = kind("application/json");
@@ -271,11 +270,11 @@ fn http_takes_json_text_and_fluentds_forms() {
         post("/a.b", &kind("application/msgpack"), b"\x92\x81\xa1k\xa2\xc3\xa9\x81\xa1k\x02"),
         post("/a.b", &(json.clone() + "Content-Encoding: gzip\r\n"), gzip("{\"k\":\"é\"}{\"k\":2}".as_bytes())),
     ] {
-        let Conversation { replies, documents, .. } = listening.serve_stream(&request, 5);
+        let Exchange { replies, documents, .. } = listening.exchange(&request, 5);
         assert!(replies.starts_with(b"HTTP/1.1 200"), "{}", replies.escape_ascii());
         assert_eq!(own_fields(&documents), json!([{"k": "é", "tag": "a.b"}, {"k": 2, "tag": "a.b"}]));
     }
-    let documents = listening.serve_stream(&post("/?time=1518756037.31", &form, "level=info a b\r\nnext"), 5).documents;
+    let documents = listening.exchange(&post("/?time=1518756037.31", &form, "level=info a b\r\nnext"), 5).documents;
     assert_eq!(own_fields(&documents), json!([{"message": "level=info a b"}, {"message": "next"}]));
     assert_eq!(time_of(&documents[0]), 1_518_756_037_310_000_000);
 
@@ -285,7 +284,7 @@ fn http_takes_json_text_and_fluentds_forms() {
         (post("/", "Content-Encoding: gzip\r\n", bomb()), "413"),
         (b"POST / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n".to_vec(), "413"),
     ] {
-        let Conversation { replies, documents, .. } = listening.serve_stream(&request, 1 << 16);
+        let Exchange { replies, documents, .. } = listening.exchange(&request, 1 << 16);
         assert!(replies[9..].starts_with(answer.as_bytes()) && documents.is_empty(), "{}", replies.escape_ascii());
     }
 }
@@ -293,9 +292,9 @@ fn http_takes_json_text_and_fluentds_forms() {
 #[test]
 fn netcat_takes_lines_and_answers_each_if_asked_to() {
     for (acknowledge, replies) in [(false, ""), (true, "OK\nOK\nOK\nOK\n")] {
-        let listening = Listening::new(&format!("netcat: {{port: 1, acknowledge: {acknowledge}}}"));
+        let listening = TestListener::new(&format!("netcat: {{port: 1, acknowledge: {acknowledge}}}"));
         for piece in PIECES {
-            let conversation = listening.serve_stream("\u{feff}[one\r\n\n{é\nlast".as_bytes(), piece);
+            let conversation = listening.exchange("\u{feff}[one\r\n\n{é\nlast".as_bytes(), piece);
             let expected = json!([{"message": "[one"}, {"message": "{é"}, {"message": "last"}]);
             assert_eq!(
                 (own_fields(&conversation.documents), &conversation.replies[..]),

@@ -161,7 +161,7 @@ fn of_fault(fault: &Fault) -> Finding {
 
 fn nothing_to_read(name: &str, pipeline: &LogPipeline) -> Option<Finding> {
     let source = pipeline.spec.sources.iter().find(|source| source.name == name)?;
-    let message = match source.kind()? {
+    let message = match source.kind().ok()? {
         SourceKind::File(file) => format!("source {name}: no file matches {}", file.paths.join(", ")),
         SourceKind::Stdout(stdout) if !stdout.containers.is_empty() => {
             format!("source {name}: no container named {} has run", stdout.containers.join(" or "))

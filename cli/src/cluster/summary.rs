@@ -80,7 +80,7 @@ impl Summary {
             conditions: conditions.collect(),
             pods: pipeline.status.as_ref().map(|status| status.pods.clone()),
             sources: spec.sources.iter().map(|source| SourceSummary::new(source, reports)).collect(),
-            transforms: spec.transforms.iter().filter_map(|transform| Some(transform.kind()?.name())).collect(),
+            transforms: spec.transforms.iter().filter_map(|transform| Some(transform.kind().ok()?.name())).collect(),
             aggregators: if reports.is_empty() { status.ready_aggregators as usize } else { reports.len() },
             events_per_second: live_rate.or(stored_rate),
             queue_bytes: reports.iter().map(|report| report.queue_bytes).sum(),

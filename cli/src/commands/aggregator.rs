@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 use futures::FutureExt;
-use millrace_aggregator::{Drain, Settings};
+use millrace_aggregator::{Drain, Settings, Storage};
 use millrace_common::disk;
 use millrace_crds::Span;
 use millrace_transport::net::{self, Dialer};
@@ -28,10 +28,13 @@ pub struct Aggregator {
     /// The data folder dies with the process, so senders must keep their events until the sinks have them
     #[arg(long)]
     ephemeral: bool,
-    /// With --ephemeral: the aggregators that get this one's backlog when it ends
+    /// The data folder is a PersistentVolume, which is removed once its queue is empty
+    #[arg(long, hide = true, conflicts_with = "ephemeral")]
+    volume: bool,
+    /// With --ephemeral: the aggregators that get this one's backlog when it shuts down
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', value_parser = process::peer_address)]
     siblings: Vec<String>,
-    /// How long ending may take
+    /// How long shutting down may take
     #[arg(long, value_name = "DURATION", default_value = "20s")]
     drain_timeout: Span,
     #[command(flatten)]
@@ -52,14 +55,21 @@ impl Aggregator {
             let own = self.listen.ip().to_string();
             let tls = self.security.tls(process::hosts(&self.siblings).chain([own.as_str()]))?;
             let folder = self.data.of(pipeline.borrow().name(), "aggregator")?;
+            let storage = if self.ephemeral {
+                Storage::Ephemeral
+            } else if self.volume {
+                Storage::Volume
+            } else {
+                Storage::Host
+            };
             let aggregator = millrace_aggregator::Aggregator::open(Settings {
                 pipeline,
                 folder,
-                is_persistent: !self.ephemeral,
-                listens: |source| !source.runs_on_sidecar(),
+                storage,
+                runs_source: |source| !source.runs_on_sidecar(),
                 siblings: (!self.siblings.is_empty())
                     .then(|| (self.siblings, Dialer::Tcp { tls: tls.clone(), deflate: false })),
-                deadline: self.drain_timeout.0,
+                shutdown_timeout: self.drain_timeout.0,
                 has_taps: self.tap,
             })?;
             let listener = net::bind(self.listen)?;

@@ -1,6 +1,7 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use millrace_crds::validation::Platform;
+use millrace_sinks::contract::{DeadLetterPlace, SinkEnvironment};
 
 use crate::{
     pipeline_file::PipelineFile,
@@ -35,10 +36,11 @@ impl Replay {
         ensure!(!sinks.is_empty(), "the pipeline has no sink named {}", self.sink.unwrap_or_default());
         process::on_one_thread(async {
             let mut refused = 0;
-            for (name, spec) in sinks.iter().filter_map(|sink| Some((&sink.name, sink.elasticsearch.as_ref()?))) {
-                let replayed = millrace_aggregator::replay(pipeline.name(), name, spec, &folder)
-                    .await
-                    .with_context(|| format!("sink {name}"))?;
+            for sink in sinks {
+                let name = &sink.name;
+                let environment = SinkEnvironment::new(pipeline.name(), name, &folder, DeadLetterPlace::Folder);
+                let prepared = millrace_sinks::prepare(sink, &environment).with_context(|| format!("sink {name}"))?;
+                let replayed = prepared.replay().await.with_context(|| format!("sink {name}"))?;
                 println!("sink {name}: {} delivered, {} still refused", replayed.delivered, replayed.refused.len());
                 replayed.refused.iter().take(10).for_each(|(id, reason)| eprintln!("  {id}: {reason}"));
                 refused += replayed.refused.len();

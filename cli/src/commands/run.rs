@@ -1,6 +1,6 @@
 use anyhow::{Context, Result};
 use clap::Args;
-use millrace_aggregator::{Aggregator, Drain};
+use millrace_aggregator::{Aggregator, Drain, Storage};
 use millrace_common::disk;
 use millrace_crds::{LogPipeline, report::SidecarSources};
 use millrace_sidecar::{Environment, Forwarder};
@@ -32,7 +32,7 @@ pub struct Run {
 /// Listeners write straight to the queue, which is as near to their clients as a spool would be.
 fn without_listeners(pipeline: &LogPipeline) -> SidecarSources {
     let mut all = pipeline.sidecar_sources();
-    all.sources.retain(|source| source.listener().is_none());
+    all.sources.retain(|source| !millrace_sources::runs_as_task(source));
     all
 }
 
@@ -48,10 +48,10 @@ impl Run {
             let aggregator = Aggregator::open(millrace_aggregator::Settings {
                 pipeline: pipeline.clone(),
                 folder: self.data.of(&name, "aggregator")?,
-                is_persistent: true,
-                listens: if once { |_| false } else { |_| true },
+                storage: Storage::Host,
+                runs_source: if once { |_| false } else { |_| true },
                 siblings: None,
-                deadline: Duration::from_secs(20),
+                shutdown_timeout: Duration::from_secs(20),
                 has_taps: false,
             })?;
             let settings = millrace_sidecar::Settings {

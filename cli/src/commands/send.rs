@@ -1,21 +1,23 @@
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use millrace_common::alarm::Alarm;
-use millrace_crds::report::Component;
+use millrace_crds::{AvroCompression, AvroHost, AvroSink, Select, Span, report::Component};
 use millrace_event::limits;
-use millrace_transport::{
-    balancer::{Balancer, ConnectOptions, Host},
-    flume,
-    net::Dialer,
+use millrace_sinks::{
+    avro::Avro,
+    contract::{DeadLetterPlace, EncodedBatch, SinkEnvironment},
+    driver::{GaveUp, Sender},
 };
+use millrace_transport::flume::EventWriter;
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 
 use crate::{import::properties, pipeline_file::read_bytes, process};
 
@@ -79,15 +81,6 @@ impl RpcSettings {
     fn addresses(&self) -> impl Iterator<Item = String> {
         self.get("hosts").split_whitespace().map(|name| self.get(&format!("hosts.{name}")).to_owned())
     }
-
-    fn connect_options(&self) -> Result<ConnectOptions> {
-        ensure!(
-            !self.is("ssl", "true") && !self.is("client.type", "thrift"),
-            "the RPC properties ask for ssl or thrift, which send does not have"
-        );
-        let dialer = Dialer::Tcp { tls: None, deflate: self.is("compression-type", "deflate") };
-        Ok(flume::connect_options(dialer, MAX_RETRY_DELAY, self.is("host-selector", "random")))
-    }
 }
 
 /// Hidden unless the files' size is known.
@@ -112,10 +105,9 @@ impl Send {
         let files = self.files()?;
         let progress = progress_bar(&files)?;
         let settings = RpcSettings(read_properties(self.rpc_props.as_deref())?);
-        let options = settings.connect_options()?;
-        let hosts = self.hosts(&settings)?;
+        let receivers = self.receivers(&settings)?;
         process::on_one_thread(async {
-            let mut client = Client::start(hosts, options);
+            let mut client = Client::new(receivers);
             if self.filename.is_none() && self.dirname.is_none() {
                 client.send(io::stdin(), &headers).await.context("standard input")?;
             }
@@ -149,59 +141,78 @@ impl Send {
         Some(if is_ipv6 { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
     }
 
-    fn hosts(&self, settings: &RpcSettings) -> Result<Vec<Host>> {
+    fn receivers(&self, settings: &RpcSettings) -> Result<AvroSink> {
+        ensure!(
+            !settings.is("ssl", "true") && !settings.is("client.type", "thrift"),
+            "the RPC properties ask for ssl or thrift, which send does not have"
+        );
         let balances_load = settings.is("client.type", "default_loadbalance");
         let mut hosts = Vec::new();
         for (index, address) in (0..).zip(self.address().into_iter().chain(settings.addresses())) {
             let address = process::peer_address(&address).map_err(anyhow::Error::msg)?;
             let priority = if balances_load { 0 } else { -index };
-            hosts.push(Host { priority, ..Host::new(address) });
+            hosts.push(AvroHost { address, weight: 1, priority });
         }
         ensure!(!hosts.is_empty(), "the RPC properties have no hosts");
-        Ok(hosts)
+        Ok(AvroSink {
+            hosts,
+            select: if settings.is("host-selector", "random") { Select::Random } else { Select::RoundRobin },
+            max_backoff: Span(MAX_RETRY_DELAY),
+            compression: if settings.is("compression-type", "deflate") {
+                AvroCompression::Deflate
+            } else {
+                AvroCompression::None
+            },
+            tls: None,
+        })
     }
 }
 
+/// An `avro` sink with no queue in front of it.
 struct Client {
-    sender: flume::Sender,
-    alarm: Alarm,
+    sender: Arc<Sender<Avro>>,
     sent: usize,
 }
 
 impl Client {
-    fn start(hosts: Vec<Host>, options: ConnectOptions) -> Self {
+    fn new(config: AvroSink) -> Self {
         let alarm = Alarm::new("", Component::Send);
-        let balancer = Balancer::start(hosts, options, alarm.clone());
-        Self { sender: flume::Sender::new(balancer, MAX_RETRY_DELAY), alarm, sent: 0 }
+        let environment = SinkEnvironment {
+            pipeline: String::new(),
+            name: String::new(),
+            alarm: alarm.clone(),
+            folder: PathBuf::new(),
+            dead_letters: DeadLetterPlace::Destination,
+        };
+        Self { sender: Arc::new(Sender::new(Avro::new(config, alarm), &environment)), sent: 0 }
     }
 
     async fn send(&mut self, input: impl Read + std::marker::Send + 'static, headers: &Properties) -> Result<()> {
         let (batches, mut received) = mpsc::channel(1);
         let headers = headers.clone();
-        let reader = tokio::task::spawn_blocking(move || read_events(input, &headers, &batches));
-        while let Some(events) = received.recv().await {
-            let progress = Notify::new();
-            let report = |result: Result<usize, String>| {
-                if let Some(count) = self.alarm.watch(result) {
-                    self.sent += count;
-                    progress.notify_one();
-                }
-            };
-            let stall = async { while tokio::time::timeout(GIVE_UP_AFTER, progress.notified()).await.is_ok() {} };
-            let is_sent = tokio::select! { () = self.sender.send(&events, report) => true, () = stall => false };
-            if !is_sent {
-                bail!("gave up after {} events: {}", self.sent, self.alarm.cause().unwrap_or("no answer".into()));
-            }
+        let sender = self.sender.clone();
+        let reader = tokio::task::spawn_blocking(move || read_events(input, &headers, &sender, &batches));
+        while let Some(batch) = received.recv().await {
+            let sent = self.sender.send(&batch, GIVE_UP_AFTER).await;
+            sent.map_err(|GaveUp { accepted, error }| {
+                anyhow!("gave up after {} events: {error}", self.sent + accepted)
+            })?;
+            self.sent += batch.len();
         }
         reader.await?
     }
 }
 
 /// One event a line. A batch ends where the input pauses, so that a pipe's lines go at once.
-fn read_events(input: impl Read, headers: &Properties, batches: &mpsc::Sender<flume::Events>) -> Result<()> {
+fn read_events(
+    input: impl Read,
+    headers: &Properties,
+    sender: &Sender<Avro>,
+    batches: &mpsc::Sender<EncodedBatch<EventWriter>>,
+) -> Result<()> {
     let input = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
     let mut input = BufReader::with_capacity(limits::BATCH_BYTES, input);
-    let mut events = flume::Events::default();
+    let mut batch = sender.batch(0);
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
@@ -210,22 +221,19 @@ fn read_events(input: impl Read, headers: &Properties, batches: &mpsc::Sender<fl
         let text = line.strip_suffix(b"\n").unwrap_or(&line);
         let text = text.strip_suffix(b"\r").unwrap_or(text);
         if !text.is_empty() && !is_too_long {
-            for (key, value) in headers {
-                events.header(key.as_bytes(), value.as_bytes());
-            }
-            events.end_event(text);
+            batch.push(number, |writer, out| {
+                headers.iter().for_each(|(key, value)| writer.header(key.as_bytes(), value.as_bytes()));
+                writer.end_event(text, out);
+            });
         }
         let is_paused = !input.buffer().contains(&b'\n');
-        if (is_paused || is_too_long) && !events.is_empty() {
-            let has_sender_given_up = batches.blocking_send(std::mem::take(&mut events)).is_err();
-            if has_sender_given_up {
+        if is_paused || is_too_long {
+            let full = std::mem::replace(&mut batch, sender.batch(0)).finish();
+            if batches.blocking_send(full).is_err() || length == 0 {
                 break;
             }
         }
         ensure!(!is_too_long, "line {number} is over {} MiB; the lines before it were sent", MAX_LINE_BYTES >> 20);
-        if length == 0 {
-            break;
-        }
     }
     Ok(())
 }

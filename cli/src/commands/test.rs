@@ -5,7 +5,7 @@ use millrace_event::{
     Event,
     batch::{BatchGroup, Envelope},
 };
-use millrace_sinks::naming;
+use millrace_sinks::{elasticsearch::names::sanitize_index, rolling::paths::write_path_part};
 use millrace_transform::{Condition, Disposition, Processor, template::Template};
 use std::{
     collections::BTreeMap,
@@ -122,9 +122,9 @@ impl Destination {
         match self {
             Self::Index(template) => {
                 template.render(event, &mut name);
-                naming::sanitize_index(&mut name);
+                sanitize_index(&mut name);
             }
-            Self::Folder(template) => template.render_with(event, &mut name, naming::write_path_part),
+            Self::Folder(template) => template.render_with(event, &mut name, write_path_part),
         }
         name
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use millrace_crds::*;
-use millrace_sinks::naming;
+use millrace_sinks::rolling::paths;
 use millrace_transform::{Processor, template::Template};
 
 const STRING_MAP: &str = "MAP<STRING, STRING>";
@@ -42,7 +42,7 @@ pub fn tables(pipeline: &LogPipeline) -> Result<String> {
     let mut tables = Vec::new();
     for sink in &pipeline.spec.sinks {
         let name = identifier(&format!("{}_{}", pipeline.name(), sink.name));
-        match sink.kind() {
+        match sink.kind().ok() {
             Some(SinkKind::Hbase(hbase)) => tables.push(hbase_table(&name, hbase, &schema)),
             Some(SinkKind::Hdfs(hdfs)) => tables.push(hdfs_table(&name, hdfs, &schema)),
             _ => {}
@@ -67,7 +67,7 @@ impl EventSchema {
     }
 
     fn apply(&mut self, transform: &Transform) {
-        let Some(kind) = transform.kind() else { return };
+        let Some(kind) = transform.kind().ok() else { return };
         // With a `when`, some events keep what it removes.
         if transform.when.is_none() {
             self.fields.retain(|field| !removes(kind, &field.name));
@@ -193,7 +193,7 @@ fn hbase_table(table: &str, sink: &HbaseSink, schema: &EventSchema) -> String {
 }
 
 fn hdfs_table(table: &str, sink: &HdfsSink, schema: &EventSchema) -> String {
-    let base = naming::fixed_folder(&Template::new(&sink.path).expect("the pipeline was validated"));
+    let base = paths::fixed_folder(&Template::new(&sink.path).expect("the pipeline was validated"));
     let columns = file_columns(sink.format, schema);
     let create = columns.create(table);
     let storage = storage_clause(sink.format, &quoted(&base));

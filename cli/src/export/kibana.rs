@@ -21,10 +21,11 @@ pub fn saved_objects(pipeline: &LogPipeline) -> Result<String> {
 }
 
 fn index_pattern(index: &str) -> String {
-    let template =
-        Template::new(index).expect("the pipeline was validated").map_times(millrace_sinks::naming::with_open_times);
+    let template = Template::new(index)
+        .expect("the pipeline was validated")
+        .map_times(millrace_sinks::elasticsearch::names::with_open_times);
     let pieces = template.pieces().map(|piece| if let Piece::Literal(text) = piece { text } else { "*" });
-    pieces.collect::<String>().replace(millrace_sinks::naming::STAR, "*")
+    pieces.collect::<String>().replace(millrace_sinks::elasticsearch::names::STAR, "*")
 }
 
 /// Makes the objects for one sink.

@@ -36,7 +36,7 @@ pub struct Ledger {
 }
 
 pub(super) struct Cursor {
-    pub slot: Arc<StateFile<9>>,
+    pub file: Arc<StateFile<9>>,
     pub when_full: WhenFull,
     /// The events that came before this consumer.
     base: u64,
@@ -52,17 +52,17 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(slot: StateFile<9>, at: Position) -> Self {
-        Self::restore(slot, [at.event, at.byte, at.event, 0, 0, 0, 0, 0, 0])
+    pub fn new(file: StateFile<9>, at: Position) -> Self {
+        Self::restore(file, [at.event, at.byte, at.event, 0, 0, 0, 0, 0, 0])
     }
 
-    pub fn restore(slot: StateFile<9>, numbers: [u64; 9]) -> Self {
+    pub fn restore(file: StateFile<9>, numbers: [u64; 9]) -> Self {
         let [base, byte, event, delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere] =
             numbers;
         let at = Position { byte, event };
         let counts = Counts { delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere };
         Self {
-            slot: slot.into(),
+            file: file.into(),
             when_full: WhenFull::Block,
             base,
             at,
@@ -76,7 +76,7 @@ impl Cursor {
     pub fn save(&self) -> Result<(), DiskError> {
         let Counts { delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere } = self.counts;
         let Position { byte, event } = self.at;
-        self.slot.store([
+        self.file.store([
             self.base,
             byte,
             event,

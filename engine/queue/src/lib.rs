@@ -93,7 +93,7 @@ struct Shared {
     progress: watch::Sender<Progress>,
     alarm: Alarm,
     damaged_bytes: prometheus::IntCounter,
-    _claim: std::fs::File,
+    _lock: std::fs::File,
 }
 
 #[derive(Clone)]
@@ -124,12 +124,26 @@ impl Queue {
         Ok(Self { shared, writer: Arc::new(WriterHandle { commands, thread }) })
     }
 
-    /// Makes these the only consumers. Each goes on from its cursor; a new one begins at the oldest cursor.
-    pub fn consumers(&self, wanted: &[(&str, WhenFull)]) -> Result<Vec<Consumer>, DiskError> {
+    /// The first half of a change of consumers, and all of it that can fail: a new one begins at the oldest cursor.
+    pub fn add_consumers(&self, wanted: &[(&str, WhenFull)]) -> Result<(), DiskError> {
+        let names: Vec<_> = wanted.iter().map(|&(name, _)| name).collect();
+        lock(&self.shared.state).add_cursors(&self.shared.folder, &names)
+    }
+
+    /// The second half: makes these, which have been added, the only consumers. Each goes on from its cursor.
+    pub fn commit_consumers(&self, wanted: &[(&str, WhenFull)]) -> Vec<Consumer> {
         let mut state = lock(&self.shared.state);
-        state.set_consumers(&self.shared.folder, wanted)?;
+        if let Err(error) = state.keep_cursors(wanted) {
+            self.shared.alarm.raise(error);
+        }
         self.shared.publish(&state);
-        Ok(wanted.iter().map(|(name, _)| Consumer { queue: self.clone(), name: (*name).into() }).collect())
+        wanted.iter().map(|(name, _)| Consumer { queue: self.clone(), name: (*name).into() }).collect()
+    }
+
+    /// Both halves at once.
+    pub fn consumers(&self, wanted: &[(&str, WhenFull)]) -> Result<Vec<Consumer>, DiskError> {
+        self.add_consumers(wanted)?;
+        Ok(self.commit_consumers(wanted))
     }
 
     pub fn set_capacity(&self, capacity: u64) {

@@ -39,7 +39,7 @@ pub(super) fn recover(
     pipeline: &str,
     component: Component,
 ) -> Result<(Arc<Shared>, Writer), OpenError> {
-    let claim = disk::lock_folder(folder)?;
+    let lock_file = disk::lock_folder(folder)?;
     let head = StateFile::open(&folder.join("head"))?;
     let [id, byte, event] = head.load()?.unwrap_or_else(|| [millrace_common::random_id(), 0, 0]);
     let mut segments = Vec::new();
@@ -48,19 +48,19 @@ pub(super) fn recover(
     for file in disk::names(folder)? {
         segments.extend(segment_start(&file));
         if let Some(consumer) = file.strip_suffix(".cursor") {
-            let slot = StateFile::open(&folder.join(&file))?;
-            let numbers = slot.load()?;
+            let file = StateFile::open(&folder.join(&file))?;
+            let numbers = file.load()?;
             has_lost_cursor |= numbers.is_none();
-            cursors.insert(consumer.to_owned(), (slot, numbers));
+            cursors.insert(consumer.to_owned(), (file, numbers));
         }
     }
     segments.sort();
     let oldest = segments.first().copied().unwrap_or(Position { byte, event });
     let cursors: BTreeMap<_, _> = cursors
         .into_iter()
-        .map(|(name, (slot, numbers))| match numbers {
-            Some(numbers) => (name, Cursor::restore(slot, numbers)),
-            None => (name, Cursor::new(slot, oldest)),
+        .map(|(name, (file, numbers))| match numbers {
+            Some(numbers) => (name, Cursor::restore(file, numbers)),
+            None => (name, Cursor::new(file, oldest)),
         })
         .collect();
     if has_lost_cursor {
@@ -77,7 +77,7 @@ pub(super) fn recover(
         progress: watch::Sender::new(Progress { queue_id: id, delivered: 0 }),
         damaged_bytes: DAMAGED.with_label_values(&[pipeline, &component.to_string()]),
         alarm: Alarm::new(pipeline, component),
-        _claim: claim,
+        _lock: lock_file,
     });
     let mut state = lock(&shared.state);
     let (recent, active) = scan_newest(&shared, &mut state)?;

@@ -52,30 +52,46 @@ impl State {
             && (is_short_of_room || end.byte + self.segment_size() <= self.end.byte)
     }
 
-    pub fn set_consumers(&mut self, folder: &Path, wanted: &[(&str, WhenFull)]) -> Result<(), DiskError> {
+    /// Makes a cursor, at the oldest one, for each name that has none. It makes all of them or none.
+    pub fn add_cursors(&mut self, folder: &Path, names: &[&str]) -> Result<(), DiskError> {
         let oldest = self.needed_from();
-        for &(name, when_full) in wanted {
-            if !self.cursors.contains_key(name) {
-                let cursor = Cursor::new(StateFile::open(&folder.join(format!("{name}.cursor")))?, oldest);
-                cursor.save()?;
-                cursor.slot.sync()?;
-                disk::sync_folder(folder)?;
-                self.cursors.insert(name.into(), cursor);
+        let path = |name: &str| folder.join(format!("{name}.cursor"));
+        let new: Vec<&str> = names.iter().copied().filter(|&name| !self.cursors.contains_key(name)).collect();
+        let create = |&name: &&str| {
+            let cursor = Cursor::new(StateFile::open(&path(name))?, oldest);
+            cursor.save()?;
+            cursor.file.sync()?;
+            disk::sync_folder(folder)?;
+            Ok((name.to_owned(), cursor))
+        };
+        match new.iter().map(create).collect::<Result<Vec<_>, _>>() {
+            Ok(cursors) => {
+                self.cursors.extend(cursors);
+                Ok(())
             }
-            let cursor = self.cursors.get_mut(name).expect("it was just made");
+            Err(error) => {
+                new.iter().for_each(|name| drop(std::fs::remove_file(path(name))));
+                Err(error)
+            }
+        }
+    }
+
+    /// Has each of these read again from its cursor, and deletes the other cursors. An error stops none of that.
+    pub fn keep_cursors(&mut self, wanted: &[(&str, WhenFull)]) -> Result<(), DiskError> {
+        let mut result = Ok(());
+        for (name, mut cursor) in std::mem::take(&mut self.cursors) {
+            let Some(&(_, when_full)) = wanted.iter().find(|(kept, _)| *kept == name) else {
+                let pending = cursor.ledger(self.end).pending;
+                tracing::info!("sink {name} is no longer in the pipeline; {pending} events were waiting for it");
+                result = result.and(cursor.file.delete());
+                continue;
+            };
             cursor.when_full = when_full;
             cursor.read = cursor.at;
             // What it had in hand when the queue overflowed is gone now.
-            cursor.drop_until(cursor.floor)?;
+            result = result.and(cursor.drop_until(cursor.floor));
+            self.cursors.insert(name, cursor);
         }
-        let end = self.end;
-        for (name, cursor) in self.cursors.extract_if(.., |name, _| wanted.iter().all(|(kept, _)| kept != name)) {
-            tracing::info!(
-                "sink {name} is no longer in the pipeline; {} events were waiting for it",
-                cursor.ledger(end).pending
-            );
-            cursor.slot.delete()?;
-        }
-        Ok(())
+        result
     }
 }

@@ -163,9 +163,9 @@ impl Writer {
         if state.segments.is_empty() {
             self.active = None;
         }
-        let slots: Vec<_> = state.cursors.values().map(|cursor| cursor.slot.clone()).collect();
+        let files: Vec<_> = state.cursors.values().map(|cursor| cursor.file.clone()).collect();
         drop(state);
-        let synced = slots.iter().try_for_each(|slot| slot.sync());
+        let synced = files.iter().try_for_each(|file| file.sync());
         let deleted = unneeded.into_iter().map(|start| self.shared.segment_path(start)).map(|path| {
             fs::remove_file(&path)
                 .io_context("delete", &path)

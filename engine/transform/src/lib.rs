@@ -60,7 +60,7 @@ impl Step {
     }
 
     fn compile(at: usize, transform: &Transform, constants: &mut Constants) -> Result<Self, Problem> {
-        let kind = transform.kind().ok_or_else(|| format!("needs exactly one of: {}", Transform::KINDS.join(", ")))?;
+        let kind = transform.kind()?;
         let action = match kind {
             TransformKind::Json(spec) => parse::Parse::json(spec).map(Action::Parse),
             TransformKind::Logfmt(spec) => parse::Parse::logfmt(spec).map(Action::Parse),

@@ -1,4 +1,4 @@
-//! Keeps a connection to every address behind a list of names, and chooses among the live ones.
+//! Keeps a connection to every address behind a list of names.
 
 use millrace_common::{
     alarm::Alarm,
@@ -24,63 +24,69 @@ use crate::{
 
 /// How often a name is looked up again while its hosts are well. That is how new ones are found.
 const RESOLVE_EVERY: Duration = Duration::from_secs(15);
-const HURRIED_BACKOFF: Duration = Duration::from_millis(200);
-
-#[derive(Clone)]
-pub struct Host {
-    /// `host:port`
-    pub address: String,
-    pub weight: u32,
-    pub priority: i32,
-}
-
-impl Host {
-    pub fn new(address: impl Into<String>) -> Self {
-        Self { address: address.into(), weight: 1, priority: 0 }
-    }
-}
+const SHUTDOWN_BACKOFF: Duration = Duration::from_millis(200);
 
 pub struct ConnectOptions {
     pub dialer: Dialer,
     pub protocol: &'static Protocol,
+    /// What we say in the handshake.
     pub metadata: Meta,
     /// How long a server may leave all calls unanswered.
     pub timeout: Duration,
     pub max_backoff: Duration,
-    pub is_random: bool,
 }
 
 /// A live connection.
 #[derive(Clone)]
 pub struct Link {
+    /// The place in the list of the name that it was resolved from.
+    pub host: usize,
     pub address: SocketAddr,
     pub client: Client,
     /// What the server said in its handshake.
     pub metadata: Arc<Meta>,
 }
 
+#[derive(Default)]
 struct Peer {
     link: Option<Link>,
-    /// Its name still gives this address. A peer that is not listed gets no new work.
-    is_listed: bool,
+    /// Its name no longer gives this address, so it gets no new work.
+    is_unlisted: bool,
     is_tried: bool,
-    credit: i64,
-    /// After a refusal it counts as down until then.
-    rests_until: Option<Instant>,
-    refusals: Backoff,
+    last_picked: u64,
+}
+
+impl Peer {
+    fn open_link(&self) -> Option<&Link> {
+        self.link.as_ref().filter(|link| link.client.is_open())
+    }
+}
+
+struct State {
+    /// By the host's place in the list, and the address.
+    peers: BTreeMap<(usize, SocketAddr), Peer>,
+    /// For each host, whether its name has been looked up.
+    is_resolved: Vec<bool>,
+    picks: u64,
+}
+
+impl State {
+    /// If the names have lost all of their live addresses, as when DNS is behind, the old ones are better than none.
+    fn usable(&self) -> impl Iterator<Item = (&Peer, &Link)> {
+        let live = || self.peers.values().filter_map(|peer| Some((peer, peer.open_link()?)));
+        let has_listed = live().any(|(peer, _)| !peer.is_unlisted);
+        live().filter(move |(peer, _)| !(peer.is_unlisted && has_listed))
+    }
 }
 
 struct Shared {
-    hosts: Vec<Host>,
-    connect_options: ConnectOptions,
+    /// Each is `host:port`.
+    hosts: Vec<String>,
+    options: ConnectOptions,
     alarm: Alarm,
-    /// By the host's place in `hosts`, and the address.
-    peers: Mutex<BTreeMap<(usize, SocketAddr), Peer>>,
-    /// For each host, whether its name has been looked up.
-    resolved: Mutex<Vec<bool>>,
+    state: Mutex<State>,
     changed: watch::Sender<()>,
-    begin_shutdown: CancellationToken,
-    stop: CancellationToken,
+    shutting_down: CancellationToken,
 }
 
 #[derive(Clone)]
@@ -90,18 +96,18 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    pub fn start(hosts: Vec<Host>, connect_options: ConnectOptions, alarm: Alarm) -> Self {
-        let stop = CancellationToken::new();
+    /// Each of `hosts` is `host:port`. The alarm is raised while none can be reached.
+    pub fn start(hosts: Vec<String>, options: ConnectOptions, alarm: Alarm) -> Self {
+        let state = State { peers: BTreeMap::new(), is_resolved: vec![false; hosts.len()], picks: 0 };
         let shared = Arc::new(Shared {
-            resolved: Mutex::new(vec![false; hosts.len()]),
             hosts,
-            connect_options,
+            options,
             alarm,
-            peers: Mutex::default(),
+            state: Mutex::new(state),
             changed: watch::Sender::new(()),
-            begin_shutdown: CancellationToken::new(),
-            stop: stop.clone(),
+            shutting_down: CancellationToken::new(),
         });
+        let stop = CancellationToken::new();
         for host in 0..shared.hosts.len() {
             tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().follow(host)));
         }
@@ -115,88 +121,52 @@ impl Balancer {
 
     /// From now on, tries dead hosts again at once and often.
     pub fn begin_shutdown(&self) {
-        self.shared.begin_shutdown.cancel();
+        self.shared.shutting_down.cancel();
     }
 
     pub fn links(&self) -> Vec<Link> {
-        lock(&self.shared.peers)
-            .values()
-            .filter_map(|peer| peer.link.clone())
-            .filter(|link| link.client.is_open())
-            .collect()
+        lock(&self.shared.state).peers.values().filter_map(Peer::open_link).cloned().collect()
     }
 
-    /// Notes how a call went. A host that refuses is passed over for longer each time.
-    pub fn note(&self, link: &Link, succeeded: bool) {
-        for (_, peer) in lock(&self.shared.peers).iter_mut().filter(|((_, address), _)| *address == link.address) {
-            if succeeded {
-                peer.refusals.reset();
-            }
-            peer.rests_until = (!succeeded).then(|| Instant::now() + peer.refusals.step());
-        }
+    /// The links that may be given new work.
+    pub fn usable_links(&self) -> Vec<Link> {
+        lock(&self.shared.state).usable().map(|(_, link)| link.clone()).collect()
+    }
+
+    /// The hosts, by their place in the list, whose first lookup or connection is still under way.
+    pub fn untried_hosts(&self) -> Vec<usize> {
+        let state = lock(&self.shared.state);
+        let connecting = state.peers.iter().filter(|(_, peer)| !peer.is_tried).map(|(&(host, _), _)| host);
+        connecting.chain((0..state.is_resolved.len()).filter(|&host| !state.is_resolved[host])).collect()
     }
 
     /// Whether [`Self::pick`] would give a link.
-    pub fn can_pick(&self, is_free: impl Fn(&Link) -> bool) -> bool {
-        !self.shared.candidates(&mut lock(&self.shared.peers), &is_free).is_empty()
+    pub fn can_pick(&self, has_room: impl Fn(&Link) -> bool) -> bool {
+        lock(&self.shared.state).usable().any(|(_, link)| has_room(link))
     }
 
-    /// Takes turns, by weight, among the free links of the highest priority that is live.
-    pub fn pick(&self, is_free: impl Fn(&Link) -> bool) -> Option<Link> {
-        let mut peers = lock(&self.shared.peers);
-        let mut candidates = self.shared.candidates(&mut peers, &is_free);
-        let total: i64 = candidates.iter().map(|(weight, _)| weight).sum();
-        if self.shared.connect_options.is_random && total > 0 {
-            let mut draw = fastrand::i64(0..total);
-            let (_, chosen) = candidates.into_iter().find(|(weight, _)| {
-                draw -= weight;
-                draw < 0
-            })?;
-            return chosen.link.clone();
-        }
-        for (weight, peer) in &mut candidates {
-            peer.credit += *weight;
-        }
-        let (_, chosen) = candidates.into_iter().max_by_key(|(_, peer)| peer.credit)?;
-        chosen.credit -= total;
-        chosen.link.clone()
+    /// Takes turns among the usable links that have room.
+    pub fn pick(&self, has_room: impl Fn(&Link) -> bool) -> Option<Link> {
+        let state = &mut *lock(&self.shared.state);
+        let (_, link) = state.usable().filter(|(_, link)| has_room(link)).min_by_key(|(peer, _)| peer.last_picked)?;
+        let link = link.clone();
+        state.picks += 1;
+        state.peers.get_mut(&(link.host, link.address))?.last_picked = state.picks;
+        Some(link)
     }
 }
 
 impl Shared {
-    fn candidates<'p>(
-        &self,
-        peers: &'p mut BTreeMap<(usize, SocketAddr), Peer>,
-        is_free: &dyn Fn(&Link) -> bool,
-    ) -> Vec<(i64, &'p mut Peer)> {
-        let is_live = |peer: &Peer| {
-            peer.link.as_ref().is_some_and(|link| link.client.is_open())
-                && peer.rests_until.is_none_or(|until| until <= Instant::now())
-        };
-        // If a name has lost all of its live addresses, as when DNS is behind, the old ones are better than none.
-        let needs_listing = peers.values().any(|peer| peer.is_listed && is_live(peer));
-        let is_usable = |peer: &Peer| is_live(peer) && (peer.is_listed || !needs_listing);
-        // A standby gets nothing until the hosts above it have had their first chance.
-        let contending = peers.iter().filter(|(_, peer)| is_usable(peer) || !peer.is_tried).map(|(&(host, _), _)| host);
-        let resolved = lock(&self.resolved);
-        let unresolved = (0..self.hosts.len()).filter(|&host| !resolved[host]);
-        let top = contending.chain(unresolved).map(|host| self.hosts[host].priority).max();
-        let candidates = peers.iter_mut().filter(|((host, _), peer)| {
-            Some(self.hosts[*host].priority) == top && is_usable(peer) && peer.link.as_ref().is_some_and(is_free)
-        });
-        candidates.map(|((host, _), peer)| (self.hosts[*host].weight.into(), peer)).collect()
-    }
-
     async fn pause(&self, backoff: &mut Backoff) {
-        if self.begin_shutdown.is_cancelled() {
-            backoff.cap = backoff.cap.min(HURRIED_BACKOFF);
+        if self.shutting_down.is_cancelled() {
+            backoff.cap = backoff.cap.min(SHUTDOWN_BACKOFF);
             return backoff.wait().await;
         }
-        self.begin_shutdown.run_until_cancelled(backoff.wait()).await;
+        self.shutting_down.run_until_cancelled(backoff.wait()).await;
     }
 
-    fn report(&self, cause: String) {
-        if lock(&self.peers).values().all(|peer| peer.link.is_none() && peer.is_tried) {
+    fn report_failure(&self, cause: String) {
+        if lock(&self.state).peers.values().all(|peer| peer.link.is_none() && peer.is_tried) {
             self.alarm.raise(cause);
         }
         self.changed.send_replace(());
@@ -204,94 +174,102 @@ impl Shared {
 
     /// Keeps one task going for each address of a host's name.
     async fn follow(self: Arc<Self>, host: usize) {
-        let name = &self.hosts[host].address;
-        let mut tasks = JoinSet::new();
+        let name = &self.hosts[host];
+        let mut connections = JoinSet::new();
         let mut changes = self.changed.subscribe();
-        let mut backoff = Backoff::up_to(self.connect_options.max_backoff);
+        let mut backoff = Backoff::up_to(self.options.max_backoff);
         loop {
-            let found = self.connect_options.dialer.resolve(name).await;
+            let found = self.options.dialer.resolve(name).await;
             if let Ok(addresses) = &found {
-                let mut peers = lock(&self.peers);
-                for (&(_, address), peer) in peers.iter_mut().filter(|(key, _)| key.0 == host) {
-                    peer.is_listed = addresses.contains(&address);
-                }
-                for &address in addresses {
-                    peers.entry((host, address)).or_insert_with(|| {
-                        tasks.spawn(self.clone().keep_connected(host, address));
-                        Peer {
-                            link: None,
-                            is_listed: true,
-                            is_tried: false,
-                            credit: 0,
-                            rests_until: None,
-                            refusals: Backoff::up_to(self.connect_options.max_backoff),
-                        }
-                    });
-                }
+                self.list(host, addresses, &mut connections);
             }
-            lock(&self.resolved)[host] = true;
+            lock(&self.state).is_resolved[host] = true;
             match &found {
-                Err(error) => self.report(format!("cannot resolve {name}: {error}")),
                 Ok(_) => self.changed.send_replace(()),
+                Err(error) => self.report_failure(format!("cannot resolve {name}: {error}")),
             }
-            if matches!(self.connect_options.dialer, Dialer::InProcess(_)) || name.parse::<SocketAddr>().is_ok() {
-                return self.stop.cancelled().await;
+            if matches!(self.options.dialer, Dialer::InProcess(_)) || name.parse::<SocketAddr>().is_ok() {
+                return std::future::pending().await;
             }
-            while tasks.try_join_next().is_some() {}
-            let live = || lock(&self.peers).iter().filter(|(key, peer)| key.0 == host && peer.link.is_some()).count();
+            while connections.try_join_next().is_some() {}
             self.pause(&mut backoff).await;
-            let mut most = live();
-            if most > 0 && found.is_ok() && !self.begin_shutdown.is_cancelled() {
+            if found.is_err() || self.live_links(host) == 0 || self.shutting_down.is_cancelled() {
+                continue;
+            }
+            tokio::select! {
                 // A lost link may mean a replaced pod, whose successor shows up over the next lookups.
-                let one_lost = async {
-                    while changes.changed().await.is_ok() && live() >= most {
-                        most = live();
-                    }
-                    backoff.reset();
-                };
-                let wait = jittered(RESOLVE_EVERY);
-                self.begin_shutdown
-                    .run_until_cancelled(async {
-                        tokio::select! { () = one_lost => {}, () = sleep(wait) => {} }
-                    })
-                    .await;
+                () = self.link_lost(host, &mut changes) => backoff.reset(),
+                () = sleep(jittered(RESOLVE_EVERY)) => {}
+                () = self.shutting_down.cancelled() => {}
             }
         }
     }
 
-    async fn keep_connected(self: Arc<Self>, host: usize, address: SocketAddr) {
-        let ConnectOptions { dialer, protocol, metadata, timeout, .. } = &self.connect_options;
-        let name = &self.hosts[host].address;
-        let set_link = |link| {
-            let mut peers = lock(&self.peers);
-            peers.entry((host, address)).and_modify(|peer| (peer.link, peer.is_tried, peer.credit) = (link, true, 0));
+    fn list(self: &Arc<Self>, host: usize, addresses: &[SocketAddr], connections: &mut JoinSet<()>) {
+        let peers = &mut lock(&self.state).peers;
+        for (&(_, address), peer) in peers.iter_mut().filter(|(key, _)| key.0 == host) {
+            peer.is_unlisted = !addresses.contains(&address);
+        }
+        for &address in addresses {
+            peers.entry((host, address)).or_insert_with(|| {
+                connections.spawn(self.clone().keep_connected(host, address));
+                Peer::default()
+            });
+        }
+    }
+
+    fn live_links(&self, host: usize) -> usize {
+        lock(&self.state).peers.iter().filter(|(key, peer)| key.0 == host && peer.link.is_some()).count()
+    }
+
+    async fn link_lost(&self, host: usize, changes: &mut watch::Receiver<()>) {
+        let mut most = self.live_links(host);
+        while changes.changed().await.is_ok() && self.live_links(host) >= most {
+            most = self.live_links(host);
+        }
+    }
+
+    fn set_link(&self, host: usize, address: SocketAddr, link: Option<Link>) {
+        if let Some(peer) = lock(&self.state).peers.get_mut(&(host, address)) {
+            peer.link = link;
+            peer.is_tried = true;
+        }
+    }
+
+    /// Connects, and returns why that failed or why the connection ended.
+    async fn connect(&self, host: usize, address: SocketAddr, backoff: &mut Backoff) -> rpc::Error {
+        let ConnectOptions { dialer, protocol, metadata, timeout, .. } = &self.options;
+        let connect = async {
+            Client::connect(dialer.dial(&self.hosts[host], address).await?, protocol, metadata, *timeout).await
         };
-        let mut backoff = Backoff::up_to(self.connect_options.max_backoff);
+        let (client, metadata, connection) = match connect.await {
+            Ok(connected) => connected,
+            Err(error) => return error,
+        };
+        let since = Instant::now();
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        self.set_link(host, address, Some(Link { host, address, client, metadata: metadata.into() }));
+        self.alarm.clear();
+        self.changed.send_replace(());
+        let error = connection.await.unwrap_or(rpc::Error::Closed);
+        if since.elapsed() > backoff.cap {
+            backoff.reset();
+        }
+        tracing::debug!("lost the connection to {address}: {}", error_chain(&error));
+        error
+    }
+
+    async fn keep_connected(self: Arc<Self>, host: usize, address: SocketAddr) {
+        let name = &self.hosts[host];
+        let place = if *name == address.to_string() { name.clone() } else { format!("{name} ({address})") };
+        let mut backoff = Backoff::up_to(self.options.max_backoff);
         loop {
-            let connect =
-                async { Client::connect(dialer.dial(name, address).await?, protocol, metadata, *timeout).await };
-            let error: rpc::Error = match connect.await {
-                Ok((client, metadata, connection)) => {
-                    let since = Instant::now();
-                    let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-                    set_link(Some(Link { address, client, metadata: metadata.into() }));
-                    self.alarm.clear();
-                    self.changed.send_replace(());
-                    let error = connection.await.unwrap_or(rpc::Error::Closed);
-                    if since.elapsed() > backoff.cap {
-                        backoff.reset();
-                    }
-                    tracing::debug!("lost the connection to {address}: {}", error_chain(&error));
-                    error
-                }
-                Err(error) => error,
-            };
-            set_link(None);
-            let place = if *name == address.to_string() { name.clone() } else { format!("{name} ({address})") };
-            self.report(format!("cannot reach {place}: {}", error_chain(&error)));
+            let error = self.connect(host, address, &mut backoff).await;
+            self.set_link(host, address, None);
+            self.report_failure(format!("cannot reach {place}: {}", error_chain(&error)));
             self.pause(&mut backoff).await;
-            let mut peers = lock(&self.peers);
-            if peers.get(&(host, address)).is_none_or(|peer| !peer.is_listed) {
+            let peers = &mut lock(&self.state).peers;
+            if peers.get(&(host, address)).is_none_or(|peer| peer.is_unlisted) {
                 peers.remove(&(host, address));
                 return;
             }

@@ -6,4 +6,5 @@ pub mod balancer;
 pub mod flume;
 pub mod hop;
 pub mod net;
+pub mod request_size;
 pub mod rpc;

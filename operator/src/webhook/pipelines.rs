@@ -7,7 +7,7 @@ use kube::{
     core::{DynamicObject, admission::AdmissionResponse},
 };
 use millrace_crds::{
-    LogPipeline, LogPipelineSpec,
+    HasCredentials, LogPipeline, LogPipelineSpec,
     validation::{Platform, Problem},
     yaml,
 };

@@ -120,7 +120,7 @@ impl FileSet {
             allowed_folders: None,
             alarm: Alarm::new(pipeline, Component::Source(source.name.clone())),
         };
-        match source.kind()? {
+        match source.kind().ok()? {
             SourceKind::File(file) => {
                 let encoding = millrace_sources::file::encoding(&file.encoding).expect(VALIDATED);
                 let shared = origin.shared_folders.as_ref();

@@ -107,7 +107,7 @@ impl Forwarder {
 
     fn turn(&mut self) {
         let totals_before = self.inputs.journal.state().totals;
-        self.sender.client.review();
+        self.sender.client.process_replies();
         self.sender.record_acks(&mut self.inputs);
         self.inputs.tailer.refresh(&mut self.inputs.journal);
         // A task that cannot start raises its alarm, and is tried again.
@@ -126,7 +126,7 @@ impl Forwarder {
     }
 
     fn can_send_now(&self) -> bool {
-        match self.sender.client.want() {
+        match self.sender.client.demand() {
             Some(Demand::New) => self.inputs.tailer.is_ready(),
             Some(Demand::Again(_)) => true,
             None => false,
@@ -135,7 +135,7 @@ impl Forwarder {
 
     async fn wait(&mut self, stop: &CancellationToken) {
         let is_running = self.state.is_running();
-        let capacity = if self.sender.client.want().is_some() { Capacity::Available } else { Capacity::Full };
+        let capacity = if self.sender.client.demand().is_some() { Capacity::Available } else { Capacity::Full };
         let timer = OptionFuture::from(self.next_deadline().map(|at| tokio::time::sleep_until(at.into())));
         tokio::select! {
             biased;

@@ -3,7 +3,7 @@
 use millrace_common::alarm::Alarm;
 use millrace_crds::report::Component;
 use millrace_transport::{
-    balancer::{Balancer, Host},
+    balancer::Balancer,
     hop::{self, AckEvent, Demand, HopClient},
 };
 use std::time::{Duration, Instant};
@@ -31,9 +31,10 @@ impl Sender {
     /// Takes up the ranges that were pending when the last process ended.
     pub fn start(settings: &Settings, state: &State) -> Self {
         let pipeline = &settings.pipeline;
-        let hosts = settings.aggregators.iter().map(Host::new).collect();
+
         let options = hop::connect_options(settings.dialer.clone(), settings.qualified_name.clone());
-        let balancer = Balancer::start(hosts, options, Alarm::new(pipeline, Component::Aggregators));
+        let balancer =
+            Balancer::start(settings.aggregators.clone(), options, Alarm::new(pipeline, Component::Aggregators));
         let mut client = HopClient::new(balancer, state.sender, Alarm::new(pipeline, Component::Sending));
         client.confirms = settings.mode == RunMode::Once;
         for (&id, pending) in &state.pending {
@@ -68,7 +69,7 @@ impl Sender {
             }
         }
         for _ in 0..RANGES_PER_TURN {
-            match self.client.want() {
+            match self.client.demand() {
                 None => break,
                 Some(Demand::Again(id)) => self.resend(id, inputs),
                 Some(Demand::New) => {

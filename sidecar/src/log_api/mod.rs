@@ -14,6 +14,7 @@ use hyper::{Response, StatusCode, body::Incoming};
 use millrace_common::{alarm::Alarm, backoff::Backoff, credential, error_chain, metrics::prometheus::IntCounter};
 use millrace_crds::Credential;
 use millrace_event::time;
+use millrace_sources::contract::Exit;
 use millrace_transport::net::{self, tls::Tls};
 use std::{io, path::PathBuf, time::Duration};
 use tokio::net::TcpStream;
@@ -71,9 +72,9 @@ enum Fetched {
 
 impl LogApi {
     /// Returns `true`, as failures are only raised: the sidecar ends well without the API.
-    pub async fn run(self, containers: Vec<String>, stop: CancellationToken) -> bool {
+    pub async fn run(self, containers: Vec<String>, stop: CancellationToken) -> Exit {
         join_all(containers.iter().map(|container| self.follow(container, &stop))).await;
-        true
+        Exit::Success
     }
 
     async fn follow(&self, container: &str, stop: &CancellationToken) {

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha512};
 use std::io;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::{
+use crate::listener::{
     READ_TIMEOUT, Rejection,
     message_reader::MessageReader,
     msgpack::{Token, Tokens},

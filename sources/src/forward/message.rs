@@ -5,19 +5,22 @@ use millrace_event::time;
 use serde_json::value::RawValue;
 
 use crate::{
-    Rejection, Session, inflate,
-    message_reader::Syntax,
-    msgpack::{Token, Tokens},
-    record::Records,
+    batcher::Batcher,
+    listener::{
+        Rejection, inflate,
+        message_reader::Syntax,
+        msgpack::{Token, Tokens},
+        record::Records,
+    },
 };
 
 const SHAPE: &str = "a forward message is an array that begins with a tag";
 
-/// Adds a whole message's events to `session`, and the acknowledgement that it asks for to `acks`.
-pub(super) fn read(syntax: Syntax, message: &[u8], session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+/// Adds a whole message's events to `batcher`, and the acknowledgement that it asks for to `acks`.
+pub(super) fn read(syntax: Syntax, message: &[u8], batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result<(), Rejection> {
     match syntax {
-        Syntax::MessagePack => read_msgpack(Tokens(message), session, acks),
-        Syntax::Json | Syntax::Lines => read_json(&String::from_utf8_lossy(message), session, acks),
+        Syntax::MessagePack => read_msgpack(Tokens(message), batcher, acks),
+        Syntax::Json | Syntax::Lines => read_json(&String::from_utf8_lossy(message), batcher, acks),
     }
 }
 
@@ -41,7 +44,7 @@ fn read_options(mut from: Tokens<'_>) -> Result<Options<'_>, Rejection> {
     Ok(options)
 }
 
-fn read_msgpack(mut from: Tokens, session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+fn read_msgpack(mut from: Tokens, batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result<(), Rejection> {
     let (length, tag) = match from.next()? {
         Token::Nil => return Ok(()),
         Token::Array(length @ 2..) => (length, from.next()?),
@@ -57,7 +60,7 @@ fn read_msgpack(mut from: Tokens, session: &mut Session, acks: &mut Vec<u8>) -> 
     } else {
         Options::default()
     };
-    let mut records = Records::new(session, tag, options.chunk)?;
+    let mut records = Records::new(batcher, tag, options.chunk)?;
     let mut inflated = Vec::new();
     match from.next()? {
         Token::Array(entries) => (0..entries).try_for_each(|_| read_entry(&mut from, &mut records))?,
@@ -102,7 +105,7 @@ fn read_entry(from: &mut Tokens, records: &mut Records) -> Result<(), Rejection>
     Ok(from.skip(length - 2).map(drop)?)
 }
 
-fn read_json(message: &str, session: &mut Session, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+fn read_json(message: &str, batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result<(), Rejection> {
     #[derive(serde::Deserialize)]
     struct Options {
         chunk: Option<String>,
@@ -119,7 +122,7 @@ fn read_json(message: &str, session: &mut Session, acks: &mut Vec<u8>) -> Result
     };
     let tag: String = parse(tag.get())?;
     let chunk = rest.first().and_then(|options| parse::<Options>(options.get()).ok()?.chunk);
-    let mut records = Records::new(session, tag.as_bytes(), chunk.as_deref().map(str::as_bytes))?;
+    let mut records = Records::new(batcher, tag.as_bytes(), chunk.as_deref().map(str::as_bytes))?;
     for (time, record) in entries {
         records.add_json(record.get(), time::parse_instant(time.get().as_bytes()))?;
     }

@@ -1,35 +1,58 @@
 //! Fluentd's forward protocol.
 
-pub(super) mod handshake;
+pub(crate) mod handshake;
 mod message;
 
-use millrace_crds::ForwardSource;
-use millrace_transport::net::Stream;
-use std::net::SocketAddr;
+use futures::future::BoxFuture;
+use millrace_crds::{
+    ForwardSource,
+    validation::{Checked, Platform, require},
+};
+use std::{io, net::SocketAddr};
 use tokio::net::UdpSocket;
-use tokio_util::sync::CancellationToken;
 
-use super::{QueueWriter, Rejection, exchange, message_reader::MessageReader};
+use crate::{
+    contract::{SourceConfig, SourceTask, StartError, TaskSource},
+    listener::{self, Connection, Protocol, Rejection, exchange, message_reader::MessageReader},
+    queue_writer::QueueWriter,
+};
 
-pub(super) async fn serve(
-    stream: Stream,
-    peer: SocketAddr,
-    spec: &ForwardSource,
-    queue_writer: &QueueWriter,
-    stop: &CancellationToken,
-) -> Result<(), Rejection> {
-    let (from, mut to) = tokio::io::split(stream);
-    let mut message_reader = MessageReader::new(from, &queue_writer.budget, stop);
-    if spec.shared_key.is_some() && !handshake::admit(&mut message_reader, &mut to, spec).await? {
-        return Ok(());
+impl SourceConfig for ForwardSource {
+    fn validate(&self, platform: Platform) -> Checked {
+        require(self.users.is_empty() || self.shared_key.is_some(), "users", "needs sharedKey")?;
+        listener::validate(self.listener(), platform)
     }
-    exchange::run(message_reader, to, peer, queue_writer, message::read).await
+
+    fn as_task(&self) -> Option<&dyn TaskSource> {
+        Some(self)
+    }
+}
+
+impl TaskSource for ForwardSource {
+    fn start(&self, writer: QueueWriter) -> Result<SourceTask, StartError> {
+        listener::start(self.listener(), self.clone(), writer)
+    }
+}
+
+impl Protocol for ForwardSource {
+    async fn serve(&self, Connection { stream, peer, context, stop }: Connection<'_>) -> Result<(), Rejection> {
+        let (from, mut to) = tokio::io::split(stream);
+        let mut reader = MessageReader::new(from, &context.budget, stop);
+        if self.shared_key.is_some() && !handshake::admit(&mut reader, &mut to, self).await? {
+            return Ok(());
+        }
+        exchange::run(reader, to, peer, context, message::read).await
+    }
+
+    fn companion(&self, address: SocketAddr) -> io::Result<Option<BoxFuture<'static, ()>>> {
+        let socket = std::net::UdpSocket::bind(address)?;
+        socket.set_nonblocking(true)?;
+        Ok(Some(Box::pin(answer_heartbeats(UdpSocket::from_std(socket)?, address.port()))))
+    }
 }
 
 /// Old senders count a server as down unless it answers their datagrams.
-pub(super) async fn answer_heartbeats(socket: Option<UdpSocket>) {
-    let Some(socket) = socket else { return };
-    let own_port = socket.local_addr().map_or(0, |address| address.port());
+async fn answer_heartbeats(socket: UdpSocket, own_port: u16) {
     loop {
         // Two servers must not answer each other for ever.
         if let Ok((_, sender)) = socket.recv_from(&mut [0; 16]).await

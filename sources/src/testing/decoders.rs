@@ -5,7 +5,7 @@ use millrace_event::{Event, batch::BatchGroup, testing::group_of};
 use millrace_transform::Processor;
 use serde::de::IgnoredAny;
 
-use super::Listening;
+use super::TestListener;
 
 pub type Decoder = Box<dyn FnMut(&[u8])>;
 type Named = (&'static str, fn() -> Decoder);
@@ -19,8 +19,8 @@ pub const DECODERS: [Named; 5] = [
 ];
 
 fn listener(kind: &str) -> Decoder {
-    let listening = Listening::new(kind);
-    Box::new(move |bytes| drop(listening.serve_stream(bytes, 1 + bytes.len() / 3)))
+    let listening = TestListener::new(kind);
+    Box::new(move |bytes| drop(listening.exchange(bytes, 1 + bytes.len() / 3)))
 }
 
 /// A second line would be a request of its own to the store.

@@ -1,4 +1,4 @@
-use millrace_crds::{Source, WhenFull, report::Component, yaml};
+use millrace_crds::{Source, SourceKind, WhenFull, report::Component, yaml};
 use millrace_event::batch::Envelope;
 use millrace_queue::{AckMode, Consumer, Counts, Queue};
 use millrace_transport::net;
@@ -11,26 +11,30 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::QueueWriter;
+use crate::{
+    avro::Avro,
+    listener::{Connection, ListenerContext, Protocol, Rejection},
+    queue_writer::QueueWriter,
+};
 
 /// A listening source with a real queue, and a pipe in place of each connection.
-pub struct Listening {
+pub struct TestListener {
     source: Source,
-    queue_writer: Arc<QueueWriter>,
+    context: Arc<ListenerContext>,
     consumer: Consumer,
     runtime: Runtime,
     _folder: TempDir,
 }
 
 #[derive(Debug)]
-pub struct Conversation {
+pub struct Exchange {
     pub replies: Vec<u8>,
     /// The reason under which the connection was turned away.
     pub rejection: Option<&'static str>,
     pub documents: Vec<Value>,
 }
 
-impl Listening {
+impl TestListener {
     /// `kind` is as in a pipeline, such as `avro: {port: 1}`.
     pub fn new(kind: &str) -> Self {
         // In memory, so that a sync costs nothing.
@@ -39,14 +43,24 @@ impl Listening {
         Self {
             source: yaml::from_str(&format!("{{name: a, {kind}}}")).unwrap(),
             consumer: queue.consumers(&[("sink", WhenFull::Block)]).unwrap().remove(0),
-            queue_writer: QueueWriter::new(queue, AckMode::Stored, "test", Envelope::default()).into(),
+            context: ListenerContext::new(QueueWriter::new(queue, AckMode::Stored, "test", Envelope::default())).into(),
             runtime: Builder::new_current_thread().enable_time().build().unwrap(),
             _folder: folder,
         }
     }
 
+    async fn serve(&self, connection: Connection<'_>) -> Result<(), Rejection> {
+        match self.source.kind().unwrap() {
+            SourceKind::Avro(config) => Avro::new(config).serve(connection).await,
+            SourceKind::Forward(config) => config.serve(connection).await,
+            SourceKind::Http(config) => config.serve(connection).await,
+            SourceKind::Netcat(config) => config.serve(connection).await,
+            other => panic!("{} does not listen", other.name()),
+        }
+    }
+
     /// Sends `bytes` on a new connection, at most `piece` at a time.
-    pub fn serve_stream(&self, bytes: &[u8], piece: usize) -> Conversation {
+    pub fn exchange(&self, bytes: &[u8], piece: usize) -> Exchange {
         let (mut to, requests) = tokio::io::duplex(piece);
         let (mut from, answers) = tokio::io::duplex(1 << 20);
         let server = tokio::io::join(requests, answers);
@@ -55,7 +69,7 @@ impl Listening {
         let mut replies = Vec::new();
         let stop = CancellationToken::new();
         let (ended, ..) = self.runtime.block_on(futures::future::join3(
-            crate::serve_stream(&self.source, stream, ([127, 0, 0, 1], 1).into(), &self.queue_writer, &stop),
+            self.serve(Connection { stream, peer: ([127, 0, 0, 1], 1).into(), context: &self.context, stop: &stop }),
             async { to.write_all(bytes).await.and(to.shutdown().await) },
             from.read_to_end(&mut replies),
         ));
@@ -64,6 +78,6 @@ impl Listening {
             documents.extend(chunk.records.iter().flat_map(|record| millrace_event::testing::documents(&record.group)));
             self.consumer.finish(chunk.from, chunk.to, Counts::default());
         }
-        Conversation { replies, rejection: ended.err().map(|rejection| rejection.reason()), documents }
+        Exchange { replies, rejection: ended.err().map(|rejection| rejection.reason()), documents }
     }
 }

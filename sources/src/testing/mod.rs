@@ -4,4 +4,4 @@ mod decoders;
 mod listening;
 
 pub use decoders::{DECODERS, Decoder};
-pub use listening::{Conversation, Listening};
+pub use listening::{Exchange, TestListener};

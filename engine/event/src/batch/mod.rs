@@ -117,3 +117,6 @@ impl<'a> Batch<'a> {
         if filled == Some(into.len()) { Ok(()) } else { Err(Malformed::new("a batch does not decompress")) }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,6 @@
 //! An event as a JSON document, or as text.
 
-use super::{Event, Field, Key, Span, Value, path::Metadata};
+use super::{Event, Field, Key, Span, Value, nested, path::Metadata};
 use crate::{batch::Envelope, json};
 
 /// The parts of a document that a batch's events share.
@@ -27,6 +27,9 @@ impl RenderedMetadata {
             member(out, "pod_name", Some(&pod.pod_name));
             member(out, "container_name", pod.container_name.as_ref());
             member(out, "host", Some(&pod.host).filter(|host| !host.is_empty()));
+            for (key, value) in &pod.more {
+                member(out, key, Some(value));
+            }
             out.extend_from_slice(b"\"labels\":{");
             for (key, value) in &pod.labels {
                 member(out, key, Some(value));
@@ -127,7 +130,11 @@ impl Event {
             ("millrace.file", Metadata::File, envelope.file.as_ref()),
             ("millrace.stream", Metadata::Stream, envelope.stream.as_ref()),
         ] {
-            value.filter(|_| !removed.contains(item)).inspect(|value| visit(key.as_bytes(), value.as_bytes()));
+            if let Some(value) = value
+                && !removed.contains(item)
+            {
+                visit(key.as_bytes(), value.as_bytes());
+            }
         }
         if self.has_error() {
             visit(b"millrace.error", &self.error);
@@ -135,16 +142,19 @@ impl Event {
         let Some(pod) = envelope.kubernetes.as_ref().filter(|_| !removed.contains(Metadata::Kubernetes)) else {
             return;
         };
+        let is_left =
+            |key: &[u8]| removed.kubernetes.is_none_or(|object| nested::find(self.bytes(object), key).is_some());
         for (key, value) in [
             ("kubernetes.namespace_name", Some(&pod.namespace_name)),
             ("kubernetes.pod_name", Some(&pod.pod_name)),
             ("kubernetes.container_name", pod.container_name.as_ref()),
             ("kubernetes.host", Some(&pod.host)),
         ] {
-            let inner = &key.as_bytes()["kubernetes.".len()..];
-            let is_left =
-                removed.kubernetes.is_none_or(|object| super::nested::find(self.bytes(object), inner).is_some());
-            value.filter(|_| is_left).inspect(|value| visit(key.as_bytes(), value.as_bytes()));
+            if let Some(value) = value
+                && is_left(&key.as_bytes()["kubernetes.".len()..])
+            {
+                visit(key.as_bytes(), value.as_bytes());
+            }
         }
     }
 

@@ -46,6 +46,9 @@ impl Event {
         for digit in 0..4 {
             id[24 + digit] = DIGITS[(hash >> (6 * digit)) as usize & 63];
         }
+        if let Some(original) = self.id_hash {
+            id[24..].copy_from_slice(&original);
+        }
         id
     }
 }

@@ -7,6 +7,7 @@
 mod access;
 mod document;
 mod fields;
+mod from_document;
 mod id;
 mod nested;
 mod path;
@@ -78,6 +79,8 @@ pub struct Event {
     encoded_envelope: Vec<u8>,
     envelope: Arc<Envelope>,
     id_prefix: [u8; 16],
+    /// The end of the id, for an event whose content is no longer as it arrived.
+    id_hash: Option<[u8; 4]>,
     offset: u64,
     /// Nanoseconds since 1970.
     pub time: i64,
@@ -131,6 +134,7 @@ impl Event {
             encoded_envelope: Vec::new(),
             envelope: Arc::default(),
             id_prefix: [0; 16],
+            id_hash: None,
             offset: 0,
             time: 0,
             content: Span::default(),
@@ -172,6 +176,7 @@ impl Event {
         let index = body.slice(batch.data_length..body.len());
         self.batch = Cursor { remaining: batch.events, data, index, time: 0 };
         self.offset = 0;
+        self.id_hash = None;
         self.id_prefix = id::prefix(batch.stream);
         Ok(())
     }

@@ -116,7 +116,7 @@ fn value(bytes: &[u8], mut at: usize) -> Option<usize> {
             b'"' => string(bytes, at)?,
             bracket @ (b'{' | b'[') if depth < NESTING => {
                 open = open << 1 | u128::from(bracket == b'{');
-                depth = depth + 1;
+                depth += 1;
                 is_first = true;
                 at + 1
             }
@@ -131,8 +131,8 @@ fn value(bytes: &[u8], mut at: usize) -> Option<usize> {
             }
             at = after_blanks(bytes, at);
             let Some(next) = after(bytes, at, if open & 1 == 1 { b'}' } else { b']' }) else { break };
-            open = open >> 1;
-            depth = depth - 1;
+            open >>= 1;
+            depth -= 1;
             is_first = false;
             at = next;
         }

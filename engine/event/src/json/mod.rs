@@ -162,7 +162,7 @@ pub fn closing_quote(bytes: &[u8], open: usize) -> Option<(usize, bool)> {
         if bytes[at] == b'"' {
             return Some((at, has_escapes));
         }
-        at = at + 2;
+        at += 2;
         has_escapes = true;
     }
 }

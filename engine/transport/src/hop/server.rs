@@ -1,6 +1,9 @@
 //! The aggregator's end of the hop.
 
-use millrace_crds::report::{SidecarReport, SidecarSources};
+use millrace_crds::{
+    contract::ContractVersion,
+    report::{SidecarReport, SidecarSources},
+};
 use millrace_event::{
     avro::{Malformed, Reader, put_bytes},
     batch::BatchGroup,
@@ -10,7 +13,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{APPEND, AWAIT_DELIVERED, LONGEST_POLL, PROTOCOL, REPORT, TIMEOUT, VERSION, key, long};
+use super::{
+    hello::{ClientHello, ServerHello},
+    messages::{APPEND, AWAIT_DELIVERED, PROTOCOL, REPORT, TIMEOUT, long},
+};
 use crate::{
     net::{Budget, Stream},
     rpc::{self, Answer, Call, Meta, Protocol, Service},
@@ -18,14 +24,17 @@ use crate::{
 
 /// How long a batch group waits for room before the sidecar is told to try elsewhere.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_secs(4);
+const LARGEST_REPORT: usize = 64 << 10;
 
-/// What the receiver asks of its aggregator.
+/// What the server asks of its aggregator.
 pub trait Handler: Send + Sync {
     /// While this is false, batch groups are refused. Sidecars can still learn what has been delivered.
     fn takes_events(&self) -> bool;
     /// Answers the calls of Flume's own protocol on one connection.
     fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service>;
-    fn hear(&self, report: SidecarReport) -> Option<SidecarSources>;
+    /// Returns newer sources for the sidecar, if there are any that it can follow.
+    fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources>;
 }
 
 #[derive(Clone)]
@@ -54,7 +63,8 @@ impl HopServer {
         let mut progress = self.queue.progress();
         let queue_id = progress.borrow().queue_id;
         let flume = self.handler.flume_service(peer);
-        let service = Connection { server: self.clone(), queue_id, flume, stop: stop.clone() };
+        let service =
+            Connection { server: self.clone(), version: ContractVersion::OLDEST, queue_id, flume, stop: stop.clone() };
         tokio::select! {
             ended = rpc::serve(stream, service, &self.limits, stop) => ended,
             // The queue was damaged. Its senders find that out from the next handshake.
@@ -65,6 +75,7 @@ impl HopServer {
 
 struct Connection {
     server: HopServer,
+    version: ContractVersion,
     queue_id: u64,
     flume: Box<dyn Service>,
     stop: CancellationToken,
@@ -76,20 +87,9 @@ impl Service for Connection {
     }
 
     fn handshake(&mut self, client: &Meta) -> Result<Meta, String> {
-        if let Some(version) = client.get(key::VERSION).filter(|version| *version != VERSION) {
-            return Err(format!("this aggregator speaks version {VERSION} of the hop, not {version}; upgrade it"));
-        }
-        // A pod's address can pass to another pipeline's aggregator.
-        if let (Some(ours), Some(theirs)) = (&self.server.pipeline, client.get(key::PIPELINE))
-            && ours != theirs
-        {
-            return Err(format!("this aggregator does not belong to the pipeline {theirs}"));
-        }
-        Ok(Meta::from([
-            (key::VERSION.into(), VERSION.into()),
-            (key::QUEUE.into(), self.queue_id.to_string()),
-            (key::PERSISTENT.into(), (self.server.ack_mode == AckMode::Stored).to_string()),
-        ]))
+        let negotiated = ClientHello::from_meta(client).negotiate(self.server.pipeline.as_deref());
+        self.version = negotiated.map_err(|error| error.to_string())?;
+        Ok(ServerHello { version: self.version, queue_id: self.queue_id, ack_mode: self.server.ack_mode }.to_meta())
     }
 
     fn call(&mut self, call: Call) -> Result<Answer, rpc::Error> {
@@ -97,19 +97,10 @@ impl Service for Connection {
             AWAIT_DELIVERED => {
                 Ok(self.await_delivered(Reader(&call.parameters).length()? as u64, call.hung_up.clone()))
             }
-            REPORT => {
-                let report = serde_json::from_slice(Reader(&call.parameters).bytes()?)
-                    .ok()
-                    .filter(|_| call.parameters.len() < 64 << 10);
-                let sources = report.and_then(|report| self.server.handler.hear(report));
-                let mut answer = Vec::new();
-                put_bytes(
-                    &mut answer,
-                    &sources.and_then(|sources| serde_json::to_vec(&sources).ok()).unwrap_or_default(),
-                );
-                Ok(Box::pin(std::future::ready(Ok(answer))))
+            REPORT => Ok(Box::pin(std::future::ready(Ok(self.report(Reader(&call.parameters).bytes()?))))),
+            _ if !self.server.handler.takes_events() => {
+                Ok(Box::pin(async { Err("the aggregator is shutting down".into()) }))
             }
-            _ if !self.server.handler.takes_events() => Ok(Box::pin(async { Err("the aggregator is ending".into()) })),
             APPEND => self.append(call),
             _ => self.flume.call(call),
         }
@@ -122,7 +113,7 @@ impl Connection {
         let sender = reader.long()?.cast_unsigned();
         let digest = reader.long()?.cast_unsigned();
         if xxh3_64(reader.0) != digest {
-            return Err(Malformed::new("a parcel was damaged on its way").into());
+            return Err(Malformed::new("a batch was damaged on its way").into());
         }
         let group = BatchGroup::decode(parameters.slice_ref(reader.0))?;
         // What a sibling has handed over must be known when its sidecar sends it again.
@@ -135,6 +126,14 @@ impl Connection {
             let position = queue.append(vec![group], Some(dedup_key), WAIT_FOR_ROOM).await;
             position.map(long).map_err(|error| error.to_string())
         }))
+    }
+
+    fn report(&self, json: &[u8]) -> Vec<u8> {
+        let report = if json.len() < LARGEST_REPORT { serde_json::from_slice(json).ok() } else { None };
+        let edit = report.and_then(|report| self.server.handler.report(report, self.version));
+        let mut answer = Vec::new();
+        put_bytes(&mut answer, &edit.map(|edit| serde_json::to_vec(&edit).expect("plain data")).unwrap_or_default());
+        answer
     }
 
     fn await_delivered(&self, beyond: u64, hung_up: CancellationToken) -> Answer {

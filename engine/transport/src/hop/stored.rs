@@ -8,8 +8,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Stored {
-    /// Position, then ticket.
-    pub tickets: BTreeSet<(u64, u64)>,
+    /// Position, then id.
+    pub undelivered: BTreeSet<(u64, u64)>,
     /// The highest position that we were given.
     pub newest: u64,
     pub delivered: u64,
@@ -19,16 +19,16 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    pub fn add(&mut self, position: u64, ticket: u64) {
-        self.tickets.insert((position, ticket));
+    pub fn add(&mut self, position: u64, id: u64) {
+        self.undelivered.insert((position, id));
         self.newest = self.newest.max(position);
     }
 
-    /// Takes out the tickets up to `position`.
+    /// Takes out the ids up to `position`.
     pub fn take_up_to(&mut self, position: u64) -> impl Iterator<Item = u64> {
         std::iter::from_fn(move || {
-            self.tickets.first().filter(|(first, _)| *first <= position)?;
-            self.tickets.pop_first().map(|(_, ticket)| ticket)
+            self.undelivered.first().filter(|(first, _)| *first <= position)?;
+            self.undelivered.pop_first().map(|(_, id)| id)
         })
     }
 }

@@ -1,13 +1,203 @@
-//! The hop's encoding. Its behaviour under faults is tested through the binary.
+//! The client against real servers and queues, over pipes.
 
 use apache_avro::{Schema, reader::datum::GenericDatumReader, types::Value};
-use millrace_event::{
-    Event,
-    batch::{BatchBuilder, BatchGroup, BatchGroupBuilder, Envelope, FieldKind, StreamKey},
-    parse_id,
-    testing::{documents, group_of, messages},
+use millrace_common::{alarm::Alarm, lock};
+use millrace_crds::{
+    WhenFull,
+    contract::ContractVersion,
+    report::{Component, SidecarReport, SidecarSources},
 };
-use proptest::prelude::*;
+use millrace_event::{batch::BatchGroupBuilder, testing::group_of};
+use millrace_queue::{AckMode, Consumer, Counts, Queue};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+use tempfile::TempDir;
+use tokio_util::sync::CancellationToken;
+
+use super::*;
+use crate::{
+    balancer::Balancer,
+    net::Dialer,
+    rpc::{self, Answer, Call, Protocol, Service},
+};
+
+#[derive(Default)]
+struct TestHandler {
+    is_draining: AtomicBool,
+    reported_in: Mutex<Option<ContractVersion>>,
+}
+
+struct NoFlume;
+
+impl Service for NoFlume {
+    fn protocol(&self) -> &'static Protocol {
+        &crate::flume::PROTOCOL
+    }
+
+    fn call(&mut self, _: Call) -> Result<Answer, rpc::Error> {
+        Err(rpc::Error::Closed)
+    }
+}
+
+impl Handler for TestHandler {
+    fn takes_events(&self) -> bool {
+        !self.is_draining.load(SeqCst)
+    }
+
+    fn flume_service(&self, _: SocketAddr) -> Box<dyn Service> {
+        Box::new(NoFlume)
+    }
+
+    fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {
+        *lock(&self.reported_in) = Some(version);
+        Some(SidecarSources { version: report.version, sources: Vec::new() })
+    }
+}
+
+struct Aggregator {
+    server: HopServer,
+    handler: Arc<TestHandler>,
+    sink: Consumer,
+    stop: CancellationToken,
+    _folder: TempDir,
+}
+
+impl Aggregator {
+    fn new(ack_mode: AckMode) -> Self {
+        let folder = TempDir::new().unwrap();
+        let queue = Queue::open(folder.path(), 1 << 20, "test", Component::Queue).unwrap();
+        let sink = queue.consumers(&[("sink", WhenFull::Block)]).unwrap().remove(0);
+        let handler = Arc::new(TestHandler::default());
+        let server = HopServer::new(queue, ack_mode, None, handler.clone());
+        Self { server, handler, sink, stop: CancellationToken::new(), _folder: folder }
+    }
+
+    fn deliver(&self) {
+        let chunk = self.sink.next(1 << 20).unwrap().unwrap();
+        self.sink.finish(chunk.from, chunk.to, Counts::default());
+    }
+}
+
+/// A client of whichever aggregator is at one address.
+struct Rig {
+    aggregator: Arc<Mutex<Aggregator>>,
+    client: HopClient,
+    refusals: Alarm,
+}
+
+impl Rig {
+    fn new(ack_mode: AckMode) -> Self {
+        let aggregator = Arc::new(Mutex::new(Aggregator::new(ack_mode)));
+        let current = aggregator.clone();
+        let dialer = Dialer::InProcess(Arc::new(move || {
+            let (theirs, ours) = tokio::io::duplex(1 << 16);
+            let server = lock(&current).server.clone();
+            let stop = lock(&current).stop.clone();
+            let serve = async move {
+                server.serve(Box::new(ours), ([127, 0, 0, 1], 0).into(), &CancellationToken::new()).await
+            };
+            tokio::spawn(stop.run_until_cancelled_owned(serve));
+            Box::new(theirs)
+        }));
+        let alarm = Alarm::new("test", Component::Aggregators);
+        let balancer = Balancer::start(vec!["aggregator:0".into()], connect_options(dialer, None), alarm);
+        let refusals = Alarm::new("test", Component::Sending);
+        Self { aggregator, client: HopClient::new(balancer, 7, refusals.clone()), refusals }
+    }
+
+    async fn until<T>(&mut self, mut look: impl FnMut(&mut HopClient) -> Option<T>) -> T {
+        let polling = async {
+            loop {
+                self.client.process_replies();
+                if let Some(found) = look(&mut self.client) {
+                    return found;
+                }
+                self.client.wait().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), polling).await.expect("it happens")
+    }
+
+    /// Returns the events up to the first that is wanted.
+    async fn until_event(&mut self, is_wanted: impl Fn(AckEvent) -> bool) -> Vec<AckEvent> {
+        let mut seen = Vec::new();
+        self.until(|client| {
+            seen.extend(client.take_ack_events().into_iter().map(|(_, event)| event));
+            seen.iter().copied().any(&is_wanted).then(|| seen.clone())
+        })
+        .await
+    }
+
+    async fn send(&mut self, demand: Demand) {
+        self.until(|client| (client.demand() == Some(demand)).then_some(())).await;
+        self.client.send(1, group_of(["line"]));
+    }
+}
+
+fn is_stored(event: AckEvent) -> bool {
+    matches!(event, AckEvent::Moved(DeliveryState::Stored { .. }))
+}
+
+fn is_settled(event: AckEvent) -> bool {
+    event == AckEvent::Settled
+}
+
+#[tokio::test]
+async fn an_ephemeral_aggregator_settles_a_group_only_once_it_is_delivered() {
+    let mut rig = Rig::new(AckMode::Delivered);
+    rig.send(Demand::New).await;
+    assert!(!rig.until_event(is_stored).await.into_iter().any(is_settled));
+    assert!(tokio::time::timeout(Duration::from_millis(200), rig.until_event(is_settled)).await.is_err());
+    lock(&rig.aggregator).deliver();
+    rig.until_event(is_settled).await;
+}
+
+#[tokio::test]
+async fn a_persistent_aggregator_settles_a_group_once_it_is_stored_and_stores_a_repeat_once() {
+    let mut rig = Rig::new(AckMode::Stored);
+    for _ in 0..2 {
+        rig.send(Demand::New).await;
+        rig.until_event(is_settled).await;
+        assert_eq!(lock(&rig.aggregator).sink.ledger().pending, 1);
+    }
+}
+
+#[tokio::test]
+async fn what_a_vanished_queue_had_stored_is_asked_for_again() {
+    let mut rig = Rig::new(AckMode::Delivered);
+    rig.send(Demand::New).await;
+    rig.until_event(is_stored).await;
+    std::mem::replace(&mut *lock(&rig.aggregator), Aggregator::new(AckMode::Delivered)).stop.cancel();
+    rig.send(Demand::Again(1)).await;
+    assert!(!rig.until_event(is_stored).await.into_iter().any(is_settled));
+    assert_eq!(lock(&rig.aggregator).sink.ledger().pending, 1);
+}
+
+#[tokio::test]
+async fn a_refused_group_raises_the_alarm_and_goes_once_it_can() {
+    let mut rig = Rig::new(AckMode::Stored);
+    lock(&rig.aggregator).handler.is_draining.store(true, SeqCst);
+    rig.send(Demand::New).await;
+    rig.until_event(|event| event == AckEvent::Moved(DeliveryState::Unsent)).await;
+    assert!(rig.refusals.cause().is_some());
+    lock(&rig.aggregator).handler.is_draining.store(false, SeqCst);
+    rig.until_event(is_settled).await;
+    assert_eq!(rig.refusals.cause(), None);
+}
+
+#[tokio::test]
+async fn a_report_comes_with_the_negotiated_version_and_brings_back_an_edit() {
+    let mut rig = Rig::new(AckMode::Stored);
+    let link = rig.until(|client| client.links().pop()).await;
+    assert_eq!(report(&link, &SidecarReport::default()).await.unwrap(), Some(SidecarSources::default()));
+    assert_eq!(*lock(&lock(&rig.aggregator).handler.reported_in), Some(ContractVersion::CURRENT));
+}
 
 #[test]
 fn a_group_is_the_record_that_the_protocol_declares() {
@@ -30,51 +220,4 @@ fn a_group_is_the_record_that_the_protocol_declares() {
         batches.iter().map(codec).collect::<Vec<_>>(),
         [Value::Enum(0, "none".into()), Value::Enum(1, "lz4".into())]
     );
-}
-
-/// Stores hold these, so they may never change.
-#[test]
-fn ids_are_as_they_were_released() {
-    let mut batch = BatchBuilder::default();
-    batch.append(b"order 7 paid");
-    batch.end_event(5120, 0);
-    let key = StreamKey::of(&[b"a", b"b"]);
-    let id = documents(&BatchGroup::of(&mut batch, &Envelope::default().encode(), key).unwrap())[0]["millrace"]["id"]
-        .clone();
-    assert_eq!(id, "1ptpfUx5y0t1Fk2XAAAAABQAZnQY");
-    assert_eq!(parse_id(id.as_str().unwrap().as_bytes()), Some((key, 5120)));
-}
-
-proptest! {
-    #![proptest_config(millrace_common::testing::seeded(300))]
-
-    #[test]
-    fn events_come_out_of_a_group_as_they_went_in(events in prop::collection::vec((".{0,300}", 0..1u64 << 48, 0..i64::MAX, prop::option::of(".*")), 1..20)) {
-        let mut batch = BatchBuilder::default();
-        for (message, offset, time, field) in &events {
-            batch.append(message.as_bytes());
-            field.iter().for_each(|value| batch.field(b"k", value.as_bytes(), FieldKind::Text));
-            batch.end_event(*offset, *time);
-        }
-        let group = BatchGroup::decode(BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).unwrap().bytes().clone()).unwrap();
-        prop_assert_eq!(messages(&group), events.iter().map(|event| event.0.clone()).collect::<Vec<_>>());
-        for (document, (_, offset, time, field)) in documents(&group).iter().zip(&events) {
-            let read_time = millrace_event::time::parse_instant(document["@timestamp"].as_str().unwrap().as_bytes());
-            prop_assert_eq!((document["millrace"]["offset"].as_u64(), read_time, document["k"].as_str()), (Some(*offset), Some(*time), field.as_deref()));
-        }
-    }
-
-    #[test]
-    fn a_changed_group_gives_an_error_or_lines_but_never_a_panic(is_long: bool, changes in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4)) {
-        let mut bytes = group_of(["one", "two", &"three".repeat(if is_long { 200 } else { 1 })]).bytes().to_vec();
-        for (at, byte) in changes {
-            *at.get_mut(&mut bytes) = byte;
-        }
-        let mut event = Event::default();
-        let mut out = Vec::new();
-        for batch in BatchGroup::decode(bytes.into()).iter().flat_map(BatchGroup::batches) {
-            let _ = event.read_batch(&batch, |event| event.write_document(&mut out));
-        }
-        prop_assert!(!out.contains(&b'\n'));
-    }
 }

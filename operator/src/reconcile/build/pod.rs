@@ -8,7 +8,6 @@ use k8s_openapi::{
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
 use millrace_crds::{ADMIN_PORT, HOP_PORT, INJECT, LogPipeline, mounts};
-use millrace_sinks::naming;
 use millrace_transform::template::Template;
 use std::collections::BTreeSet;
 
@@ -109,6 +108,8 @@ fn arguments(pipeline: &LogPipeline, disk: Disk) -> Vec<String> {
     if disk == Disk::Ephemeral {
         arguments.push("--ephemeral".into());
         arguments.push(format!("--siblings={}", names::hop_address(pipeline)));
+    } else {
+        arguments.push("--volume".into());
     }
     arguments
 }
@@ -147,5 +148,5 @@ fn volumes_and_mounts(pipeline: &LogPipeline, disk: Disk, secrets: &SecretKeys) 
 fn file_sink_folders(pipeline: &LogPipeline) -> BTreeSet<String> {
     let sinks = pipeline.spec.sinks.iter().filter_map(|sink| sink.file.as_ref());
     let paths = sinks.filter_map(|sink| Template::new(&sink.path).ok());
-    paths.map(|path| naming::fixed_folder(&path)).collect()
+    paths.map(|path| millrace_sinks::rolling::paths::fixed_folder(&path)).collect()
 }

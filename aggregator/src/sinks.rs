@@ -1,0 +1,145 @@
+//! The sinks of one version of a pipeline. They are prepared beside the running ones, and then committed.
+
+use millrace_common::metrics::OnScrape;
+use millrace_crds::{LogPipeline, WhenFull};
+use millrace_queue::Queue;
+use millrace_sinks::{
+    contract::SinkEnvironment,
+    driver::{PreparedSink, Selector, SinkContext, SinkReader},
+};
+use millrace_transform::Processor;
+use std::{sync::Arc, time::Duration};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::{error::Error, metrics, settings::Settings};
+
+/// How long a sink that would double a repeated batch gets to finish the one in hand.
+const TIME_TO_FINISH: Duration = Duration::from_secs(10);
+/// For one that is idempotent, or is failing anyway.
+const TIME_TO_STOP: Duration = Duration::from_millis(200);
+
+/// What the sinks and their aggregator tell each other.
+#[derive(Clone, Default)]
+pub struct Signals {
+    /// The aggregator is shutting down.
+    pub draining: CancellationToken,
+    /// A sink can never go on.
+    pub sink_failed: CancellationToken,
+}
+
+pub struct PreparedSinks {
+    pipeline: String,
+    sinks: Vec<Prepared>,
+}
+
+struct Prepared {
+    sink: PreparedSink,
+    environment: SinkEnvironment,
+    selector: Selector,
+    when_full: WhenFull,
+}
+
+impl PreparedSinks {
+    /// Does everything that can fail. If it does fail, nothing has changed.
+    pub fn prepare(pipeline: &LogPipeline, settings: &Settings, queue: &Queue) -> Result<Self, Error> {
+        let processor = Processor::new(&pipeline.spec.transforms)?;
+        let mut sinks = Vec::new();
+        for config in &pipeline.spec.sinks {
+            let environment = SinkEnvironment::new(
+                pipeline.name(),
+                &config.name,
+                &settings.folder,
+                settings.storage.dead_letter_place(),
+            );
+            let sink = millrace_sinks::prepare(config, &environment)
+                .map_err(|error| Error::Sink(config.name.clone(), error))?;
+            let selector = Selector::new(processor.clone(), config.when.as_ref())?;
+            sinks.push(Prepared { sink, environment, selector, when_full: config.when_full });
+        }
+        let prepared = Self { pipeline: pipeline.name().into(), sinks };
+        queue.add_consumers(&prepared.consumers())?;
+        Ok(prepared)
+    }
+
+    fn consumers(&self) -> Vec<(&str, WhenFull)> {
+        self.sinks.iter().map(|sink| (sink.environment.name.as_str(), sink.when_full)).collect()
+    }
+
+    /// Their predecessors must have stopped.
+    pub fn commit(self, queue: &Queue, signals: &Signals) -> RunningSinks {
+        let consumers = queue.commit_consumers(&self.consumers());
+        let ledgers = metrics::publish_ledgers(self.pipeline, consumers.clone());
+        let sinks =
+            self.sinks.into_iter().zip(consumers).map(|(Prepared { sink, environment, selector, .. }, consumer)| {
+                let context = Arc::new(SinkContext::new(&environment, consumer, selector));
+                let stop = CancellationToken::new();
+                let is_idempotent = sink.is_idempotent();
+                let run = sink.start(SinkReader::new(context.clone(), stop.clone(), signals.draining.clone()));
+                let sink_failed = signals.sink_failed.clone();
+                let task = tokio::spawn(async move {
+                    if run.await.is_err() {
+                        sink_failed.cancel();
+                    }
+                });
+                Running { context, is_idempotent, stop, task: AbortOnDropHandle::new(task) }
+            });
+        RunningSinks { sinks: sinks.collect(), _ledgers: ledgers }
+    }
+}
+
+pub struct RunningSinks {
+    sinks: Vec<Running>,
+    _ledgers: OnScrape,
+}
+
+struct Running {
+    context: Arc<SinkContext>,
+    is_idempotent: bool,
+    stop: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stopped {
+    Cleanly,
+    /// What it had in hand stays in the queue.
+    Aborted,
+}
+
+impl Running {
+    async fn stop(mut self) -> Stopped {
+        self.stop.cancel();
+        let is_failing = self.context.alarm.cause().is_some();
+        let timeout = if self.is_idempotent || is_failing { TIME_TO_STOP } else { TIME_TO_FINISH };
+        if tokio::time::timeout(timeout, &mut self.task).await.is_ok() {
+            return Stopped::Cleanly;
+        }
+        self.task.abort();
+        let _ = self.task.await;
+        Stopped::Aborted
+    }
+}
+
+impl RunningSinks {
+    pub fn contexts(&self) -> Vec<Arc<SinkContext>> {
+        self.sinks.iter().map(|sink| sink.context.clone()).collect()
+    }
+
+    pub fn is_any_failing(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.context.alarm.cause().is_some())
+    }
+
+    pub fn are_all_idempotent(&self) -> bool {
+        self.sinks.iter().all(|sink| sink.is_idempotent)
+    }
+
+    pub async fn stop(&mut self) -> Stopped {
+        let stopped = futures::future::join_all(self.sinks.drain(..).map(Running::stop)).await;
+        stopped.into_iter().max().unwrap_or(Stopped::Cleanly)
+    }
+
+    /// Stops those that would store an event twice if a sibling delivered it too.
+    pub async fn stop_non_idempotent(&mut self) {
+        futures::future::join_all(self.sinks.extract_if(.., |sink| !sink.is_idempotent).map(Running::stop)).await;
+    }
+}

@@ -1,0 +1,71 @@
+//! The hop's messages, as a client calls them.
+
+use bytes::Bytes;
+use millrace_crds::report::{SidecarReport, SidecarSources};
+use millrace_event::{
+    avro::{Reader, put_bytes, put_long},
+    batch::BatchGroup,
+};
+use std::{sync::LazyLock, time::Duration};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::hello::{ClientHello, ServerHello};
+use crate::{
+    balancer::{ConnectOptions, Link},
+    net::Dialer,
+    rpc::{self, Client, Protocol},
+};
+
+pub const APPEND: &str = "appendMillraceBatch";
+pub const AWAIT_DELIVERED: &str = "awaitDelivered";
+pub const REPORT: &str = "report";
+
+/// An aggregator answers every call well within this, if only to say that nothing has changed.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+pub static PROTOCOL: LazyLock<Protocol> = LazyLock::new(|| Protocol::new(include_str!("protocol.avpr"), None));
+
+/// How to connect to aggregators. `pipeline` is `namespace/name`, where there is a namespace.
+pub fn connect_options(dialer: Dialer, pipeline: Option<String>) -> ConnectOptions {
+    let metadata = ClientHello::new(pipeline).to_meta();
+    ConnectOptions { dialer, protocol: &PROTOCOL, metadata, timeout: TIMEOUT, max_backoff: Duration::from_secs(2) }
+}
+
+pub async fn append(client: &Client, sender: u64, group: &BatchGroup) -> Result<u64, rpc::Error> {
+    let mut head = Vec::new();
+    put_long(&mut head, sender.cast_signed());
+    put_long(&mut head, xxh3_64(group.bytes()).cast_signed());
+    Ok(Reader(&client.call(APPEND, &head, group.bytes().clone()).await?).length()? as u64)
+}
+
+pub async fn await_delivered(client: &Client, beyond: u64) -> Result<u64, rpc::Error> {
+    Ok(Reader(&client.call(AWAIT_DELIVERED, &long(beyond), Bytes::new()).await?).length()? as u64)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error(transparent)]
+    Rpc(#[from] rpc::Error),
+    #[error(transparent)]
+    UnreadableEdit(#[from] serde_json::Error),
+}
+
+/// Tells an aggregator how this sidecar is. The answer is a newer version of its sources, if there is one.
+pub async fn report(link: &Link, report: &SidecarReport) -> Result<Option<SidecarSources>, ReportError> {
+    if ServerHello::from_meta(&link.metadata).is_none() {
+        return Ok(None);
+    }
+    let mut parameters = Vec::new();
+    put_bytes(&mut parameters, &serde_json::to_vec(report).expect("plain data"));
+    let answer = link.client.call(REPORT, &parameters, Bytes::new()).await?;
+    match Reader(&answer).bytes().map_err(rpc::Error::from)? {
+        [] => Ok(None),
+        edit => Ok(Some(serde_json::from_slice(edit)?)),
+    }
+}
+
+pub fn long(value: u64) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_long(&mut out, value.cast_signed());
+    out
+}

@@ -1,0 +1,65 @@
+//! What a writer knows of its unfinished files. It is kept beside the queue, as JSON.
+
+use millrace_common::disk::{self, DiskError, IoContext};
+use millrace_crds::FileCompression;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, path::Path};
+
+use crate::contract::SetupError;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct State {
+    pub version: u32,
+    /// Names its staging folder, and makes its files' names unique.
+    pub writer: u64,
+    pub next_number: u64,
+    /// The queue's events before this one are in the files.
+    pub written_to: u64,
+    pub open: BTreeMap<u64, OpenFile>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenFile {
+    /// The folder and the prefix of the events that go in it.
+    pub stem: String,
+    pub destination: String,
+    /// An Avro file's name does not tell.
+    pub compression: FileCompression,
+    pub length: u64,
+    pub events: u64,
+    /// Before compression.
+    pub size: u64,
+    pub opened_at: i64,
+    pub written_at: i64,
+}
+
+impl State {
+    pub fn of_new_writer() -> Self {
+        let writer = millrace_common::random_id() >> 16;
+        Self { version: VERSION, writer, next_number: 1, written_to: 0, open: BTreeMap::new() }
+    }
+
+    /// `None` if there is none, or it is damaged.
+    pub fn read(path: &Path) -> Result<Option<Self>, SetupError> {
+        let bytes = match std::fs::read(path).io_context("read", path) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            bytes => bytes?,
+        };
+        match serde_json::from_slice::<Self>(&bytes) {
+            Ok(state) if state.version > VERSION => Err(SetupError::Newer(path.into())),
+            Ok(state) => Ok(Some(state)),
+            Err(error) => {
+                tracing::warn!("{} is damaged: {error}", path.display());
+                Ok(None)
+            }
+        }
+    }
+
+    pub fn save(&self, path: &Path) -> Result<(), DiskError> {
+        disk::replace(path, &serde_json::to_vec(self).expect("plain data")).map(drop)
+    }
+}

@@ -1,0 +1,227 @@
+//! Puts each event in its file, and publishes the files that are due.
+
+use millrace_common::disk;
+use millrace_crds::RollingFiles;
+use millrace_event::time;
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use super::{
+    encoder::FileEncoder,
+    format::BlockWriter,
+    staging::{HEARTBEAT, Staging},
+    state::{OpenFile, State},
+    store::{Store, StoreError},
+};
+use crate::{
+    contract::{Request, SetupError},
+    naming,
+};
+
+/// Past this many unfinished files, those that have been idle longest are published.
+const MAX_OPEN: usize = 128;
+/// Even with no limit on its age, a file that gets no more events is published.
+const IDLE_LIMIT: Duration = Duration::from_secs(3600);
+const CHECK_AGE_EVERY: Duration = Duration::from_millis(250);
+const LONGEST_PREFIX: usize = 180;
+
+pub enum Step<'a> {
+    Write(Request<'a, FileEncoder>),
+    /// Only publishes what is due.
+    Roll,
+    Close,
+}
+
+pub struct Writer {
+    config: RollingFiles,
+    /// The fixed part of the sink's path.
+    base: String,
+    blocks: BlockWriter,
+    state: State,
+    state_path: PathBuf,
+    /// The store is known to agree with `state`.
+    is_restored: bool,
+    next_heartbeat: Instant,
+    /// After an outage the other writers look dead, until they are back too.
+    adopt_from: Instant,
+}
+
+/// What one request adds to a file.
+struct Addition {
+    number: u64,
+    file: OpenFile,
+    /// The events, by their index in the batch.
+    indices: Vec<usize>,
+}
+
+impl Writer {
+    /// The queue has had `queue_end` events so far.
+    pub fn open(config: RollingFiles, base: String, state_path: PathBuf, queue_end: u64) -> Result<Self, SetupError> {
+        let mut state = State::read(&state_path)?.unwrap_or_else(State::of_new_writer);
+        if state.written_to > queue_end {
+            // This is another queue than the one that was counted in.
+            state.written_to = 0;
+        }
+        state_path.parent().map(disk::make_private_folder).transpose()?;
+        state.save(&state_path)?;
+        let blocks = BlockWriter::new(config.format, config.compression, state.writer);
+        let now = Instant::now();
+        Ok(Self { config, base, blocks, state, state_path, is_restored: false, next_heartbeat: now, adopt_from: now })
+    }
+
+    pub fn next_maintenance(&self) -> Instant {
+        if self.state.open.is_empty() { self.next_heartbeat } else { Instant::now() + CHECK_AGE_EVERY }
+    }
+
+    pub async fn step(&mut self, store: &impl Store, step: Step<'_>) -> Result<(), StoreError> {
+        let result = self.try_step(&Staging::new(store, self.base.clone(), self.state.writer), step).await;
+        self.is_restored &= result.is_ok();
+        result
+    }
+
+    pub fn note_outage(&mut self) {
+        self.adopt_from = Instant::now() + 3 * HEARTBEAT;
+    }
+
+    async fn try_step(&mut self, staging: &Staging<'_, impl Store>, step: Step<'_>) -> Result<(), StoreError> {
+        if !self.is_restored {
+            let lengths = self.state.open.iter().map(|(&number, file)| (number, file.length)).collect();
+            let present = staging.restore(&lengths, self.state.next_number).await?;
+            // The others were published, by us or by a writer that took us for dead.
+            self.state.open.retain(|number, _| present.contains(number));
+            self.is_restored = true;
+        }
+        match step {
+            Step::Write(request) => self.write(staging, &request).await?,
+            Step::Roll => {}
+            Step::Close => {
+                self.publish(staging, self.state.open.keys().copied().collect()).await?;
+                staging.leave().await;
+                return Ok(());
+            }
+        }
+        self.publish(staging, self.due_files()).await?;
+        if self.next_heartbeat <= Instant::now() {
+            self.next_heartbeat = Instant::now() + HEARTBEAT;
+            staging.heartbeat().await?;
+            if self.adopt_from <= Instant::now() {
+                staging.adopt_abandoned().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, staging: &Staging<'_, impl Store>, numbers: Vec<u64>) -> Result<(), StoreError> {
+        for number in numbers {
+            if let Some(file) = self.state.open.get(&number) {
+                staging.publish(number, file.length, &file.destination).await?;
+            }
+            self.state.open.remove(&number);
+        }
+        Ok(())
+    }
+
+    fn due_files(&self) -> Vec<u64> {
+        let mut idlest_first: Vec<_> = self.state.open.iter().collect();
+        idlest_first.sort_by_key(|(_, file)| file.written_at);
+        let excess = idlest_first.len().saturating_sub(MAX_OPEN);
+        let ranked = idlest_first.into_iter().enumerate();
+        let due = ranked.filter(|&(rank, (_, file))| rank < excess || self.is_full(file) || self.is_old(file));
+        due.map(|(_, (&number, _))| number).collect()
+    }
+
+    #[inline]
+    fn is_full(&self, file: &OpenFile) -> bool {
+        let size = self.config.roll.size.0;
+        let count = u64::from(self.config.roll.count);
+        size > 0 && file.size >= size || count > 0 && file.events >= count
+    }
+
+    fn is_old(&self, file: &OpenFile) -> bool {
+        let since = |time: i64| Duration::from_nanos((time::now() - time).max(0) as u64);
+        let interval = self.config.roll.interval.0;
+        let has_other_format =
+            !file.destination.ends_with(self.blocks.extension()) || file.compression != self.config.compression;
+        has_other_format
+            || !interval.is_zero() && since(file.opened_at) >= interval
+            || since(file.written_at) >= IDLE_LIMIT.max(interval)
+    }
+
+    async fn write(
+        &mut self,
+        staging: &Staging<'_, impl Store>,
+        request: &Request<'_, FileEncoder>,
+    ) -> Result<(), StoreError> {
+        let mut state = self.state.clone();
+        let additions = self.assign(request, &mut state);
+        if additions.is_empty() {
+            return Ok(());
+        }
+        for Addition { number, mut file, indices } in additions {
+            let events = indices.len() as u64;
+            let block =
+                tokio::task::block_in_place(|| self.blocks.block(request.batch.gather(indices), events, file.length));
+            file.length = staging.append(number, file.length, block, &file.destination).await?;
+            state.open.insert(number, file);
+        }
+        tokio::task::block_in_place(|| state.save(&self.state_path))?;
+        self.state = state;
+        Ok(())
+    }
+
+    /// Chooses the file of each event that is not yet written, and counts it in `state`.
+    fn assign(&self, request: &Request<'_, FileEncoder>, state: &mut State) -> Vec<Addition> {
+        let FileEncoder { stems, stem_of, .. } = &request.batch.encoder;
+        let usable = self.state.open.iter().filter(|(_, file)| !self.is_full(file) && !self.is_old(file));
+        let mut usable: HashMap<_, _> = usable.map(|(&number, file)| (file.stem.as_bytes(), (number, file))).collect();
+        let now = time::now();
+        let mut additions = Vec::<Addition>::new();
+        // For each stem, the place in `additions` of the file that takes its events.
+        let mut current = vec![None; stems.len()];
+        for event in request.events().filter(|event| event.position >= self.state.written_to) {
+            let stem = stem_of[event.index] as usize;
+            let at = *current[stem].get_or_insert_with(|| {
+                let (number, file) = match usable.remove(&stems[stem][..]) {
+                    Some((number, file)) => (number, file.clone()),
+                    None => self.new_file(state, &stems[stem], now),
+                };
+                additions.push(Addition { number, file: OpenFile { written_at: now, ..file }, indices: Vec::new() });
+                additions.len() - 1
+            });
+            let Addition { file, indices, .. } = &mut additions[at];
+            indices.push(event.index);
+            file.events += 1;
+            file.size += event.bytes.len() as u64;
+            if self.is_full(file) {
+                current[stem] = None;
+            }
+            state.written_to = event.position + 1;
+        }
+        additions
+    }
+
+    /// Names sort by when their files were opened.
+    fn new_file(&self, state: &mut State, stem: &[u8], now: i64) -> (u64, OpenFile) {
+        let number = state.next_number;
+        state.next_number += 1;
+        let stem = String::from_utf8_lossy(stem).into_owned();
+        let (folder, prefix) = stem.rsplit_once('/').expect("a slash was put there");
+        let mut prefix = prefix.to_owned();
+        naming::shorten(&mut prefix, LONGEST_PREFIX);
+        let name = format!("{prefix}.{}-{:012x}-{number:06}{}", now / 1_000_000, state.writer, self.blocks.extension());
+        let file = OpenFile {
+            destination: format!("{}/{name}", folder.trim_end_matches('/')),
+            stem,
+            compression: self.config.compression,
+            length: 0,
+            events: 0,
+            size: 0,
+            opened_at: now,
+            written_at: now,
+        };
+        (number, file)
+    }
+}

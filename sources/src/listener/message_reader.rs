@@ -1,0 +1,196 @@
+//! Cuts a connection's bytes into whole messages, looking at each byte once however they arrive.
+
+use bytes::BufMut;
+use millrace_event::limits;
+use millrace_transport::net::{Budget, Lease, Stream, with_timeout};
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, ReadHalf};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    context::READ_TIMEOUT,
+    msgpack::{Tokens, Unreadable},
+    rejection::Rejection,
+};
+
+const SMALLEST_READ: usize = 4 << 10;
+const LARGEST_READ: usize = 256 << 10;
+/// After a stop, a connection is read until it has been quiet this long. Its client may not send again.
+const LAST_CALL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Syntax {
+    MessagePack,
+    Json,
+    /// Each message is any number of whole lines.
+    Lines,
+}
+
+pub struct MessageReader<'a> {
+    from: ReadHalf<Stream>,
+    budget: &'a Budget,
+    stop: &'a CancellationToken,
+    stopped_at: Option<tokio::time::Instant>,
+    lease: Lease,
+    buffer: Vec<u8>,
+    read_size: usize,
+    syntax: Option<Syntax>,
+    /// Where each whole message ends.
+    ends: Vec<usize>,
+    scanned: usize,
+    /// MessagePack: the values that the unfinished message still lacks. JSON: its open brackets.
+    open: usize,
+    in_string: bool,
+}
+
+impl<'a> MessageReader<'a> {
+    pub fn new(from: ReadHalf<Stream>, budget: &'a Budget, stop: &'a CancellationToken) -> Self {
+        Self {
+            from,
+            budget,
+            stop,
+            stopped_at: None,
+            lease: budget.lease(),
+            buffer: Vec::new(),
+            read_size: SMALLEST_READ,
+            syntax: None,
+            ends: Vec::new(),
+            scanned: 0,
+            open: 0,
+            in_string: false,
+        }
+    }
+
+    /// Otherwise the first byte tells the syntax.
+    pub fn of_lines(self) -> Self {
+        Self { syntax: Some(Syntax::Lines), ..self }
+    }
+
+    /// Reads until there is a whole message, or returns `false` at a clean end. It is safe to cancel.
+    pub async fn fill(&mut self) -> Result<bool, Rejection> {
+        while self.ends.is_empty() {
+            let count = match self.read().await {
+                // However a connection ends, so does its last line.
+                Ok(0) | Err(_) if self.syntax == Some(Syntax::Lines) => {
+                    self.buffer.extend((!self.buffer.is_empty()).then_some(b'\n'));
+                    return self.scan_lines().map(|()| false);
+                }
+                count => count?,
+            };
+            if count == 0 {
+                let is_clean = self.open == 0 && self.buffer.trim_ascii().is_empty();
+                return if is_clean {
+                    Ok(false)
+                } else {
+                    Err(Rejection::malformed("the connection ended within a message"))
+                };
+            }
+            self.read_size = (2 * count).clamp(SMALLEST_READ, LARGEST_READ);
+            self.lease.add(count)?;
+            match self.syntax.get_or_insert(if matches!(self.buffer[0], b'[' | b'{') {
+                Syntax::Json
+            } else {
+                Syntax::MessagePack
+            }) {
+                Syntax::MessagePack => self.scan_msgpack()?,
+                Syntax::Json => self.scan_json()?,
+                Syntax::Lines => self.scan_lines()?,
+            }
+        }
+        Ok(true)
+    }
+
+    async fn read(&mut self) -> std::io::Result<usize> {
+        let is_between_messages = self.buffer.trim_ascii().is_empty();
+        self.buffer.reserve(self.read_size);
+        let mut room = (&mut self.buffer).limit(self.read_size);
+        let read = async {
+            let read = self.from.read_buf(&mut room);
+            let result = if is_between_messages { read.await } else { with_timeout(READ_TIMEOUT, read).await };
+            // Clients leave without a word, and without reading what we sent.
+            result.or_else(|error| if is_between_messages { Ok(0) } else { Err(error) })
+        };
+        let mut read = std::pin::pin!(read);
+        if let Some(result) = self.stop.run_until_cancelled(read.as_mut()).await {
+            return result;
+        }
+        let deadline = *self.stopped_at.get_or_insert_with(tokio::time::Instant::now) + 10 * LAST_CALL;
+        if tokio::time::Instant::now() > deadline && is_between_messages {
+            return Ok(0);
+        }
+        tokio::time::timeout(LAST_CALL, read).await.unwrap_or(Ok(0))
+    }
+
+    fn check_size(&self, end: usize) -> Result<(), Rejection> {
+        if end - self.ends.last().unwrap_or(&0) > limits::MESSAGE_BYTES {
+            Err(Rejection::MESSAGE_TOO_LARGE)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn scan_msgpack(&mut self) -> Result<(), Rejection> {
+        let mut tokens = Tokens(&self.buffer[self.scanned..]);
+        while !tokens.0.is_empty() {
+            self.open = match tokens.next() {
+                Ok(token) => self.open.saturating_sub(1) + token.children(),
+                Err(Unreadable::Short(missing)) => return self.check_size(self.buffer.len() + missing),
+                Err(error) => return Err(error.into()),
+            };
+            self.scanned = self.buffer.len() - tokens.0.len();
+            if self.open == 0 {
+                self.ends.push(self.scanned);
+            }
+        }
+        // Each value that is still to come takes at least a byte.
+        self.check_size(self.scanned + self.open)
+    }
+
+    fn scan_json(&mut self) -> Result<(), Rejection> {
+        while let Some(&byte) = self.buffer.get(self.scanned) {
+            self.scanned += 1;
+            match (self.in_string, byte) {
+                (true, b'\\') => self.scanned += 1,
+                (false, b'[' | b'{') if self.open > limits::NESTING + 3 => return Err(Rejection::TooDeep),
+                (false, b'[' | b'{') => self.open += 1,
+                (false, _) if self.open == 0 && !byte.is_ascii_whitespace() => {
+                    return Err(Rejection::malformed("not a JSON array"));
+                }
+                (_, b'"') => self.in_string = !self.in_string,
+                (false, b']' | b'}') => {
+                    self.open -= 1;
+                    self.ends.extend((self.open == 0).then_some(self.scanned));
+                }
+                _ => {}
+            }
+        }
+        self.check_size(self.buffer.len())
+    }
+
+    fn scan_lines(&mut self) -> Result<(), Rejection> {
+        let last = memchr::memrchr(b'\n', &self.buffer[self.scanned..]);
+        self.ends.extend(last.map(|at| self.scanned + at + 1));
+        self.scanned = self.buffer.len();
+        self.check_size(self.buffer.len())
+    }
+
+    pub fn messages(&self) -> (Syntax, Vec<&[u8]>) {
+        let starts = std::iter::once(0).chain(self.ends.iter().copied());
+        let messages = starts.zip(&self.ends).map(|(start, &end)| &self.buffer[start..end]);
+        (self.syntax.unwrap_or(Syntax::MessagePack), messages.collect())
+    }
+
+    pub fn consume_all(&mut self) {
+        self.consume(self.ends.len());
+    }
+
+    pub fn consume(&mut self, messages: usize) {
+        let Some(length) = self.ends.drain(..messages).next_back() else { return };
+        self.ends.iter_mut().for_each(|end| *end -= length);
+        self.buffer.drain(..length);
+        self.buffer.shrink_to(2 * self.read_size);
+        self.scanned -= length;
+        // What is left is less than one read, and the next read is counted again.
+        self.lease = self.budget.lease();
+    }
+}

@@ -1,0 +1,138 @@
+//! Fluentd's events: a tag, a time, and a record whose members become fields.
+
+use millrace_event::{
+    batch::{BatchBuilder, FieldKind, StreamKey},
+    json, limits, time,
+};
+
+use super::{
+    msgpack::{Token, Tokens},
+    rejection::Rejection,
+};
+use crate::batcher::Batcher;
+
+/// Adds the records of one message to a batcher.
+pub struct Records<'a> {
+    batcher: &'a mut Batcher,
+    tag: &'a [u8],
+    /// The stream, if the client named the message, and the number of its records so far.
+    stream: Option<StreamKey>,
+    count: u64,
+    now: i64,
+    /// A record that comes without a time may have one as its `time`.
+    pub takes_time_field: bool,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(batcher: &'a mut Batcher, tag: &'a [u8], name: Option<&[u8]>) -> Result<Self, Rejection> {
+        if tag.len() > limits::TAG_BYTES {
+            return Err(Rejection::TooLarge("the length of a tag (1024 bytes)"));
+        }
+        let stream = name.map(|name| batcher.named_stream(&[tag, b"\0", name].concat()));
+        Ok(Self {
+            batcher,
+            tag,
+            stream,
+            count: 0,
+            now: time::now(),
+            takes_time_field: false,
+            key: Vec::new(),
+            value: Vec::new(),
+        })
+    }
+
+    fn identity(&mut self) -> Option<(StreamKey, u64)> {
+        self.count += 1;
+        self.stream.map(|stream| (stream, self.count - 1))
+    }
+
+    pub fn add_text(&mut self, line: &[u8], time: Option<i64>) -> Result<(), Rejection> {
+        let identity = self.identity();
+        let batch = self.batcher.begin(identity);
+        batch.append(line);
+        add_tag(batch, self.tag);
+        Ok(self.batcher.end(time.unwrap_or(self.now))?)
+    }
+
+    /// What is not an object is a message.
+    pub fn add_json(&mut self, record: &str, mut time: Option<i64>) -> Result<(), Rejection> {
+        if !record.starts_with('{') {
+            let text = serde_json::from_str::<String>(record).ok();
+            return self.add_text(text.as_deref().unwrap_or(record).as_bytes(), time);
+        }
+
+        let identity = self.identity();
+        let batch = self.batcher.begin(identity);
+        let walked = json::members(record, |key, value| {
+            let key = json::key_text(&key[1..key.len() - 1], &mut self.key);
+            if self.takes_time_field && time.is_none() && key == b"time" {
+                time = time::parse_instant(if let [b'"', inside @ .., b'"'] = value { inside } else { value });
+                if time.is_some() {
+                    return;
+                }
+            }
+            let mut value = value;
+            if json::spans_lines(value) {
+                self.value.clear();
+                json::on_one_line(&mut self.value, value);
+                value = &self.value;
+            }
+            batch.field(name_beside(self.tag, key), value, FieldKind::Json);
+        });
+        walked.map_err(|error| match error {
+            json::Invalid::Syntax(what) => Rejection::malformed(what),
+            json::Invalid::TooDeep => Rejection::TooDeep,
+        })?;
+        add_tag(batch, self.tag);
+        Ok(self.batcher.end(time.unwrap_or(self.now))?)
+    }
+
+    /// What is not a map is a message, but for nil, which Fluentd passes over.
+    #[inline]
+    pub fn add_msgpack(&mut self, from: &mut Tokens, mut time: Option<i64>) -> Result<(), Rejection> {
+        let members = match from.next()? {
+            Token::Map(members) => members,
+            Token::Nil => return Ok(()),
+            Token::Bytes(text) => return self.add_text(text, time),
+            other => {
+                let mut text = Vec::new();
+                return from.write_json(other, &mut text, 0).and_then(|()| self.add_text(&text, time));
+            }
+        };
+        let identity = self.identity();
+        let batch = self.batcher.begin(identity);
+        for _ in 0..members {
+            let key = name_beside(self.tag, from.key(&mut self.key, 0)?);
+            let value = from.next()?;
+            if self.takes_time_field && time.is_none() && key == b"time" {
+                time = value.time();
+                if time.is_some() {
+                    continue;
+                }
+            }
+            if let Token::Bytes(text) = value {
+                batch.field(key, text, FieldKind::Text);
+                continue;
+            }
+            self.value.clear();
+            from.write_json(value, &mut self.value, 1)?;
+            batch.field(key, &self.value, FieldKind::Json);
+        }
+        add_tag(batch, self.tag);
+        Ok(self.batcher.end(time.unwrap_or(self.now))?)
+    }
+}
+
+/// Routing goes by `tag`, so a record's own member of that name steps aside.
+#[inline]
+fn name_beside<'k>(tag: &[u8], key: &'k [u8]) -> &'k [u8] {
+    if key == b"tag" && !tag.is_empty() { b"app_tag" } else { key }
+}
+
+fn add_tag(batch: &mut BatchBuilder, tag: &[u8]) {
+    if !tag.is_empty() {
+        batch.field(b"tag", tag, FieldKind::Text);
+    }
+}

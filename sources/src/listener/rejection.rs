@@ -1,0 +1,82 @@
+use millrace_event::{avro::Malformed, limits};
+use millrace_transport::{net::OverBudget, rpc};
+use std::io::{self, Read};
+
+use crate::batcher::TooLarge;
+
+/// Why a client's message was not taken.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    #[error("{0} is over the limit")]
+    TooLarge(&'static str),
+    #[error("values are nested more than {} deep", limits::NESTING)]
+    TooDeep,
+    #[error("{0}")]
+    Unauthorized(&'static str),
+    #[error(transparent)]
+    Busy(#[from] OverBudget),
+    #[error(transparent)]
+    Unavailable(#[from] millrace_queue::AppendError),
+    #[error(
+        "the events are stored but not yet delivered; send them again, with the same Idempotency-Key if they had one"
+    )]
+    Undelivered,
+    #[error(transparent)]
+    Connection(#[from] io::Error),
+}
+
+impl Rejection {
+    pub const MESSAGE_TOO_LARGE: Self = Self::TooLarge("the size of a message (32 MiB)");
+
+    pub fn malformed(what: impl Into<std::borrow::Cow<'static, str>>) -> Self {
+        Malformed::new(what).into()
+    }
+
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Malformed(_) => "malformed",
+            Self::TooLarge(_) => "too_large",
+            Self::TooDeep => "too_deep",
+            Self::Unauthorized(_) => "unauthorized",
+            Self::Busy(_) => "busy",
+            Self::Unavailable(_) => "queue_full",
+            Self::Undelivered => "undelivered",
+            Self::Connection(error) if error.kind() == io::ErrorKind::TimedOut => "timeout",
+            Self::Connection(_) => "connection",
+        }
+    }
+}
+
+impl From<TooLarge> for Rejection {
+    fn from(TooLarge(what): TooLarge) -> Self {
+        Self::TooLarge(what)
+    }
+}
+
+impl From<rpc::Error> for Rejection {
+    fn from(error: rpc::Error) -> Self {
+        match error {
+            rpc::Error::Io(error) => error.into(),
+            rpc::Error::Malformed(error) => error.into(),
+            rpc::Error::TooLarge => {
+                Self::TooLarge("the size of a frame (32 MiB; or compression or TLS is set on one side only)")
+            }
+            rpc::Error::Busy(error) => error.into(),
+            rpc::Error::Closed | rpc::Error::Refused(_) => io::Error::from(io::ErrorKind::UnexpectedEof).into(),
+        }
+    }
+}
+
+/// Decompresses into `out`, up to the size of a message.
+pub fn inflate(decoder: impl Read, out: &mut Vec<u8>) -> Result<(), Rejection> {
+    out.clear();
+    match decoder.take(limits::MESSAGE_BYTES as u64 + 1).read_to_end(out) {
+        Ok(length) if length > limits::MESSAGE_BYTES => {
+            Err(Rejection::TooLarge("the decompressed size of a message (32 MiB)"))
+        }
+        Ok(_) => Ok(()),
+        Err(error) => Err(Rejection::malformed(format!("does not decompress: {error}"))),
+    }
+}
