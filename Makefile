@@ -1,6 +1,6 @@
 SUITES := stores chaos upgrade clients hadoop cluster
 SUITE ?= $(SUITES)
-DECODER ?= flume forward http parcel line
+DECODER ?= flume forward http batch line
 FUZZ_SECONDS ?= 600
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TOOL := e2e/servers/tool

@@ -25,7 +25,7 @@ const MOST_TAPS: usize = 4;
 const MOST_BEHIND: u64 = 4 << 20;
 /// With the size of a read, this bounds the CPU that a tap can take.
 const PAUSE: Duration = Duration::from_millis(20);
-const READ_WEIGHT: usize = 256 << 10;
+const READ_BYTES: usize = 256 << 10;
 /// An empty line, by which both ends learn if the other has gone.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
@@ -94,9 +94,9 @@ impl Tap {
         while out.is_empty() {
             tokio::time::sleep(PAUSE).await;
             let Ok(end) = ends.wait_for(|end| *end > self.next).await.map(|end| *end) else { continue };
-            let stretch =
-                (end.byte - self.next.byte <= MOST_BEHIND).then(|| self.queue.read(self.next, end, READ_WEIGHT).ok());
-            let Some(ReadResult::Records(records)) = stretch.flatten() else {
+            let read =
+                (end.byte - self.next.byte <= MOST_BEHIND).then(|| self.queue.read(self.next, end, READ_BYTES).ok());
+            let Some(ReadResult::Records(records)) = read.flatten() else {
                 return format!("{}\n", end.event - std::mem::replace(&mut self.next, end).event).into_bytes();
             };
             self.next = records.last().map_or(end, |record| record.end());

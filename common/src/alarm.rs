@@ -48,7 +48,10 @@ static ALL: Mutex<Vec<Weak<Mutex<State>>>> = Mutex::new(Vec::new());
 pub fn faults(pipeline: &str) -> Vec<Fault> {
     let all: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
     let fault = |state: &State| {
-        Some(Fault { cause: state.cause.clone().filter(|_| state.pipeline == pipeline)?, part: state.part.clone() })
+        if state.pipeline != pipeline {
+            return None;
+        }
+        Some(Fault { cause: state.cause.clone()?, part: state.part.clone() })
     };
     all.iter().filter_map(|state| fault(&lock(state))).collect()
 }
@@ -98,7 +101,11 @@ impl Alarm {
 
     /// Raises or clears, and passes on the value.
     pub fn watch<T>(&self, result: Result<T, impl Display>) -> Option<T> {
-        result.inspect(|_| self.clear()).inspect_err(|cause| self.raise(cause)).ok()
+        match &result {
+            Ok(_) => self.clear(),
+            Err(cause) => self.raise(cause),
+        }
+        result.ok()
     }
 
     pub fn cause(&self) -> Option<String> {

@@ -39,12 +39,12 @@ pub fn make_private_folder(folder: &Path) -> Result<(), DiskError> {
 /// Makes the folder and keeps other processes out of it until the returned file is closed.
 pub fn lock_folder(folder: &Path) -> Result<File, DiskError> {
     make_private_folder(folder)?;
-    let claim = File::open(folder).io_context("open", folder)?;
+    let file = File::open(folder).io_context("open", folder)?;
     // A process that was just killed may not have let go yet.
     for _ in 0..100 {
-        match claim.try_lock() {
+        match file.try_lock() {
             Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(10)),
-            result => return result.map(|()| claim).io_context("lock", folder),
+            result => return result.map(|()| file).io_context("lock", folder),
         }
     }
     Err(io::Error::other("another process is using it; give each its own --data-dir")).io_context("use", folder)

@@ -47,6 +47,7 @@ pub fn on_scrape(refresh: impl Fn() + Send + Sync + 'static) -> OnScrape {
 /// Everything, in Prometheus's text format.
 pub fn scrape() -> String {
     let mut refreshers = lock(&REFRESHERS);
-    refreshers.retain(|refresh| refresh.upgrade().inspect(|refresh| refresh()).is_some());
+    refreshers.retain(|refresh| refresh.strong_count() > 0);
+    refreshers.iter().filter_map(Weak::upgrade).for_each(|refresh| refresh());
     prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
 }

@@ -102,7 +102,7 @@ pub enum RequestCompression {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ClientTls {
-    /// PEM certificates of the private authorities to trust.
+    /// PEM certificates of the private certificate authorities to trust.
     pub ca: Credential,
 }
 
@@ -123,7 +123,7 @@ pub struct AvroSink {
     /// Must be the same as the receivers' `compression-type`.
     #[serde(default)]
     pub compression: AvroCompression,
-    /// Uses TLS, and trusts only these authorities.
+    /// Uses TLS, and trusts only these certificate authorities.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ClientTls>,
 }

@@ -110,6 +110,9 @@ impl Batcher {
 
     /// Forgets all events since the last [`Self::take`].
     pub fn discard(&mut self) {
-        (self.batch, self.group, self.groups, self.size) = Default::default();
+        self.batch = BatchBuilder::default();
+        self.group = BatchGroupBuilder::default();
+        self.groups.clear();
+        self.size = 0;
     }
 }

@@ -3,6 +3,7 @@
 mod backpressure;
 mod commands;
 mod delivery;
+mod edits;
 mod elasticsearch;
 mod files;
 mod framing;

@@ -59,6 +59,8 @@ public final class Client {
         admin.createTable(TableDescriptorBuilder.newBuilder(table).setColumnFamily(family.build()).build());
       }
       case "add-family" -> admin.addColumnFamily(table, ColumnFamilyDescriptorBuilder.of(words[2]));
+      case "limit-cells" -> admin.modifyTable(TableDescriptorBuilder.newBuilder(admin.getDescriptor(table))
+          .setValue("hbase.server.keyvalue.maxsize", words[2]).build());
       case "split" -> admin.splitRegionAsync(locate(connection, table, words[2]).getRegion().getRegionName(), Bytes.toBytes(words[2])).get();
       case "move" -> {
         HRegionLocation from = locate(connection, table, words[2]);

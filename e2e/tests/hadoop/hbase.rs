@@ -114,6 +114,28 @@ pub fn events_that_are_written_again_add_no_row_and_no_version(servers: &mut Ser
     assert_eq!(write_from_the_start(), [2; 100]);
 }
 
+pub fn a_row_that_is_refused_in_both_forms_is_a_dead_letter_and_can_be_replayed(servers: &mut Servers) {
+    let rig = writing(servers, "table: small");
+    let hbase = &mut servers.hbase;
+    hbase.client.ask("create small cf");
+    hbase.client.ask("limit-cells small 2000");
+    let large = "x".repeat(5000);
+    rig.append("a.log", numbered(0..5) + &json!({"user": "ann", "large": large}).to_string() + "\n" + &numbered(5..10));
+    contains(rig.once("").log(), "1 events are dead letters").unwrap();
+    LineCheck::of_numbered(10, column(&hbase.rows("small"), "message")).each_once().unwrap();
+
+    let replay = || rig.call("replay -f pipeline.yaml --data-dir run", "").out;
+    assert_eq!(replay(), "sink rows: 0 delivered, 1 still refused\n");
+    hbase.client.ask("limit-cells small 100000");
+    assert_eq!(replay(), "sink rows: 1 delivered, 0 still refused\n");
+    let replayed = hbase.rows("small");
+    assert_eq!(column(&replayed, "user").zip(column(&replayed, "large")).collect::<Vec<_>>(), [("ann", &*large)]);
+    // It has the key that it would have had.
+    rig.shell("rm -r run");
+    rig.once("");
+    assert_eq!(hbase.rows("small").len(), 11);
+}
+
 pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
     let rig = Rig::optimized();
     let port = free_port();

@@ -28,7 +28,7 @@ pub fn documents(group: &BatchGroup) -> Vec<Value> {
             document["millrace"]["id"] = String::from_utf8_lossy(&event.id()).into();
             documents.push(document);
         });
-        read.expect("a parcel that we made can be read");
+        read.expect("a batch group that we made can be read");
     }
     documents
 }

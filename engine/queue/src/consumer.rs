@@ -1,7 +1,12 @@
 use millrace_common::{disk::DiskError, lock};
 use std::sync::Arc;
 
-use super::{Counts, Ledger, Position, Queue, ReadResult, Record, cursor::Cursor, state::State, writer::Command};
+use super::{
+    Counts, Ledger, Position, Queue, ReadResult, Record,
+    cursor::Cursor,
+    state::{State, Trim},
+    writer::Command,
+};
 
 /// One consumer's view of the queue. It may have several chunks in hand, and finish them in any order.
 #[derive(Clone)]
@@ -58,21 +63,21 @@ impl Consumer {
         }
     }
 
-    /// The next records, of about `weight`. Damage is counted and passed over.
-    pub fn next(&self, weight: usize) -> Result<Option<Chunk>, DiskError> {
+    /// The next records, of about `max_size`. Damage is counted and passed over.
+    pub fn next(&self, max_size: usize) -> Result<Option<Chunk>, DiskError> {
         loop {
             let (limit, from) = self.with_cursor(|cursor, end| (cursor.skip_finished(end), cursor.read));
             if from >= limit {
                 return Ok(None);
             }
-            let stretch = self.queue.read(from, limit, weight)?;
+            let read = self.queue.read(from, limit, max_size)?;
             let mut state = lock(&self.queue.shared.state);
             let oldest = state.start();
             // A full queue may have moved this consumer on in the meantime.
             let Some(cursor) = state.cursors.get_mut(&*self.name).filter(|cursor| cursor.read == from) else {
                 continue;
             };
-            match stretch {
+            match read {
                 ReadResult::Records(records) => {
                     cursor.read = records.last().map_or(from, Record::end);
                     return Ok(Some(Chunk { from, to: cursor.read, records }));
@@ -114,7 +119,7 @@ impl Consumer {
         })
     }
 
-    /// Marks a chunk, or any stretch that begins at [`Self::position`], as done.
+    /// Marks a chunk, or any range that begins at [`Self::position`], as done.
     pub fn finish(&self, from: Position, to: Position, counts: Counts) {
         self.finish_locked(&mut lock(&self.queue.shared.state), from, to, counts);
     }
@@ -125,7 +130,7 @@ impl Consumer {
             self.queue.shared.alarm.raise(error);
         }
         self.queue.shared.publish(state);
-        if state.can_trim(false) {
+        if state.can_trim(Trim::Routine) {
             let _ = self.queue.writer.commands.send(Command::Trim);
         }
     }

@@ -47,7 +47,7 @@ pub(super) struct Cursor {
     pub read: Position,
     /// The queue was full, and keeps nothing before this for the consumer.
     pub floor: Position,
-    /// Stretches after `at` that are done, by their start. None touches another.
+    /// Ranges after `at` that are done, by their start. None touches another.
     finished: BTreeMap<Position, (Position, Counts)>,
 }
 
@@ -93,7 +93,7 @@ impl Cursor {
         self.at.max(self.floor)
     }
 
-    /// The next stretch to hand out ends at or before the returned position.
+    /// The next range to hand out ends at or before the returned position.
     pub fn skip_finished(&mut self, end: Position) -> Position {
         self.read = self.read.max(self.at);
         if let Some((_, &(to, _))) = self.finished.range(..=self.read).next_back() {

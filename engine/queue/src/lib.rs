@@ -5,7 +5,7 @@
 //! | `BYTE-EVENT.seg` | Records (`record.rs`). The name is the position of the first. |
 //! | `head` | The queue's id, and the position up to which records were synced |
 //! | `NAME.cursor` | A consumer's position and totals |
-//! | `damaged/` | The last few stretches of bytes that could not be read |
+//! | `damaged/` | The last few ranges of bytes that could not be read |
 //!
 //! Invariants:
 //! - An append returns, and readers see it, only after it is synced.

@@ -52,8 +52,8 @@ pub(super) fn next_intact(bytes: &[u8], start: u64, byte: u64) -> Option<Record>
 }
 
 impl Queue {
-    /// Reads from `from` towards `limit`, which is after it. Stops at a segment's end, and at about `weight`.
-    pub fn read(&self, from: Position, limit: Position, weight: usize) -> Result<ReadResult, DiskError> {
+    /// Reads from `from` towards `limit`, which is after it. Stops at a segment's end, and at about `max_size`.
+    pub fn read(&self, from: Position, limit: Position, max_size: usize) -> Result<ReadResult, DiskError> {
         let (start, end) = lock(&self.shared.state).segment_around(from);
         let end = end.min(limit);
         let Some(start) = start else { return Ok(ReadResult::Gap(end)) };
@@ -66,9 +66,9 @@ impl Queue {
         };
         for record in all {
             let record = record?;
-            total += record.weight();
+            total += record.estimated_size();
             read.push(record);
-            if total >= weight {
+            if total >= max_size {
                 break;
             }
         }

@@ -43,7 +43,7 @@ impl Record {
     }
 
     /// Roughly the bytes that a sink will make of it.
-    pub fn weight(&self) -> usize {
+    pub fn estimated_size(&self) -> usize {
         self.group.raw_length() + 256 * self.group.events()
     }
 

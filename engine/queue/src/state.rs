@@ -7,6 +7,14 @@ use std::{
 
 use super::{Position, cursor::Cursor, state_file::StateFile};
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trim {
+    /// The newest records stay, since after a restart they tell which batch groups were stored and perhaps never
+    /// acknowledged.
+    Routine,
+    ShortOfRoom,
+}
+
 /// What the writer and the consumers share.
 pub(super) struct State {
     pub id: u64,
@@ -43,13 +51,12 @@ impl State {
         (next.checked_sub(1).map(|index| self.segments[index]), self.segments.get(next).copied().unwrap_or(self.end))
     }
 
-    /// Whether the oldest segment can go. Unless room is short, the newest records stay, since after a restart
-    /// they tell which batch groups were stored and perhaps never acknowledged.
-    pub fn can_trim(&self, is_short_of_room: bool) -> bool {
+    /// Whether the oldest segment can go.
+    pub fn can_trim(&self, trim: Trim) -> bool {
         let (oldest, end) = self.segment_around(self.start());
         oldest.is_some()
             && end <= self.needed_from()
-            && (is_short_of_room || end.byte + self.segment_size() <= self.end.byte)
+            && (trim == Trim::ShortOfRoom || end.byte + self.segment_size() <= self.end.byte)
     }
 
     /// Makes a cursor, at the oldest one, for each name that has none. It makes all of them or none.

@@ -65,7 +65,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
 }
 
 #[test]
-fn f10_every_intact_record_survives_damage_and_the_rest_is_counted() {
+fn every_intact_record_survives_damage_and_the_rest_is_counted() {
     type Damage = fn(&[PathBuf]);
     let cases: [Damage; 6] = [
         |files| edit(files.last().unwrap(), |bytes| bytes.truncate(bytes.len() - 7)),
@@ -155,7 +155,7 @@ fn a_queue_of_a_newer_release_is_left_alone() {
 #[derive(Clone, Debug)]
 enum Step {
     Append(u64),
-    Take { consumer: usize, weight: usize },
+    Take { consumer: usize, max_size: usize },
     Finish { consumer: usize, chunk: prop::sample::Index },
     Restart,
 }
@@ -163,7 +163,7 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         3 => (1..40u64).prop_map(Step::Append),
-        5 => (0..2usize, 0..30_000usize).prop_map(|(consumer, weight)| Step::Take { consumer, weight }),
+        5 => (0..2usize, 0..30_000usize).prop_map(|(consumer, max_size)| Step::Take { consumer, max_size }),
         5 => (0..2usize, any::<prop::sample::Index>()).prop_map(|(consumer, chunk)| Step::Finish { consumer, chunk }),
         1 => Just(Step::Restart),
     ]
@@ -189,7 +189,7 @@ proptest! {
                         Err(_) => prop_assert!(queue.fill().0 > 48 << 10, "refused with room to spare"),
                     }
                 },
-                Step::Take { consumer, weight } => in_hand[consumer].extend(consumers[consumer].next(weight).unwrap()),
+                Step::Take { consumer, max_size } => in_hand[consumer].extend(consumers[consumer].next(max_size).unwrap()),
                 Step::Finish { consumer, chunk } if !in_hand[consumer].is_empty() => {
                     let chunk = in_hand[consumer].remove(chunk.index(in_hand[consumer].len()));
                     prop_assert_eq!(numbers(&chunk), (chunk.from.event..chunk.to.event).collect::<Vec<_>>());

@@ -14,7 +14,7 @@ use std::{
 };
 use tokio::sync::oneshot;
 
-use super::{AppendError, DedupKey, Position, Record, Shared, recent::Recent, record::HEADER_BYTES};
+use super::{AppendError, DedupKey, Position, Record, Shared, recent::Recent, record::HEADER_BYTES, state::Trim};
 
 /// A sidecar that sends full batch groups has more coming, and a sync costs the same for several.
 const LINGER: Duration = Duration::from_millis(3);
@@ -85,7 +85,7 @@ impl Writer {
                 paced_until = Instant::now() + SYNC_PACE;
             }
             self.commit(pending);
-            self.trim(false);
+            self.trim(Trim::Routine);
         }
     }
 
@@ -98,17 +98,19 @@ impl Writer {
             self.recent = Recent::default();
         }
         if let Some(position) = dedup_key.and_then(|dedup_key| self.recent.find(dedup_key)) {
-            return drop(reply.send(Ok(position)));
+            let _ = reply.send(Ok(position));
+            return;
         }
         if let Some(twin) = pending.records.iter().find(|record| dedup_key.is_some() && record.dedup_key == dedup_key) {
             return pending.replies.push((reply, twin.end().event));
         }
         let bytes: u64 = groups.iter().map(|group| (HEADER_BYTES + group.bytes().len()) as u64).sum();
-        if !self.make_room(pending.bytes + bytes, pending.records.is_empty()) {
+        if !self.make_room(bytes, pending) {
             self.shared
                 .alarm
                 .raise("is full, so senders wait; see which sink is failing, or raise aggregator.queueSize");
-            return drop(reply.send(Err(AppendError::Full)));
+            let _ = reply.send(Err(AppendError::Full));
+            return;
         }
         let mut start = pending.records.last().map_or(end, Record::end);
         let stored_at = time::now();
@@ -122,14 +124,15 @@ impl Writer {
     }
 
     /// An empty queue takes one append of any size, or it could never be taken.
-    fn make_room(&mut self, bytes: u64, is_alone: bool) -> bool {
+    fn make_room(&mut self, bytes: u64, pending: &Commit) -> bool {
         loop {
             let state = lock(&self.shared.state);
-            if state.end.byte - state.start().byte + bytes <= state.capacity || state.segments.is_empty() && is_alone {
+            let fits = state.end.byte - state.start().byte + pending.bytes + bytes <= state.capacity;
+            if fits || state.segments.is_empty() && pending.records.is_empty() {
                 return true;
             }
             drop(state);
-            if !self.trim(true) && !self.drop_oldest() {
+            if !self.trim(Trim::ShortOfRoom) && !self.drop_oldest() {
                 return false;
             }
         }
@@ -151,10 +154,10 @@ impl Writer {
     }
 
     /// Deletes the segments that no one needs, and says whether there were any.
-    fn trim(&mut self, is_short_of_room: bool) -> bool {
+    fn trim(&mut self, trim: Trim) -> bool {
         let mut state = lock(&self.shared.state);
         let mut unneeded = Vec::new();
-        while state.can_trim(is_short_of_room) {
+        while state.can_trim(trim) {
             unneeded.extend(state.segments.pop_front());
         }
         if unneeded.is_empty() {
@@ -179,14 +182,16 @@ impl Writer {
         let Some(last) = records.last() else { return };
         let mut written = self.write(&records);
         // The disk may be smaller than the queue's capacity.
-        while written.as_ref().is_err_and(is_out_of_space) && (self.trim(true) || self.drop_oldest()) {
+        while written.as_ref().is_err_and(is_out_of_space) && (self.trim(Trim::ShortOfRoom) || self.drop_oldest()) {
             written = self.write(&records);
         }
         let written = written.map_err(Arc::new);
         match &written {
             Ok(()) => {
                 for record in &records {
-                    record.dedup_key.inspect(|&dedup_key| self.recent.add(dedup_key, record.end().event));
+                    if let Some(key) = record.dedup_key {
+                        self.recent.add(key, record.end().event);
+                    }
                 }
                 let mut state = lock(&self.shared.state);
                 state.end = last.end();

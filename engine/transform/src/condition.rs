@@ -115,8 +115,14 @@ fn glob_as_regex(mut glob: &str) -> Result<String, String> {
         }
         glob = &glob[next.len_utf8()..];
         match next {
-            '{' => (regex, depth) = (regex + "(?:", depth + 1),
-            '}' if depth > 0 => (regex, depth) = (regex + ")", depth - 1),
+            '{' => {
+                regex += "(?:";
+                depth += 1;
+            }
+            '}' if depth > 0 => {
+                regex += ")";
+                depth -= 1;
+            }
             ',' if depth > 0 => regex.push('|'),
             _ if next.is_ascii_punctuation() => regex.extend(['\\', next]),
             _ => regex.push(next),

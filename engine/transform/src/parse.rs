@@ -27,17 +27,17 @@ enum Syntax {
 }
 
 impl Parse {
-    fn new(field: &str, keep: bool, syntax: Syntax) -> Result<Self, Problem> {
-        let field = FieldPath::new(field).at("field")?;
-        Ok(Self { keep: keep || field.is_metadata(), field, syntax, found: Vec::new() })
+    fn new(spec: &ParseTransform, syntax: Syntax) -> Result<Self, Problem> {
+        let field = FieldPath::new(&spec.field).at("field")?;
+        Ok(Self { keep: spec.keep || field.is_metadata(), field, syntax, found: Vec::new() })
     }
 
     pub fn json(spec: &ParseTransform) -> Result<Self, Problem> {
-        Self::new(&spec.field, spec.keep, Syntax::Json)
+        Self::new(spec, Syntax::Json)
     }
 
     pub fn logfmt(spec: &ParseTransform) -> Result<Self, Problem> {
-        Self::new(&spec.field, spec.keep, Syntax::Logfmt)
+        Self::new(spec, Syntax::Logfmt)
     }
 
     pub fn regex(spec: &RegexTransform, constants: &mut Constants) -> Result<Self, Problem> {
@@ -45,7 +45,7 @@ impl Parse {
         let place = |group: usize| if pattern.names()[group].is_some() { "pattern" } else { "fields" };
         let keys = groups.iter().map(|(group, name)| Ok((*group, constants.key(name).at(place(*group))?)));
         let keys = keys.collect::<Result<_, Problem>>()?;
-        Self::new(&spec.field, spec.keep, Syntax::Regex(pattern.into(), keys))
+        Self::new(&ParseTransform { field: spec.field.clone(), keep: spec.keep }, Syntax::Regex(pattern.into(), keys))
     }
 
     #[inline]

@@ -86,7 +86,7 @@ fn json_keeps_values_exactly_and_in_order() {
 }
 
 #[test]
-fn f33_keys_are_unique_and_never_replace_metadata() {
+fn keys_are_unique_and_never_replace_metadata() {
     let line =
         r#"{"@timestamp":"2026-12-14T09:00:00Z","stream":"orders","k":1,"\u006b":2,"kubernetes":3,"millrace.host":4}"#;
     check(
@@ -157,7 +157,7 @@ fn presets_read_the_examples_in_the_docs() {
 }
 
 #[test]
-fn f41_f52_times_come_through_exactly_or_are_flagged() {
+fn times_come_through_exactly_or_are_flagged() {
     let steps = "{logfmt: {}}, {timestamp: {}}";
     check(steps, "time=2026-12-14T09:00:00.000000100Z", " @ 2026-12-14T09:00:00.000000100Z");
     check(steps, "time=\"2027-01-01 08:09:10,045\"", " @ 2027-01-01T08:09:10.045000000Z");

@@ -233,7 +233,9 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         for (index, failure) in failures {
             let position = encoded.event(index).position;
             match failure {
-                Failure::Refused(reason) => drop(refused.insert(position, reason)),
+                Failure::Refused(reason) => {
+                    refused.insert(position, reason);
+                }
                 Failure::Hold(cause) | Failure::Retry(cause) => {
                     held.insert(position);
                     obstacle = Some(cause);

@@ -109,7 +109,9 @@ async fn run<S: Sink, D: DeadLetterStore<S>>(
                 maintain(&driver.sender, Maintenance::Periodic).await?;
             }
             batch = next_batch => match batch {
-                Ok(batch) => drop(deliveries.spawn(driver.clone().deliver(batch, concurrency.begin()))),
+                Ok(batch) => {
+                    deliveries.spawn(driver.clone().deliver(batch, concurrency.begin()));
+                }
                 Err(error) => {
                     driver.sender.note_failure(error);
                     stop.run_until_cancelled(tokio::time::sleep(sender::MAX_RETRY_INTERVAL / 3)).await;

@@ -1,7 +1,7 @@
 //! Turns a sink's single tries into sending that goes on until each event is accepted, held or refused.
 
 use millrace_common::{alarm::Alarm, backoff::Backoff, lock, metrics::prometheus::IntCounter};
-use millrace_transport::request_size::{RequestSize, Size};
+use millrace_transport::request_size::RequestSize;
 use std::{
     fmt::Display,
     sync::{Arc, Mutex},
@@ -106,10 +106,10 @@ impl<S: Sink> Sender<S> {
                         retry.note_success();
                     }
                 },
-                Err(error) if error.kind == ErrorKind::TooLarge => match size {
-                    Size { events: 1, .. } => drop(progress.note_response(1, vec![(0, Failure::Refused(error.cause))])),
-                    _ => lock(&self.request_size).note_too_large(size),
-                },
+                Err(error) if error.kind == ErrorKind::TooLarge && size.events == 1 => {
+                    progress.note_response(1, vec![(0, Failure::Refused(error.cause))]);
+                }
+                Err(error) if error.kind == ErrorKind::TooLarge => lock(&self.request_size).note_too_large(size),
                 Err(error) => {
                     if error.kind == ErrorKind::Overloaded {
                         self.concurrency.note_overload();

@@ -96,7 +96,7 @@ impl Service for FlumeService {
         &flume::PROTOCOL
     }
 
-    fn call(&mut self, Call { message, parameters, lease, hung_up }: Call) -> Result<Answer, rpc::Error> {
+    fn call(&mut self, Call { message, parameters, reservation, hung_up }: Call) -> Result<Answer, rpc::Error> {
         let events = match message {
             "append" | "appendBatch" => Events { parameters, is_array: message == "appendBatch" },
             _ => return Ok(Box::pin(std::future::ready(Err(format!("there is no message named {message:.100}"))))),
@@ -112,7 +112,7 @@ impl Service for FlumeService {
         })?;
         let groups = batcher.take();
         Ok(Box::pin(async move {
-            let _lease = lease;
+            let _reservation = reservation;
             let mut receipt = match receiver.context.store(groups, WAIT_FOR_ROOM).await {
                 Ok(receipt) => receipt,
                 Err(error) => {

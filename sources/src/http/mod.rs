@@ -1,5 +1,7 @@
 //! Events over HTTP: JSON, NDJSON, MessagePack and text, as the body or in the form fields that Fluentd knows.
 
+mod form;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -14,7 +16,7 @@ use millrace_crds::{
     validation::{Checked, Platform},
 };
 use millrace_event::{limits, time};
-use millrace_transport::net::{self, Lease, with_timeout};
+use millrace_transport::net::{self, Reservation, with_timeout};
 use serde_json::value::RawValue;
 use std::{net::SocketAddr, sync::Mutex, time::Duration};
 
@@ -28,6 +30,7 @@ use crate::{
     },
     queue_writer::QueueWriter,
 };
+use form::{form_fields, is_form, multipart_fields};
 
 /// A client that has given up cannot be told from one that has only closed its half, and each holds a descriptor.
 const WAIT_FOR_DELIVERY: Duration = Duration::from_secs(300);
@@ -78,9 +81,8 @@ async fn answer(
         Rejection::Busy(_) | Rejection::Unavailable(_) | Rejection::Undelivered => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::BAD_REQUEST,
     };
-    let disposition =
-        if matches!(rejection, Rejection::Undelivered) { "" } else { "; no event of this request was taken" };
-    let mut response = net::http::text(status, format_args!("{rejection}{disposition}"));
+    let outcome = if matches!(rejection, Rejection::Undelivered) { "" } else { "; no event of this request was taken" };
+    let mut response = net::http::text(status, format_args!("{rejection}{outcome}"));
     if status == StatusCode::SERVICE_UNAVAILABLE {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
     }
@@ -93,8 +95,8 @@ async fn take(
     batcher: &Mutex<Batcher>,
 ) -> Result<(), Rejection> {
     let (head, body) = request.into_parts();
-    let mut lease = context.budget.lease();
-    let body = read_body(&head, body, &mut lease).await?;
+    let mut reservation = context.budget.reserve();
+    let body = read_body(&head, body, &mut reservation).await?;
     let mut fields = form_fields(head.uri.query().unwrap_or_default().as_bytes());
     let mut whole = None;
     let content_type = text_header(&head, CONTENT_TYPE.as_str()).unwrap_or_default();
@@ -105,25 +107,18 @@ async fn take(
         kind if kind.starts_with("text/") => whole = Some(Syntax::Text),
         // This is also what curl calls everything else.
         _ if is_form(&body) => fields.extend(form_fields(&body)),
-        _ if serde_json::Deserializer::from_slice(without_mark(&body))
-            .into_iter::<serde::de::IgnoredAny>()
-            .all(|it| it.is_ok()) =>
-        {
-            whole = Some(Syntax::Json);
-        }
-        _ => {
-            whole =
-                Some(if without_mark(&body).trim_ascii_start().starts_with(b"{") { Syntax::Json } else { Syntax::Text })
-        }
+        _ if looks_like_json(without_bom(&body)) => whole = Some(Syntax::Json),
+        _ => whole = Some(Syntax::Text),
     }
     let field = |name: &str| fields.iter().find(|(key, _)| key == name.as_bytes()).map(|(_, value)| &value[..]);
     let named = [("json", Syntax::Json), ("ndjson", Syntax::Json), ("msgpack", Syntax::MessagePack)];
     let in_field = named.into_iter().find_map(|(name, syntax)| Some((syntax, field(name)?)));
-    let (syntax, payload) = whole
-        .map(|syntax| (syntax, &body[..]))
-        .filter(|_| !body.is_empty() || in_field.is_none())
-        .or(in_field)
-        .ok_or(Rejection::malformed("the form has none of the fields json, ndjson and msgpack"))?;
+    let (syntax, payload) = match (whole, in_field) {
+        (Some(syntax), _) if !body.is_empty() => (syntax, &body[..]),
+        (_, Some(in_field)) => in_field,
+        (Some(syntax), None) => (syntax, &body[..]),
+        (None, None) => return Err(Rejection::malformed("the form has none of the fields json, ndjson and msgpack")),
+    };
     let time = field("time").filter(|time| *time != b"0").map(|time| {
         time::parse_instant(time).ok_or(Rejection::malformed("the time parameter is not seconds since 1970"))
     });
@@ -138,29 +133,34 @@ async fn take(
         batcher.take()
     };
     let receipt = context.store(groups, WAIT_FOR_ROOM).await?;
-    drop((lease, fields, body));
+    drop((reservation, fields, body));
     let is_safe = tokio::time::timeout(WAIT_FOR_DELIVERY, context.writer.is_safe(receipt)).await;
     if is_safe == Ok(true) { Ok(()) } else { Err(Rejection::Undelivered) }
+}
+
+fn looks_like_json(body: &[u8]) -> bool {
+    let mut values = serde_json::Deserializer::from_slice(body).into_iter::<serde::de::IgnoredAny>();
+    body.trim_ascii_start().starts_with(b"{") || values.all(|value| value.is_ok())
 }
 
 fn text_header<'h>(head: &'h Parts, name: &str) -> Option<&'h str> {
     head.headers.get(name)?.to_str().ok()
 }
 
-async fn read_body(head: &Parts, mut body: Incoming, lease: &mut Lease) -> Result<Bytes, Rejection> {
+async fn read_body(head: &Parts, mut body: Incoming, reservation: &mut Reservation) -> Result<Bytes, Rejection> {
     let mut bytes = Vec::new();
     while bytes.len() as u64 + body.size_hint().lower() <= limits::MESSAGE_BYTES as u64 {
         let frame =
             with_timeout(READ_TIMEOUT, async { body.frame().await.transpose().map_err(std::io::Error::other) }).await?;
-        let Some(frame) = frame else { return decode(head, bytes, lease) };
+        let Some(frame) = frame else { return decode(head, bytes, reservation) };
         let data = frame.into_data().unwrap_or_default();
-        lease.add(data.len())?;
+        reservation.add(data.len())?;
         bytes.extend_from_slice(&data);
     }
     Err(Rejection::MESSAGE_TOO_LARGE)
 }
 
-fn decode(head: &Parts, bytes: Vec<u8>, lease: &mut Lease) -> Result<Bytes, Rejection> {
+fn decode(head: &Parts, bytes: Vec<u8>, reservation: &mut Reservation) -> Result<Bytes, Rejection> {
     let mut inflated = Vec::new();
     match text_header(head, CONTENT_ENCODING.as_str()).unwrap_or_default().to_ascii_lowercase().as_str() {
         "" | "identity" | "utf-8" => return Ok(bytes.into()),
@@ -168,51 +168,8 @@ fn decode(head: &Parts, bytes: Vec<u8>, lease: &mut Lease) -> Result<Bytes, Reje
         "deflate" => inflate(flate2::bufread::ZlibDecoder::new(&bytes[..]), &mut inflated)?,
         _ => return Err(Rejection::malformed("Content-Encoding is neither gzip nor deflate")),
     }
-    lease.add(inflated.len())?;
+    reservation.add(inflated.len())?;
     Ok(inflated.into())
-}
-
-type Fields = Vec<(Vec<u8>, Bytes)>;
-const KNOWN_FIELDS: [&[u8]; 4] = [b"json", b"ndjson", b"msgpack", b"time"];
-
-/// A line of logfmt has spaces between its pairs, and a form has none but in JSON that was not encoded.
-fn is_form(body: &[u8]) -> bool {
-    let Some(equals) = body.iter().position(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_') else {
-        return false;
-    };
-    let is_json = matches!(body[equals..], [b'=', b'{' | b'[', ..]);
-    equals > 0
-        && body[equals] == b'='
-        && (is_json
-            || !body.trim_ascii_end().iter().any(u8::is_ascii_whitespace)
-            || body.starts_with(b"time=") && memchr::memmem::find(body, b"&json=").is_some()
-            || body.starts_with(b"msgpack="))
-}
-
-fn form_fields(form: &[u8]) -> Fields {
-    let pairs = form.split(|&byte| byte == b'&').filter_map(|pair| Some(pair.split_at(memchr::memchr(b'=', pair)?)));
-    let decode = |value: &[u8]| {
-        let spaced: Vec<u8> = value.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
-        percent_encoding::percent_decode(&spaced).collect::<Vec<u8>>().into()
-    };
-    pairs
-        .filter(|(key, _)| KNOWN_FIELDS.contains(key))
-        .take(16)
-        .map(|(key, value)| (key.to_vec(), decode(&value[1..])))
-        .collect()
-}
-
-async fn multipart_fields(content_type: &str, body: Bytes) -> Result<Fields, Rejection> {
-    let read = async {
-        let once = futures::stream::once(std::future::ready(Ok::<_, std::io::Error>(body)));
-        let mut form = multer::Multipart::new(once, multer::parse_boundary(content_type)?);
-        let mut fields = Fields::new();
-        while let Some(field) = form.next_field().await?.filter(|_| fields.len() < 64) {
-            fields.push((field.name().unwrap_or_default().into(), field.bytes().await?));
-        }
-        Ok(fields)
-    };
-    read.await.map_err(|error: multer::Error| Rejection::malformed(error.to_string()))
 }
 
 #[derive(Clone, Copy)]
@@ -223,7 +180,7 @@ enum Syntax {
     Text,
 }
 
-fn without_mark(text: &[u8]) -> &[u8] {
+fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 

@@ -4,7 +4,7 @@ use millrace_common::{
 };
 use millrace_event::{batch::BatchGroup, limits};
 use millrace_queue::AppendError;
-use millrace_transport::net::Budget;
+use millrace_transport::net::MemoryBudget;
 use std::{
     net::SocketAddr,
     sync::Mutex,
@@ -28,7 +28,7 @@ pub const WAIT_FOR_ROOM: Duration = Duration::from_secs(15);
 /// What all connections of one listener share.
 pub struct ListenerContext {
     pub writer: QueueWriter,
-    pub budget: Budget,
+    pub budget: MemoryBudget,
     accepted: IntCounter,
     last_warning: Mutex<Option<Instant>>,
 }
@@ -47,7 +47,7 @@ impl ListenerContext {
         Self {
             accepted: ACCEPTED.with_label_values(&[writer.pipeline(), writer.source()]),
             writer,
-            budget: Budget::refusing(limits::LISTENER_BYTES),
+            budget: MemoryBudget::refusing(limits::LISTENER_BYTES),
             last_warning: Mutex::default(),
         }
     }

@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use millrace_event::limits;
-use millrace_transport::net::{Budget, Lease, Stream, with_timeout};
+use millrace_transport::net::{MemoryBudget, Reservation, Stream, with_timeout};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio_util::sync::CancellationToken;
@@ -28,10 +28,10 @@ pub enum Syntax {
 
 pub struct MessageReader<'a> {
     from: ReadHalf<Stream>,
-    budget: &'a Budget,
+    budget: &'a MemoryBudget,
     stop: &'a CancellationToken,
     stopped_at: Option<tokio::time::Instant>,
-    lease: Lease,
+    reservation: Reservation,
     buffer: Vec<u8>,
     read_size: usize,
     syntax: Option<Syntax>,
@@ -44,13 +44,13 @@ pub struct MessageReader<'a> {
 }
 
 impl<'a> MessageReader<'a> {
-    pub fn new(from: ReadHalf<Stream>, budget: &'a Budget, stop: &'a CancellationToken) -> Self {
+    pub fn new(from: ReadHalf<Stream>, budget: &'a MemoryBudget, stop: &'a CancellationToken) -> Self {
         Self {
             from,
             budget,
             stop,
             stopped_at: None,
-            lease: budget.lease(),
+            reservation: budget.reserve(),
             buffer: Vec::new(),
             read_size: SMALLEST_READ,
             syntax: None,
@@ -86,7 +86,7 @@ impl<'a> MessageReader<'a> {
                 };
             }
             self.read_size = (2 * count).clamp(SMALLEST_READ, LARGEST_READ);
-            self.lease.add(count)?;
+            self.reservation.add(count)?;
             match self.syntax.get_or_insert(if matches!(self.buffer[0], b'[' | b'{') {
                 Syntax::Json
             } else {
@@ -191,6 +191,6 @@ impl<'a> MessageReader<'a> {
         self.buffer.shrink_to(2 * self.read_size);
         self.scanned -= length;
         // What is left is less than one read, and the next read is counted again.
-        self.lease = self.budget.lease();
+        self.reservation = self.budget.reserve();
     }
 }

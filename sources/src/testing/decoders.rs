@@ -14,7 +14,7 @@ pub const DECODERS: [Named; 5] = [
     ("flume", || listener("avro: {port: 1}")),
     ("forward", || listener("forward: {port: 1}")),
     ("http", || listener("http: {port: 1}")),
-    ("parcel", group),
+    ("batch", group),
     ("line", line),
 ];
 

@@ -30,7 +30,7 @@ impl BatchGroup {
             Ok::<_, Malformed>(())
         })?;
         if !reader.0.is_empty() || events == 0 || raw_length > limits::RECORD_BYTES {
-            return Err(Malformed::new("a parcel is empty, too large, or has bytes after its end"));
+            return Err(Malformed::new("a batch group is empty, too large, or has bytes after its end"));
         }
         Ok(Self { bytes, events, raw_length })
     }
@@ -59,7 +59,9 @@ impl BatchGroup {
     fn parts(&self) -> (Vec<&str>, Reader<'_>) {
         let mut names = Vec::new();
         let mut reader = Reader(&self.bytes);
-        reader.items(|name| name.string().map(|name| names.push(name))).expect("a parcel is checked when it is made");
+        reader
+            .items(|name| name.string().map(|name| names.push(name)))
+            .expect("a batch group is checked when it is made");
         (names, reader)
     }
 
@@ -75,7 +77,7 @@ impl BatchGroup {
     pub fn batches(&self) -> Vec<Batch<'_>> {
         let mut batches = Vec::new();
         let read = self.parts().1.items(|item| Batch::read(item).map(|batch| batches.push(batch)));
-        read.expect("a parcel is checked when it is made");
+        read.expect("a batch group is checked when it is made");
         batches
     }
 

@@ -20,7 +20,9 @@ impl RenderedMetadata {
 
     #[inline]
     pub fn kubernetes(&mut self, envelope: &Envelope) -> &[u8] {
-        if let (true, Some(pod)) = (self.kubernetes.is_empty(), &envelope.kubernetes) {
+        if self.kubernetes.is_empty()
+            && let Some(pod) = &envelope.kubernetes
+        {
             let out = &mut self.kubernetes;
             out.push(b'{');
             member(out, "namespace_name", Some(&pod.namespace_name));

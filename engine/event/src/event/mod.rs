@@ -192,7 +192,9 @@ impl Event {
         self.fields.clear();
         self.headers.clear();
         self.error.clear();
-        (self.key_bits, self.removed_metadata, self.line) = Default::default();
+        self.key_bits = Default::default();
+        self.removed_metadata = Default::default();
+        self.line = None;
 
         let mut index = Reader(&self.buffer[self.batch.index.range()]);
         let head = index.varint()?;

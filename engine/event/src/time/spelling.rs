@@ -100,7 +100,9 @@ pub(super) fn read(mut text: &[u8]) -> Result<Parts<'_>, TimeError> {
             }
             b'A'..=b'Z' | b'a'..=b'z' => {
                 let word = take_while(&mut text, u8::is_ascii_alphabetic);
-                month = read_word(word, has_clock, &mut parts)?.or(month);
+                if !(has_clock && read_clock_suffix(word, &mut parts)?) {
+                    month = read_word(word, &mut parts)?.or(month);
+                }
             }
             // Java's `+01:00[Europe/Berlin]` and Go's monotonic reading add nothing to an offset.
             b'[' | b'(' if parts.offset.is_some() => break,
@@ -128,26 +130,46 @@ pub(super) fn read(mut text: &[u8]) -> Result<Parts<'_>, TimeError> {
     Ok(parts)
 }
 
+fn is_utc(word: &[u8]) -> bool {
+    ["z", "utc", "gmt"].iter().any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+fn is_filler(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"t") || word.eq_ignore_ascii_case(b"at")
+}
+
+/// The place of the name that `word` is the first three or more letters of.
+fn position_in(names: &[&str], word: &[u8]) -> Option<usize> {
+    let length = word.len().max(3);
+    names.iter().position(|name| name.as_bytes().get(..length).is_some_and(|start| start.eq_ignore_ascii_case(word)))
+}
+
 /// Applies a word to `parts`, or returns the month that it names.
-fn read_word<'a>(word: &'a [u8], has_clock: bool, parts: &mut Parts<'a>) -> Result<Option<i64>, TimeError> {
-    let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    let begins =
-        |name: &&str| name.as_bytes().get(..word.len().max(3)).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    if is("t") || is("at") {
-        return Ok(None);
-    } else if is("z") || is("utc") || is("gmt") {
+fn read_word(word: &[u8], parts: &mut Parts) -> Result<Option<i64>, TimeError> {
+    if is_utc(word) {
         parts.offset.get_or_insert(Offset::UTC);
-    } else if let Some(month) = MONTHS.iter().position(begins) {
+    } else if let Some(month) = position_in(&MONTHS, word) {
         return Ok(Some(month as i64 + 1));
-    } else if has_clock && (is("am") || is("pm")) {
-        let hour = parts.clock.hour() % 12 + if is("pm") { 12 } else { 0 };
-        parts.clock = parts.clock.with().hour(hour).build().map_err(|_| TimeError::OutOfRange)?;
-    } else if has_clock && (2..=5).contains(&word.len()) && word.iter().all(u8::is_ascii_uppercase) {
-        parts.abbreviation = Some(word);
-    } else if !WEEKDAYS.iter().any(begins) {
+    } else if !is_filler(word) && position_in(&WEEKDAYS, word).is_none() {
         return Err(TimeError::Unrecognised);
     }
     Ok(None)
+}
+
+/// Applies a word that can only follow a clock time: `am`, `pm` or a zone's abbreviation. Returns whether it is one.
+fn read_clock_suffix<'a>(word: &'a [u8], parts: &mut Parts<'a>) -> Result<bool, TimeError> {
+    let is_pm = word.eq_ignore_ascii_case(b"pm");
+    if is_pm || word.eq_ignore_ascii_case(b"am") {
+        let hour = parts.clock.hour() % 12 + if is_pm { 12 } else { 0 };
+        parts.clock = parts.clock.with().hour(hour).build().map_err(|_| TimeError::OutOfRange)?;
+        return Ok(true);
+    }
+    let is_abbreviation = (2..=5).contains(&word.len()) && word.iter().all(u8::is_ascii_uppercase);
+    if !is_abbreviation || is_filler(word) || is_utc(word) || position_in(&MONTHS, word).is_some() {
+        return Ok(false);
+    }
+    parts.abbreviation = Some(word);
+    Ok(true)
 }
 
 /// `first` is the hour, or hour to second (and millisecond) with nothing between them.

@@ -62,7 +62,7 @@ fn common_spellings() {
 }
 
 #[test]
-fn f40_zones() {
+fn times_without_an_offset_are_read_in_the_zone() {
     let berlin = zone("europe/berlin").unwrap();
     let check =
         |text: &str, expected: &str| assert_eq!(shown(parse(text.as_bytes(), &berlin, NEAR)), expected, "{text}");

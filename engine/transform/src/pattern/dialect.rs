@@ -40,7 +40,7 @@ pub(super) fn translate(mut rest: &str) -> Translated {
             rest = most;
             "{0,".into()
         } else if next == '\\' {
-            escape(&mut rest, false)
+            escape(&mut rest, Context::Pattern)
         } else if next == '[' {
             class(&mut rest, 0)
         } else {
@@ -67,7 +67,13 @@ fn delimited<'a>(rest: &mut &'a str, delimiters: &[(&str, char)]) -> Option<&'a 
     })
 }
 
-fn escape(rest: &mut &str, in_class: bool) -> String {
+#[derive(Clone, Copy)]
+enum Context {
+    Pattern,
+    Class,
+}
+
+fn escape(rest: &mut &str, context: Context) -> String {
     if rest.starts_with("\\Q") {
         return advance(rest, rest.find("\\E").map_or(rest.len(), |end| end + 2)).into();
     }
@@ -82,9 +88,9 @@ fn escape(rest: &mut &str, in_class: bool) -> String {
     for (open, negation) in [("\\p{", ""), ("\\P{", "^")] {
         let Some(name) = delimited(rest, &[(open, '}')]) else { continue };
         let posix = format!("[:{negation}{}:]", name.to_lowercase());
-        return match (POSIX_CLASSES.contains(&name), in_class) {
-            (true, true) => posix,
-            (true, false) => format!("[{posix}]"),
+        return match (POSIX_CLASSES.contains(&name), context) {
+            (true, Context::Class) => posix,
+            (true, Context::Pattern) => format!("[{posix}]"),
             (false, _) => format!("{open}{}}}", name.strip_prefix("Is").unwrap_or(name)),
         };
     }
@@ -113,7 +119,7 @@ fn class(rest: &mut &str, depth: usize) -> String {
             if is_set && out.len() > first && out.ends_with('-') && !out.ends_with("\\-") {
                 out.insert(out.len() - 1, '\\');
             }
-            out += &escape(rest, true);
+            out += &escape(rest, Context::Class);
             if is_set && rest.starts_with('-') {
                 out += "\\";
                 out += advance(rest, 1);

@@ -18,7 +18,7 @@ use super::{
     messages::{APPEND, AWAIT_DELIVERED, PROTOCOL, REPORT, TIMEOUT, long},
 };
 use crate::{
-    net::{Budget, Stream},
+    net::{MemoryBudget, Stream},
     rpc::{self, Answer, Call, Meta, Protocol, Service},
 };
 
@@ -49,7 +49,7 @@ pub struct HopServer {
 
 impl HopServer {
     pub fn new(queue: Queue, ack_mode: AckMode, pipeline: Option<String>, handler: Arc<dyn Handler>) -> Self {
-        let limits = rpc::Limits { budget: Budget::waiting(12 << 20), timeout: TIMEOUT, calls: 128 };
+        let limits = rpc::Limits { budget: MemoryBudget::waiting(12 << 20), timeout: TIMEOUT, calls: 128 };
         Self { queue, pipeline, ack_mode, limits, handler, appends: TaskTracker::new() }
     }
 
@@ -108,7 +108,7 @@ impl Service for Connection {
 }
 
 impl Connection {
-    fn append(&self, Call { parameters, lease, .. }: Call) -> Result<Answer, rpc::Error> {
+    fn append(&self, Call { parameters, reservation, .. }: Call) -> Result<Answer, rpc::Error> {
         let mut reader = Reader(&parameters);
         let sender = reader.long()?.cast_unsigned();
         let digest = reader.long()?.cast_unsigned();
@@ -122,7 +122,7 @@ impl Connection {
         let queue = self.server.queue.clone();
         let counted = self.server.appends.token();
         Ok(Box::pin(async move {
-            let _held = (lease, counted);
+            let _held = (reservation, counted);
             let position = queue.append(vec![group], Some(dedup_key), WAIT_FOR_ROOM).await;
             position.map(long).map_err(|error| error.to_string())
         }))

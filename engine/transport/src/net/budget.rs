@@ -8,13 +8,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub struct OverBudget;
 
 #[derive(Clone)]
-pub struct Budget {
+pub struct MemoryBudget {
     bytes: Arc<Semaphore>,
     total: usize,
     waits: bool,
 }
 
-impl Budget {
+impl MemoryBudget {
     /// For our own peers: a message waits until there is room for all of it.
     pub fn waiting(total: usize) -> Self {
         Self { bytes: Arc::new(Semaphore::new(total)), total, waits: true }
@@ -25,19 +25,19 @@ impl Budget {
         Self { waits: false, ..Self::waiting(total) }
     }
 
-    pub fn lease(&self) -> Lease {
-        Lease { budget: self.clone(), permit: None, bytes: 0 }
+    pub fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), permit: None, bytes: 0 }
     }
 }
 
 /// One message's share, given back when this is dropped.
-pub struct Lease {
-    budget: Budget,
+pub struct Reservation {
+    budget: MemoryBudget,
     permit: Option<OwnedSemaphorePermit>,
     bytes: usize,
 }
 
-impl Lease {
+impl Reservation {
     /// Small messages need no room, so that they pass whatever the large ones do.
     const FREE: usize = 16 << 10;
     const STEP: usize = 256 << 10;

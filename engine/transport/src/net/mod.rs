@@ -5,7 +5,7 @@ mod dial;
 pub mod http;
 pub mod tls;
 
-pub use budget::{Budget, Lease, OverBudget};
+pub use budget::{MemoryBudget, OverBudget, Reservation};
 pub use dial::{Dialer, deflate};
 
 use std::{io, net::SocketAddr, time::Duration};

@@ -35,7 +35,7 @@ fn unusable(error: impl ToString) -> TlsError {
     TlsError::Unusable(error.to_string())
 }
 
-/// The authorities that the other side must be signed by, and our own certificate and key.
+/// The certificate authorities that the other side must be signed by, and our own certificate and key.
 #[derive(Clone)]
 pub struct Tls {
     sources: Arc<[Option<Credential>; 3]>,
@@ -47,9 +47,9 @@ type Pems = [Option<String>; 3];
 type Cached<T> = Mutex<Option<(Pems, Arc<T>)>>;
 
 impl Tls {
-    pub fn new(authority: Option<Credential>, identity: Option<(Credential, Credential)>) -> Self {
+    pub fn new(ca: Option<Credential>, identity: Option<(Credential, Credential)>) -> Self {
         let (certificate, key) = identity.unzip();
-        Self { sources: [authority, certificate, key].into(), server: Arc::default(), client: Arc::default() }
+        Self { sources: [ca, certificate, key].into(), server: Arc::default(), client: Arc::default() }
     }
 
     /// Mutual TLS from `ca.crt`, `tls.crt` and `tls.key`, as in a Kubernetes Secret.
@@ -60,9 +60,8 @@ impl Tls {
     }
 
     fn current<T>(&self, cached: &Cached<T>, build: fn(&Pems) -> Result<T, TlsError>) -> Result<Arc<T>, TlsError> {
-        let [authority, certificate, key] =
-            self.sources.each_ref().map(|it| it.as_ref().map(credential::read).transpose());
-        let pems = [authority?, certificate?, key?];
+        let [ca, certificate, key] = self.sources.each_ref().map(|it| it.as_ref().map(credential::read).transpose());
+        let pems = [ca?, certificate?, key?];
         let mut cached = lock(cached);
         if let Some((_, config)) = cached.as_ref().filter(|(known, _)| *known == pems) {
             return Ok(config.clone());
@@ -73,22 +72,18 @@ impl Tls {
     }
 
     pub fn acceptor(&self) -> Result<TlsAcceptor, TlsError> {
-        self.current(&self.server, |[authority, certificate, key]| {
-            server_config(
-                authority.as_deref(),
-                certificate.as_deref().unwrap_or_default(),
-                key.as_deref().unwrap_or_default(),
-            )
+        self.current(&self.server, |[ca, certificate, key]| {
+            server_config(ca.as_deref(), certificate.as_deref().unwrap_or_default(), key.as_deref().unwrap_or_default())
         })
         .map(TlsAcceptor::from)
     }
 
     pub fn connector(&self) -> Result<TlsConnector, TlsError> {
-        self.current(&self.client, |[authority, certificate, key]| {
+        self.current(&self.client, |[ca, certificate, key]| {
             let builder = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .map_err(unusable)?
-                .with_root_certificates(roots(authority.as_deref().unwrap_or_default())?);
+                .with_root_certificates(roots(ca.as_deref().unwrap_or_default())?);
             match certificate.as_deref().zip(key.as_deref()) {
                 Some((chain, key)) => {
                     builder.with_client_auth_cert(certificates(chain)?, private_key(key)?).map_err(unusable)
@@ -111,15 +106,14 @@ impl Tls {
     }
 }
 
-/// With an `authority`, clients need a certificate from it.
-pub fn server_config(authority: Option<&str>, chain: &str, key: &str) -> Result<ServerConfig, TlsError> {
+/// With a `ca`, clients need a certificate from it.
+pub fn server_config(ca: Option<&str>, chain: &str, key: &str) -> Result<ServerConfig, TlsError> {
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().map_err(unusable)?;
-    let builder = match authority {
-        Some(authority) => {
-            let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?.into(), provider())
-                .build()
-                .map_err(unusable)?;
+    let builder = match ca {
+        Some(ca) => {
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(roots(ca)?.into(), provider()).build().map_err(unusable)?;
             builder.with_client_cert_verifier(verifier)
         }
         None => builder.with_no_client_auth(),

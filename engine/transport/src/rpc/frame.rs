@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::Error;
-use crate::net::{Lease, with_timeout};
+use crate::net::{Reservation, with_timeout};
 
 /// Java cuts a message every 8 KiB, and adds a few empty buffers.
 const MOST_BUFFERS: u32 = 1 << 20;
@@ -15,13 +15,13 @@ pub struct Frame {
     pub serial: u32,
     /// The buffers, joined.
     pub body: Bytes,
-    pub lease: Option<Lease>,
+    pub reservation: Option<Reservation>,
 }
 
 /// Waits any time for a frame to begin, and then up to `timeout` for each part. `None` is a clean end.
 pub async fn read(
     from: &mut (impl AsyncBufRead + Unpin),
-    mut lease: Option<Lease>,
+    mut reservation: Option<Reservation>,
     timeout: Duration,
 ) -> Result<Option<Frame>, Error> {
     match from.fill_buf().await {
@@ -44,8 +44,8 @@ pub async fn read(
         }
         while body.len() < end {
             let wanted = end - body.len();
-            let step = match &mut lease {
-                Some(lease) => lease.extend(wanted).await?,
+            let step = match &mut reservation {
+                Some(reservation) => reservation.extend(wanted).await?,
                 None => wanted,
             };
             body.reserve(step);
@@ -57,7 +57,7 @@ pub async fn read(
             }
         }
     }
-    Ok(Some(Frame { serial, body: body.into(), lease }))
+    Ok(Some(Frame { serial, body: body.into(), reservation }))
 }
 
 /// The start of a frame of one buffer.

@@ -15,7 +15,7 @@ use super::{
     frame::{self, Frame},
     handshake::{self, Match, REQUEST, RESPONSE, Response},
 };
-use crate::net::{Budget, Lease, Stream, with_timeout};
+use crate::net::{MemoryBudget, Reservation, Stream, with_timeout};
 
 /// An encoded result, or an error's text.
 pub type Answer = BoxFuture<'static, Result<Vec<u8>, String>>;
@@ -24,7 +24,7 @@ pub struct Call<'a> {
     pub message: &'a str,
     pub parameters: Bytes,
     /// To be kept for as long as the parameters are.
-    pub lease: Option<Lease>,
+    pub reservation: Option<Reservation>,
     /// Cancelled once the client can send no more, which often means that it has given up.
     pub hung_up: &'a CancellationToken,
 }
@@ -44,7 +44,7 @@ pub trait Service: Send {
 
 #[derive(Clone)]
 pub struct Limits {
-    pub budget: Budget,
+    pub budget: MemoryBudget,
     /// For each part of a frame that has begun, and for the client to take an answer.
     pub timeout: Duration,
     /// Calls in hand. No more is read until one is answered.
@@ -60,7 +60,10 @@ pub async fn serve(
 ) -> Result<(), Error> {
     let (from, mut to) = tokio::io::split(stream);
     let frames = stream::unfold(BufReader::with_capacity(4096, from), |mut from| async move {
-        frame::read(&mut from, Some(limits.budget.lease()), limits.timeout).await.transpose().map(|frame| (frame, from))
+        frame::read(&mut from, Some(limits.budget.reserve()), limits.timeout)
+            .await
+            .transpose()
+            .map(|frame| (frame, from))
     });
     let mut frames = std::pin::pin!(frames.take_until(stop.cancelled()));
     let hung_up = CancellationToken::new();
@@ -101,7 +104,7 @@ pub async fn serve(
 
 /// Starts a frame's call, and gives the frame that answers it.
 fn begin(
-    Frame { serial, body, lease }: Frame,
+    Frame { serial, body, reservation }: Frame,
     service: &mut impl Service,
     has_shaken_hands: &mut bool,
     hung_up: &CancellationToken,
@@ -117,7 +120,7 @@ fn begin(
     let message = reader.string()?;
     let is_call = *has_shaken_hands && !message.is_empty();
     let answer = is_call
-        .then(|| service.call(Call { message, parameters: body.slice_ref(reader.0), lease, hung_up }))
+        .then(|| service.call(Call { message, parameters: body.slice_ref(reader.0), reservation, hung_up }))
         .transpose()?;
     Ok(Box::pin(async move {
         if let Some(answer) = answer {
