@@ -26,5 +26,3 @@ pub use proxy::{Proxy, ProxyMode};
 pub use rig::Rig;
 pub use search::Search;
 pub use wait::{contains, equal, eventually, sleep, until_reaches};
-// Former names, until their last users have moved.
-pub use {LineCheck as Census, MockReply as Verdict, ProxyMode as Passage};

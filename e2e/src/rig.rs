@@ -39,11 +39,6 @@ impl Rig {
         }
     }
 
-    /// The former name of [`Self::optimized`], until its last users have moved.
-    pub fn released() -> Self {
-        Self::optimized()
-    }
-
     /// The same folder, with the last release's binary.
     pub fn with_last_release(&self) -> Self {
         Self { folder: self.folder.clone(), binary: last_release().join("millrace") }

@@ -1,6 +1,8 @@
 //! What people and tools do to log files, while the sidecar runs and while it is down.
 
-use millrace_e2e::{Census, Passage, Process, Proxy, Rig, contains, equal, eventually, free_port, numbered, sleep};
+use millrace_e2e::{
+    LineCheck, Process, Proxy, ProxyMode, Rig, contains, equal, eventually, free_port, numbered, sleep,
+};
 use std::{io::Write, ops::Range};
 
 use crate::{printing, until_printed};
@@ -23,7 +25,7 @@ fn write_one_line_files(rig: &Rig, numbers: Range<usize>) {
 fn ends_with_each_once(mut process: Process, count: usize) {
     until_printed(&process, count);
     assert!(process.terminate().success());
-    Census::of_numbered(count, process.messages()).each_once().unwrap();
+    LineCheck::of_numbered(count, process.messages()).each_once().unwrap();
     assert!(!process.log().contains("lost"));
 }
 
@@ -31,14 +33,14 @@ fn ends_with_each_once(mut process: Process, count: usize) {
 fn a_rotated_file_is_read_for_as_long_as_it_is_written() {
     let rig = printing("paths: [a.log]");
     let (_sidecar, aggregator, proxy) = two_tiers(&rig);
-    proxy.set(Passage::Stalled);
+    proxy.set(ProxyMode::Stalled);
     let mut old = rig.open("a.log");
     old.write_all(numbered(0..100_000).as_bytes()).unwrap();
     sleep(300);
     rig.rename("a.log", "a.log.1");
     rig.append("a.log", numbered(100_000..100_010));
     sleep(3000);
-    proxy.set(Passage::Open);
+    proxy.set(ProxyMode::Open);
     until_printed(&aggregator, 100_010);
     old.write_all(b"line 100010\n").unwrap();
     until_printed(&aggregator, 100_011);
@@ -97,9 +99,9 @@ fn rotations_while_the_aggregator_is_away_lose_nothing() {
         rig.append("a.log", numbered(0..50));
         let (_sidecar, aggregator, proxy) = two_tiers(rig);
         until_printed(&aggregator, 50);
-        proxy.set(Passage::Closed);
+        proxy.set(ProxyMode::Closed);
         rotate_three_times(rig, script);
-        proxy.set(Passage::Open);
+        proxy.set(ProxyMode::Open);
         until_printed(&aggregator, 350);
     });
 }
@@ -175,14 +177,14 @@ fn deleted_files_are_held_until_they_are_sent() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let (sidecar, aggregator, proxy) = two_tiers(&rig);
-    proxy.set(Passage::Closed);
+    proxy.set(ProxyMode::Closed);
     for file in 0..100 {
         rig.append(&format!("logs/{file}.log"), numbered(file * 10..file * 10 + 10));
     }
     eventually(20, || equal(sidecar.metric("millrace_source_files"), 100));
     rig.shell("rm logs/*");
     eventually(20, || equal(sidecar.metric("millrace_sidecar_held_bytes"), numbered(0..1000).len() as u64));
-    proxy.set(Passage::Open);
+    proxy.set(ProxyMode::Open);
     until_printed(&aggregator, 1000);
     eventually(30, || equal(sidecar.metric("millrace_sidecar_held_files"), 0));
 }
@@ -223,7 +225,7 @@ fn a_damaged_checkpoint_loses_nothing() {
         rig.append("logs/a.log", numbered(20..30));
         rig.shell(&format!("cd run/sidecar; {damage}"));
         contains(rig.once("").log(), "is damaged").unwrap();
-        Census::of_numbered(30, store.messages()).each_once().unwrap();
+        LineCheck::of_numbered(30, store.messages()).each_once().unwrap();
     }
 }
 
@@ -295,7 +297,7 @@ fn a_file_that_is_rewritten_longer_while_down_is_read_from_its_start() {
     rig.write("a.log", numbered(0..10));
     rig.once("");
     rig.write("a.log", numbered(10..100));
-    Census::of_numbered(100, rig.once("").messages()).each_once().unwrap();
+    LineCheck::of_numbered(100, rig.once("").messages()).each_once().unwrap();
 }
 
 #[test]
@@ -358,7 +360,7 @@ fn start_at_the_end_holds_only_for_the_files_of_the_first_start() {
     until_printed(&run, 2);
     run.terminate();
     rig.append("c.log", numbered(2..3));
-    Census::of_numbered(3, rig.once("").messages()).each_once().unwrap();
+    LineCheck::of_numbered(3, rig.once("").messages()).each_once().unwrap();
 }
 
 #[test]

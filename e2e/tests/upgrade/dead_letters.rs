@@ -9,7 +9,8 @@ const REPLAY: &str = "replay -f pipeline.yaml --data-dir aggregator";
 
 /// Has the release send four lines to an index that takes only numbers. Returns the two that are refused.
 fn refuse_two_lines(old: &Rig, search: &Search, index: &str, flags: &str) -> [String; 2] {
-    search.call(&format!("PUT /{index}"), Some(json!({"mappings": {"properties": {"message": {"type": "long"}}}})));
+    let mapping = json!({"mappings": {"properties": {"message": {"type": "long"}}}});
+    assert_eq!(search.call(&format!("PUT /{index}"), Some(mapping))["acknowledged"], true);
     let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], index: {index}}}}}", search.url());
     old.pipeline(&format!("sources: [{FILES}], sinks: [{sink}]"));
     let refused = ["a \"short\" one".to_owned(), "three €".repeat(30_000)];
