@@ -27,7 +27,9 @@ fn load_is_shared_and_leaves_an_aggregator_that_hangs() {
 #[test]
 fn the_hop_goes_beyond_loopback_only_with_tls_or_on_request() {
     let rig = printing("paths: [a.log]");
-    for command in ["sidecar --to 192.0.2.1:1", "aggregator --listen :1"] {
+    // Not loopback by name, yet only this machine and a port of the test's own, should the check ever let it pass.
+    let port = free_port();
+    for command in [format!("sidecar --to 0.0.0.0:{port}"), format!("aggregator --listen :{port}")] {
         let output = rig.call(&format!("{command} -f pipeline.yaml"), "");
         assert_eq!(output.code, 1);
         contains(output.err, "needs --tls-dir, or --plaintext").unwrap();
