@@ -68,7 +68,7 @@ pub fn copied_length(
     if comparison == Comparison::NotACopy {
         return Ok(None);
     }
-    if content.has_gzip_trailer_for(saved.size) {
+    if unknown::is_head_distinctive(&head) && content.has_gzip_trailer_for(saved.size) {
         return Ok(Some(saved.size));
     }
     let length = content.length()?;

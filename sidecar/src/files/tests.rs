@@ -207,6 +207,24 @@ async fn a_file_whose_ranges_were_forgotten_is_read_again_under_the_same_ids() {
     assert_eq!(documents[0]["millrace"]["id"], documents[1]["millrace"]["id"]);
 }
 
+#[tokio::test]
+async fn an_archive_with_the_banner_and_length_of_a_known_file_is_not_taken_for_its_copy() {
+    let folder = TempDir::new().unwrap();
+    let banner = "banner ".repeat(200);
+    let [live, first, second] = ["a.log", "a.log.1", "a.log.2"].map(|name| folder.path().join(name));
+    append(&live, &format!("{banner}\none\n"));
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    process.read();
+    fs::rename(&live, &first).unwrap();
+    append(&second, &format!("{banner}\ntwo\n"));
+    compress(&first);
+    compress(&second);
+    let mut process = process.restart();
+    process.read();
+    process.settle();
+    assert_eq!(process.messages(), [&banner, "one", &banner, "two"]);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Write(usize),

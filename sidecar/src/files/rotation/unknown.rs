@@ -61,8 +61,7 @@ pub enum Comparison {
 /// `head` is the first bytes of the file at `path`.
 pub fn comparison(path: &Path, head: &[u8], original: &FileStatus) -> Comparison {
     let is_replacement = Path::new(original.name) == path;
-    // Without a time in them, the same lines under the same name may have been written twice.
-    if is_replacement && (original.was_truncated || !has_time_of_day(head)) {
+    if is_replacement && (original.was_truncated || !is_head_distinctive(head)) {
         Comparison::NotACopy
     } else if is_replacement || original.location.is_missing() {
         Comparison::Checksums
@@ -71,8 +70,10 @@ pub fn comparison(path: &Path, head: &[u8], original: &FileStatus) -> Comparison
     }
 }
 
-fn has_time_of_day(text: &[u8]) -> bool {
-    text.windows(8).any(|window| {
+/// Whether a file's first bytes have a time of day in them. Without one they may be a banner that every file
+/// begins with, or the same lines written twice.
+pub fn is_head_distinctive(head: &[u8]) -> bool {
+    head.windows(8).any(|window| {
         matches!(window, [b'0'..=b'2', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9'])
     })
 }
