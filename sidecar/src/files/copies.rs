@@ -54,7 +54,7 @@ pub fn copied_length(
     journal: &mut Journal,
 ) -> io::Result<Option<u64>> {
     let is_live = table.get(original).is_some_and(|file| file.location() == Location::Live);
-    if is_live && table.verify(original, journal).is_err() {
+    if is_live && detect_truncation(table, original, journal).is_err() {
         return Ok(None);
     }
     let Some(file) = table.get(original) else { return Ok(None) };
@@ -79,6 +79,21 @@ pub fn copied_length(
     }
     let is_same = has_same_checksums(table.require(original)?.checkpoint(), content, length, head_match)?;
     Ok(is_same.then_some(length))
+}
+
+/// A file that was truncated can have grown again behind the same head. Its next read would notice, but a copy must
+/// not be compared with it before that.
+fn detect_truncation(table: &mut FileTable, id: u64, journal: &mut Journal) -> io::Result<()> {
+    if table.verify(id, journal)? == Integrity::Truncated {
+        return Ok(());
+    }
+    let file = table.require(id)?;
+    let saved = file.checkpoint().clone();
+    let content = file.content_mut()?;
+    if content.is_plain() && !has_same_checksums(&saved, content, saved.size, HeadMatch::Whole)? {
+        table.handle_truncation(id, journal);
+    }
+    Ok(())
 }
 
 /// `None` if the original has gone or been truncated just now.

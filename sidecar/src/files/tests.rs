@@ -225,6 +225,22 @@ async fn an_archive_with_the_banner_and_length_of_a_known_file_is_not_taken_for_
     assert_eq!(process.messages(), [&banner, "one", &banner, "two"]);
 }
 
+#[tokio::test]
+async fn a_copy_is_recognised_when_its_original_has_grown_again_behind_the_same_banner() {
+    let folder = TempDir::new().unwrap();
+    let banner = "banner ".repeat(200);
+    let live = folder.path().join("a.log");
+    append(&live, &format!("{banner}\none\n"));
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    process.read();
+    fs::copy(&live, folder.path().join("a.log.1")).unwrap();
+    fs::write(&live, format!("{banner}\ntwo, longer\n")).unwrap();
+    process.scan();
+    process.read();
+    process.settle();
+    assert_eq!(process.messages(), [&banner, "one", &banner, "two, longer"]);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Write(usize),
