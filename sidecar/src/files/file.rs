@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     content::{Content, Slice},
-    fingerprint::{FileId, Fingerprint, HeadChange},
+    fingerprint::{FileId, HeadChange},
     frame::ReadPosition,
     journal::{Change, FileCheckpoint, FileRange, Journal, Range},
 };
@@ -312,14 +312,6 @@ impl TailedFile {
         if content.is_none() || location == Location::Rotated {
             return None;
         }
-        let checkpoint = FileCheckpoint {
-            set: self.checkpoint.set.clone(),
-            name: self.checkpoint.name.clone(),
-            fingerprint: Fingerprint::empty(self.checkpoint.fingerprint.file),
-            has_random_key: self.checkpoint.has_random_key,
-            positions: vec![ReadPosition::default(); self.set.stream_count()],
-            ..FileCheckpoint::default()
-        };
         Some(Self {
             is_source_removed: self.is_source_removed,
             location,
@@ -327,7 +319,7 @@ impl TailedFile {
             device: self.device,
             content,
             writer: self.writer,
-            ..Self::new(journal.new_id(), self.set.clone(), checkpoint)
+            ..Self::new(journal.new_id(), self.set.clone(), self.checkpoint.after_truncation())
         })
     }
 
@@ -341,22 +333,9 @@ impl TailedFile {
             _ => None,
         };
         *self = Self { id: self.id, checkpoint: std::mem::take(&mut self.checkpoint), ..copy };
-
-        let saved = &mut self.checkpoint;
-        let lacking = saved.size.saturating_sub(size.max(saved.furthest_offset()));
-        let is_read = saved.positions.iter().all(|position| position.offset >= size && position.carry.is_empty());
-        saved.fingerprint.file = fingerprint.file;
-        saved.size = size;
-        saved.is_complete = is_read && names::is_archive(&self.path);
-        // Lines that came between the copy and the truncation were read in time, and are not in the copy.
-        if let Some(end) = end {
-            if size < saved.fingerprint.head_end() {
-                saved.fingerprint = fingerprint;
-            }
-            for position in saved.positions.iter_mut().filter(|position| position.offset > size) {
-                *position = end.clone();
-            }
-        }
+        let is_read = self.checkpoint.positions.iter().all(|at| at.offset >= size && at.carry.is_empty());
+        self.checkpoint.is_complete = is_read && names::is_archive(&self.path);
+        let lacking = self.checkpoint.move_to_copy(fingerprint, size, end);
         self.save(journal);
         lacking
     }

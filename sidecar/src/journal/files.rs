@@ -52,7 +52,6 @@ pub struct FileCheckpoint {
     pub pending_ranges: u64,
 }
 
-/// The running tailer and the replay of the journal make their changes with the same methods, so the two agree.
 impl FileCheckpoint {
     pub fn least_offset(&self) -> u64 {
         self.positions.iter().map(|position| position.offset).min().unwrap_or(0)
@@ -62,6 +61,36 @@ impl FileCheckpoint {
         self.positions.iter().map(|position| position.offset).max().unwrap_or(0)
     }
 
+    /// That of the next life of the same file.
+    pub fn after_truncation(&self) -> Self {
+        Self {
+            set: self.set.clone(),
+            name: self.name.clone(),
+            fingerprint: Fingerprint::empty(self.fingerprint.file),
+            has_random_key: self.has_random_key,
+            positions: vec![ReadPosition::default(); self.positions.len()],
+            ..Self::default()
+        }
+    }
+
+    /// `end` is the position at the copy's end, if it is not compressed. Returns how many unread bytes it lacks.
+    pub fn move_to_copy(&mut self, copy: Fingerprint, size: u64, end: Option<ReadPosition>) -> u64 {
+        let lacking = self.size.saturating_sub(size.max(self.furthest_offset()));
+        self.fingerprint.file = copy.file;
+        self.size = size;
+        // Lines that came between the copy and the truncation were read in time, and are not in the copy.
+        if let Some(end) = end {
+            if size < self.fingerprint.head_end() {
+                self.fingerprint = copy;
+            }
+            for position in self.positions.iter_mut().filter(|position| position.offset > size) {
+                *position = end.clone();
+            }
+        }
+        lacking
+    }
+
+    /// The running tailer and the replay of the journal share this method and the next two, so that they agree.
     pub fn open_range(&mut self, stream: usize, to: &ReadPosition) {
         let Some(position) = self.positions.get_mut(stream) else { return };
         *position = to.clone();
