@@ -5,6 +5,7 @@ use millrace_common::{alarm::Alarm, lock};
 use millrace_crds::{LogPipeline, RETIRE_FROM, Source, report::Component};
 use millrace_event::batch::Envelope;
 use millrace_queue::Queue;
+use millrace_sinks::driver::Exit;
 use millrace_sources::{QueueWriter, SourceTasks, avro::FlumeReceiver};
 use millrace_transport::{
     admin,
@@ -25,7 +26,7 @@ use crate::{
     metrics,
     settings::{Drain, Settings, Storage},
     shutdown::{Observed, Phase, Shutdown, Siblings},
-    sinks::{PreparedSinks, RunningSinks, Signals, Stopped},
+    sinks::{PreparedSinks, RunningSinks, Signals},
     status::{AggregatorStatus, Intake, Snapshot},
     tap::Taps,
 };
@@ -272,7 +273,7 @@ impl Aggregator {
         }
         self.hop.close().await;
         match (left, drain) {
-            (0, Drain::Fully) if stopped == Stopped::Aborted => return Err(Error::Unfinished),
+            (0, Drain::Fully) if stopped != Exit::Closed => return Err(Error::Unfinished),
             (0, _) => {}
             (_, Drain::Fully) => return Err(Error::Undelivered(left)),
             (_, Drain::WhileItMoves) if is_ephemeral => {

@@ -5,7 +5,7 @@ use millrace_crds::{LogPipeline, WhenFull};
 use millrace_queue::Queue;
 use millrace_sinks::{
     contract::SinkEnvironment,
-    driver::{PreparedSink, Selector, SinkContext, SinkReader},
+    driver::{Control, Exit, PreparedSink, Selector, SinkContext, SinkReader},
 };
 use millrace_transform::Processor;
 use std::{sync::Arc, time::Duration};
@@ -72,16 +72,18 @@ impl PreparedSinks {
         let sinks =
             self.sinks.into_iter().zip(consumers).map(|(Prepared { sink, environment, selector, .. }, consumer)| {
                 let context = Arc::new(SinkContext::new(&environment, consumer, selector));
-                let stop = CancellationToken::new();
+                let control = Control::default();
                 let is_idempotent = sink.is_idempotent();
-                let run = sink.start(SinkReader::new(context.clone(), stop.clone(), signals.draining.clone()));
+                let run = sink.start(SinkReader::new(context.clone(), signals.draining.clone()), control.clone());
                 let sink_failed = signals.sink_failed.clone();
                 let task = tokio::spawn(async move {
-                    if run.await.is_err() {
+                    let exit = run.await;
+                    if exit == Exit::Failed {
                         sink_failed.cancel();
                     }
+                    exit
                 });
-                Running { context, is_idempotent, stop, task: AbortOnDropHandle::new(task) }
+                Running { context, is_idempotent, control, task: AbortOnDropHandle::new(task) }
             });
         RunningSinks { sinks: sinks.collect(), _ledgers: ledgers }
     }
@@ -95,28 +97,23 @@ pub struct RunningSinks {
 struct Running {
     context: Arc<SinkContext>,
     is_idempotent: bool,
-    stop: CancellationToken,
-    task: AbortOnDropHandle<()>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stopped {
-    Cleanly,
-    /// What it had in hand stays in the queue.
-    Aborted,
+    control: Control,
+    task: AbortOnDropHandle<Exit>,
 }
 
 impl Running {
-    async fn stop(mut self) -> Stopped {
-        self.stop.cancel();
+    async fn stop(mut self) -> Exit {
+        self.control.stop.cancel();
         let is_failing = self.context.alarm.cause().is_some();
         let timeout = if self.is_idempotent || is_failing { TIME_TO_STOP } else { TIME_TO_FINISH };
-        if tokio::time::timeout(timeout, &mut self.task).await.is_ok() {
-            return Stopped::Cleanly;
-        }
-        self.task.abort();
-        let _ = self.task.await;
-        Stopped::Aborted
+        let exited = match tokio::time::timeout(timeout, &mut self.task).await {
+            Ok(exited) => exited,
+            Err(_) => {
+                self.control.abort.cancel();
+                self.task.await
+            }
+        };
+        exited.unwrap_or(Exit::Aborted)
     }
 }
 
@@ -133,9 +130,10 @@ impl RunningSinks {
         self.sinks.iter().all(|sink| sink.is_idempotent)
     }
 
-    pub async fn stop(&mut self) -> Stopped {
+    /// Returns the worst of their exits.
+    pub async fn stop(&mut self) -> Exit {
         let stopped = futures::future::join_all(self.sinks.drain(..).map(Running::stop)).await;
-        stopped.into_iter().max().unwrap_or(Stopped::Cleanly)
+        stopped.into_iter().max().unwrap_or(Exit::Closed)
     }
 
     /// Stops those that would store an event twice if a sibling delivered it too.

@@ -50,6 +50,12 @@ pub fn lock_folder(folder: &Path) -> Result<File, DiskError> {
     Err(io::Error::other("another process is using it; give each its own --data-dir")).io_context("use", folder)
 }
 
+/// Fails if the folder could not be made or written to. It changes nothing.
+pub fn check_writable(folder: &Path) -> Result<(), DiskError> {
+    let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    rustix::fs::access(existing.join("."), rustix::fs::Access::WRITE_OK).io_context("write to", folder)
+}
+
 pub fn sync_folder(folder: &Path) -> Result<(), DiskError> {
     File::open(folder).and_then(|folder| folder.sync_all()).io_context("sync", folder)
 }

@@ -52,25 +52,16 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(file: StateFile<9>, at: Position) -> Self {
+    pub fn new(file: Arc<StateFile<9>>, at: Position) -> Self {
         Self::restore(file, [at.event, at.byte, at.event, 0, 0, 0, 0, 0, 0])
     }
 
-    pub fn restore(file: StateFile<9>, numbers: [u64; 9]) -> Self {
+    pub fn restore(file: Arc<StateFile<9>>, numbers: [u64; 9]) -> Self {
         let [base, byte, event, delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere] =
             numbers;
         let at = Position { byte, event };
         let counts = Counts { delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere };
-        Self {
-            file: file.into(),
-            when_full: WhenFull::Block,
-            base,
-            at,
-            counts,
-            read: at,
-            floor: at,
-            finished: BTreeMap::new(),
-        }
+        Self { file, when_full: WhenFull::Block, base, at, counts, read: at, floor: at, finished: BTreeMap::new() }
     }
 
     pub fn save(&self) -> Result<(), DiskError> {

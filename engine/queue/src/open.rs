@@ -51,7 +51,7 @@ pub(super) fn recover(
             let file = StateFile::open(&folder.join(&file))?;
             let numbers = file.load()?;
             has_lost_cursor |= numbers.is_none();
-            cursors.insert(consumer.to_owned(), (file, numbers));
+            cursors.insert(consumer.to_owned(), (Arc::new(file), numbers));
         }
     }
     segments.sort();
@@ -69,7 +69,16 @@ pub(super) fn recover(
     // Records up to here were once synced, so what is missing before it is damage and not an interrupted write.
     let known = cursors.values().map(|cursor| cursor.at).chain(segments.last().copied());
     let end = known.fold(Position { byte, event }, Position::max);
-    let state = State { id, capacity, head, segments: segments.into(), end, cursors, known_damage: BTreeSet::new() };
+    let state = State {
+        id,
+        capacity,
+        head,
+        segments: segments.into(),
+        end,
+        cursors,
+        known_damage: BTreeSet::new(),
+        added: BTreeSet::new(),
+    };
     let shared = Arc::new(Shared {
         folder: folder.into(),
         state: Mutex::new(state),

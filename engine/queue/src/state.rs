@@ -26,6 +26,8 @@ pub(super) struct State {
     pub cursors: BTreeMap<String, Cursor>,
     /// Where damage began, so that each consumer's finding it changes the id only once.
     pub known_damage: BTreeSet<u64>,
+    /// The cursors that have been added and not yet committed.
+    pub added: BTreeSet<String>,
 }
 
 impl State {
@@ -65,7 +67,7 @@ impl State {
         let path = |name: &str| folder.join(format!("{name}.cursor"));
         let new: Vec<&str> = names.iter().copied().filter(|&name| !self.cursors.contains_key(name)).collect();
         let create = |&name: &&str| {
-            let cursor = Cursor::new(StateFile::open(&path(name))?, oldest);
+            let cursor = Cursor::new(StateFile::open(&path(name))?.into(), oldest);
             cursor.save()?;
             cursor.file.sync()?;
             disk::sync_folder(folder)?;
@@ -73,6 +75,7 @@ impl State {
         };
         match new.iter().map(create).collect::<Result<Vec<_>, _>>() {
             Ok(cursors) => {
+                self.added.extend(new.iter().map(|&name| name.into()));
                 self.cursors.extend(cursors);
                 Ok(())
             }
@@ -86,6 +89,9 @@ impl State {
     /// Has each of these read again from its cursor, and deletes the other cursors. An error stops none of that.
     pub fn keep_cursors(&mut self, wanted: &[(&str, WhenFull)]) -> Result<(), DiskError> {
         let mut result = Ok(());
+        let added = std::mem::take(&mut self.added);
+        let earlier = self.cursors.iter().filter(|(name, _)| !added.contains(*name));
+        let oldest = earlier.map(|(_, cursor)| cursor.needs_from()).min();
         for (name, mut cursor) in std::mem::take(&mut self.cursors) {
             let Some(&(_, when_full)) = wanted.iter().find(|(kept, _)| *kept == name) else {
                 let pending = cursor.ledger(self.end).pending;
@@ -93,6 +99,13 @@ impl State {
                 result = result.and(cursor.file.delete());
                 continue;
             };
+            // A sink that is only renamed must not repeat what it finished since the new cursor was made.
+            if let Some(oldest) = oldest
+                && added.contains(&name)
+            {
+                cursor = Cursor::new(cursor.file, oldest);
+                result = result.and(cursor.save());
+            }
             cursor.when_full = when_full;
             cursor.read = cursor.at;
             // What it had in hand when the queue overflowed is gone now.

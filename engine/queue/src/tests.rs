@@ -223,3 +223,20 @@ proptest! {
         }
     }
 }
+
+#[tokio::test]
+async fn a_new_consumer_begins_where_the_old_one_is_at_the_commit() {
+    let folder = tempfile::tempdir().unwrap();
+    let queue = Queue::open(folder.path(), 1 << 20, "test", Component::Queue).unwrap();
+    let old = queue.consumers(&[("old", WhenFull::Block)]).unwrap().remove(0);
+    queue.append(vec![group_of(["in hand"])], None, Duration::ZERO).await.unwrap();
+    let in_hand = old.next(1 << 20).unwrap().unwrap();
+    queue.append(vec![group_of(["waiting"])], None, Duration::ZERO).await.unwrap();
+
+    let renamed = [("new", WhenFull::Block)];
+    queue.add_consumers(&renamed).unwrap();
+    old.finish(in_hand.from, in_hand.to, Counts::default());
+    let new = queue.commit_consumers(&renamed).remove(0);
+    assert_eq!(messages(&new.next(1 << 20).unwrap().unwrap().records[0].group), ["waiting"]);
+    assert_eq!(new.ledger().received, 1);
+}

@@ -13,7 +13,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
 use super::{
     concurrency::Permit,
@@ -27,8 +27,6 @@ use crate::{
     dead_letters::{DeadLetter, DeadLetterFolder},
 };
 
-/// A held batch keeps about a kilobyte in memory. Past this many, the whole sink waits.
-const MAX_HELD: usize = 8192;
 /// So many refusals with nothing accepted between them are not about the events.
 const REFUSALS_OF_A_SETUP_FAULT: u64 = 5;
 
@@ -37,7 +35,6 @@ pub(super) struct Driver<S, D> {
     pub folder: DeadLetterFolder,
     pub store: D,
     dead_letter_place: DeadLetterPlace,
-    room_to_hold: Semaphore,
     /// Held batches take turns, so that they cost the destination one request at a time.
     held_turn: Mutex<Backoff>,
     /// Counts the sends of which something was accepted.
@@ -97,7 +94,6 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
             folder: DeadLetterFolder::of_sink(&environment.folder),
             store,
             dead_letter_place: environment.dead_letters,
-            room_to_hold: Semaphore::new(MAX_HELD),
             held_turn: Mutex::new(Backoff::up_to(MAX_RETRY_INTERVAL)),
             successes: AtomicU64::new(0),
             refused_in_a_row: AtomicU64::new(0),
@@ -105,13 +101,9 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         }
     }
 
-    fn held_batches(&self) -> usize {
-        MAX_HELD - self.room_to_hold.available_permits()
-    }
-
     /// The more batches are held, the fewer and larger the new ones.
     pub fn interval_while_holding(&self) -> Duration {
-        Duration::from_millis(self.held_batches().min(2000) as u64)
+        Duration::from_millis(self.sender.held_batches().min(2000) as u64)
     }
 
     pub async fn deliver(self: Arc<Self>, mut batch: SinkBatch, permit: Permit) -> Result<(), RequestError> {
@@ -124,7 +116,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
             if held.count() == events {
                 tokio::time::sleep(MAX_RETRY_INTERVAL / 3).await;
             }
-            let _room = self.room_to_hold.acquire().await;
+            let _room = self.sender.room_to_hold.acquire().await;
             drop(permit);
             while held.count() > 0 {
                 let mut backoff = self.held_turn.lock().await;
@@ -141,8 +133,8 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
                 if held.count() == 0 { backoff.reset() } else { backoff.wait().await }
             }
         }
-        if events > 0 && self.held_batches() == 0 {
-            self.sender.alarm.clear();
+        if events > 0 {
+            self.sender.clear_alarm();
         }
         batch.finish(dead_lettered, dropped);
         Ok(())

@@ -37,7 +37,9 @@ impl Failover {
 
     /// `None` only if there are no endpoints.
     pub fn choose<T>(&mut self, endpoints: Vec<Endpoint<T>>, now: Instant) -> Option<Endpoint<T>> {
-        self.health.retain(|id, _| endpoints.iter().any(|endpoint| endpoint.id == *id));
+        // One whose connection was lost may be back in a moment, and no better.
+        let is_listed = |id: &u64| endpoints.iter().any(|endpoint| endpoint.id == *id);
+        self.health.retain(|id, health| is_listed(id) || now < health.suspended_until + self.max_backoff);
         let (mut healthy, suspended): (Vec<_>, Vec<_>) =
             endpoints.into_iter().partition(|endpoint| self.is_healthy(endpoint.id, now));
         let chosen = match healthy.iter().map(|endpoint| endpoint.priority).max() {
@@ -123,6 +125,15 @@ mod tests {
         failover.suspend(1, MINUTE, now);
         assert_eq!(choices(&mut failover, &endpoints, now, 2), [0, 0]);
         assert_eq!(choices(&mut failover, &endpoints, now + MINUTE, 2), [1, 1]);
+    }
+
+    #[test]
+    fn a_suspension_outlasts_a_lost_connection() {
+        let mut failover = Failover::new(Selection::RoundRobin, MINUTE);
+        let now = Instant::now();
+        failover.suspend(1, MINUTE, now);
+        assert_eq!(choices(&mut failover, &[(1, 0)], now, 1), [0]);
+        assert_eq!(choices(&mut failover, &[(1, 0), (1, 5)], now, 1), [0]);
     }
 
     #[test]

@@ -24,6 +24,7 @@ pub use store::DeadLetterStore;
 use futures::future::{BoxFuture, OptionFuture};
 use std::{sync::Arc, time::Duration};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::contract::{Maintenance, RequestError, Sink, SinkEnvironment};
 use delivery::Driver;
@@ -32,12 +33,29 @@ use store::NoStore;
 /// A store does less for a few large requests than for many small ones, but an idle one need not wait.
 const INTERVAL_WHILE_BUSY: Duration = Duration::from_millis(20);
 
+/// How a running sink is ended.
+#[derive(Clone, Default)]
+pub struct Control {
+    /// It finishes what it has in hand, and closes.
+    pub stop: CancellationToken,
+    /// What it has in hand stays in the queue.
+    pub abort: CancellationToken,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Closed,
+    Aborted,
+    /// It can never go on. Its alarm says why.
+    Failed,
+}
+
 /// A sink of any kind with its driver, not yet running.
 pub struct PreparedSink(Arc<dyn AnyDriver>);
 
 trait AnyDriver: Send + Sync {
     fn is_idempotent(&self) -> bool;
-    fn start(self: Arc<Self>, reader: SinkReader) -> BoxFuture<'static, Result<(), RequestError>>;
+    fn start(self: Arc<Self>, reader: SinkReader, control: Control) -> BoxFuture<'static, Exit>;
     fn replay(&self) -> BoxFuture<'_, Result<Replayed, ReplayError>>;
 }
 
@@ -59,10 +77,9 @@ impl PreparedSink {
         self.0.is_idempotent()
     }
 
-    /// The future delivers until the reader is stopped, and then closes the sink. It fails only if the sink can never
-    /// go on. If it is dropped, what it had in hand stays in the queue.
-    pub fn start(self, reader: SinkReader) -> BoxFuture<'static, Result<(), RequestError>> {
-        self.0.start(reader)
+    /// Once the future has ended, nothing of the sink is running.
+    pub fn start(self, reader: SinkReader, control: Control) -> BoxFuture<'static, Exit> {
+        self.0.start(reader, control)
     }
 
     /// Sends the sink's dead letters again, and deletes those that are accepted. The aggregator may be running.
@@ -76,9 +93,9 @@ impl<S: Sink, D: DeadLetterStore<S>> AnyDriver for Driver<S, D> {
         self.sender.sink.is_idempotent()
     }
 
-    fn start(self: Arc<Self>, reader: SinkReader) -> BoxFuture<'static, Result<(), RequestError>> {
+    fn start(self: Arc<Self>, reader: SinkReader, control: Control) -> BoxFuture<'static, Exit> {
         self.sender.sink.start(reader.queue_end());
-        Box::pin(run(self, reader))
+        Box::pin(run(self, reader, control))
     }
 
     fn replay(&self) -> BoxFuture<'_, Result<Replayed, ReplayError>> {
@@ -86,40 +103,66 @@ impl<S: Sink, D: DeadLetterStore<S>> AnyDriver for Driver<S, D> {
     }
 }
 
-async fn run<S: Sink, D: DeadLetterStore<S>>(
-    driver: Arc<Driver<S, D>>,
+async fn run<S: Sink, D: DeadLetterStore<S>>(driver: Arc<Driver<S, D>>, reader: SinkReader, control: Control) -> Exit {
+    let mut deliveries = JoinSet::new();
+    let ran =
+        control.abort.run_until_cancelled(deliver_until_stopped(&driver, reader, &control, &mut deliveries)).await;
+    // One that is in the middle of a write must not run on beside the sink's successor.
+    deliveries.shutdown().await;
+    match ran {
+        Some(Ok(())) => Exit::Closed,
+        Some(Err(_)) => Exit::Failed,
+        None => Exit::Aborted,
+    }
+}
+
+async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
+    driver: &Arc<Driver<S, D>>,
     mut reader: SinkReader,
+    Control { stop, .. }: &Control,
+    deliveries: &mut JoinSet<Result<(), RequestError>>,
 ) -> Result<(), RequestError> {
     let Sender { sink, limits, concurrency, .. } = &driver.sender;
-    let stop = reader.stop_token();
-    let mut deliveries = JoinSet::new();
+    let mut has_failed_to_read = false;
     loop {
         let maintenance = if deliveries.is_empty() { sink.next_maintenance() } else { None };
+        let maintenance = OptionFuture::from(maintenance.map(|at| tokio::time::sleep_until(at.into())));
         let next_batch = async {
             concurrency.wait_for_room().await;
             let while_busy = if concurrency.is_idle() { Duration::ZERO } else { INTERVAL_WHILE_BUSY };
             let interval = limits.batch_interval.max(while_busy).max(driver.interval_while_holding());
             reader.next(limits.batch_bytes, interval).await
         };
-        tokio::select! {
+        let read = tokio::select! {
             biased;
-            Some(delivered) = deliveries.join_next() => delivered.unwrap_or(Ok(()))?,
-            () = stop.cancelled() => break,
-            Some(()) = OptionFuture::from(maintenance.map(|at| tokio::time::sleep_until(at.into()))) => {
-                maintain(&driver.sender, Maintenance::Periodic).await?;
+            Some(delivered) = deliveries.join_next() => {
+                delivered.unwrap_or(Ok(()))?;
+                continue;
             }
-            batch = next_batch => match batch {
-                Ok(batch) => {
-                    deliveries.spawn(driver.clone().deliver(batch, concurrency.begin()));
+            () = stop.cancelled() => break,
+            Some(()) = maintenance => {
+                maintain(&driver.sender, Maintenance::Periodic).await?;
+                continue;
+            }
+            read = next_batch => read,
+        };
+        match read {
+            Ok(batch) => {
+                if std::mem::take(&mut has_failed_to_read) {
+                    driver.sender.clear_alarm();
                 }
-                Err(error) => {
-                    driver.sender.note_failure(error);
-                    stop.run_until_cancelled(tokio::time::sleep(sender::MAX_RETRY_INTERVAL / 3)).await;
-                }
-            },
+                deliveries.spawn(driver.clone().deliver(batch, concurrency.begin()));
+            }
+            Err(error) => {
+                has_failed_to_read = true;
+                driver.sender.note_failure(error);
+                stop.run_until_cancelled(tokio::time::sleep(sender::MAX_RETRY_INTERVAL / 3)).await;
+            }
         }
     }
-    deliveries.join_all().await.into_iter().collect::<Result<(), _>>()?;
+    while let Some(delivered) = deliveries.join_next().await {
+        delivered.unwrap_or(Ok(()))?;
+    }
     if sink.next_maintenance().is_some() {
         maintain(&driver.sender, Maintenance::Close).await?;
     }
@@ -128,7 +171,7 @@ async fn run<S: Sink, D: DeadLetterStore<S>>(
 
 async fn maintain<S: Sink>(sender: &Sender<S>, maintenance: Maintenance) -> Result<(), RequestError> {
     sender.call(NEVER, |target| sender.sink.maintain(target, maintenance)).await?;
-    sender.alarm.clear();
+    sender.clear_alarm();
     Ok(())
 }
 

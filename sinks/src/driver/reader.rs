@@ -71,19 +71,14 @@ impl SinkContext {
 pub struct SinkReader {
     context: Arc<SinkContext>,
     queue_end: watch::Receiver<Position>,
-    stop: CancellationToken,
     /// The aggregator is shutting down, so there is no point in waiting for larger batches.
     draining: CancellationToken,
     last_read: Option<Instant>,
 }
 
 impl SinkReader {
-    pub fn new(context: Arc<SinkContext>, stop: CancellationToken, draining: CancellationToken) -> Self {
-        Self { queue_end: context.consumer.queue().watch_end(), context, stop, draining, last_read: None }
-    }
-
-    pub(super) fn stop_token(&self) -> CancellationToken {
-        self.stop.clone()
+    pub fn new(context: Arc<SinkContext>, draining: CancellationToken) -> Self {
+        Self { queue_end: context.consumer.queue().watch_end(), context, draining, last_read: None }
     }
 
     pub(super) fn queue_end(&self) -> u64 {

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{concurrency::Concurrency, failover::Failover, metrics};
 use crate::contract::{
@@ -21,6 +21,8 @@ pub const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 pub const NEVER: Duration = Duration::MAX;
 /// Events that are all turned away this often in a row are held, so that a part that is down holds up no other.
 const ROUNDS_BEFORE_HOLD: usize = 6;
+/// A held batch keeps about a kilobyte in memory. Past this many, the whole sink waits.
+const MAX_HELD: usize = 8192;
 const ENDPOINT_POLL: Duration = Duration::from_millis(100);
 
 pub struct Sender<S> {
@@ -28,6 +30,7 @@ pub struct Sender<S> {
     pub(super) limits: Limits,
     pub(super) concurrency: Arc<Concurrency>,
     pub(super) alarm: Alarm,
+    pub(super) room_to_hold: Semaphore,
     failover: Mutex<Failover>,
     request_size: Mutex<RequestSize>,
     buffers: BufferPool,
@@ -49,6 +52,7 @@ impl<S: Sink> Sender<S> {
             sink,
             concurrency: Concurrency::new(limits.concurrency, limits.max_concurrency),
             alarm: environment.alarm.clone(),
+            room_to_hold: Semaphore::new(MAX_HELD),
             failover: Mutex::new(Failover::new(limits.selection, limits.max_backoff)),
             request_size: Mutex::new(RequestSize::new(limits.request, limits.min_request_bytes)),
             buffers: BufferPool::default(),
@@ -60,6 +64,17 @@ impl<S: Sink> Sender<S> {
     /// An empty batch, with room for `events`.
     pub fn batch(&self, events: usize) -> BatchEncoder<S::Encoder> {
         BatchEncoder::new(self.sink.encoder(), &self.buffers, events)
+    }
+
+    pub(super) fn held_batches(&self) -> usize {
+        MAX_HELD - self.room_to_hold.available_permits()
+    }
+
+    /// Does nothing while events are held.
+    pub(super) fn clear_alarm(&self) {
+        if self.held_batches() == 0 {
+            self.alarm.clear();
+        }
     }
 
     /// Reports a failure that will be tried again.
@@ -216,6 +231,10 @@ impl<'a, S: Sink> Retry<'a, S> {
     }
 
     fn note_success(&mut self) {
+        // With several requests at a time, another may still be failing.
+        if self.failures > 0 && self.sender.limits.max_concurrency == 1 {
+            self.sender.clear_alarm();
+        }
         self.last_success = Instant::now();
         self.failures = 0;
         self.backoff.reset();

@@ -8,7 +8,6 @@ use millrace_transform::Processor;
 use std::sync::Mutex;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::contract::{DeadLetterPlace, Encoder, Endpoint, ErrorKind, Failure, Limits, Request, Response};
@@ -77,7 +76,7 @@ struct Rig {
     sink: Scripted,
     environment: SinkEnvironment,
     context: Arc<SinkContext>,
-    task: JoinHandle<Result<(), RequestError>>,
+    task: JoinHandle<Exit>,
     _folder: TempDir,
 }
 
@@ -90,8 +89,8 @@ impl Rig {
         let selector = Selector::new(Processor::new(&[]).unwrap(), None).unwrap();
         let context = Arc::new(SinkContext::new(&environment, consumer, selector));
         let sink = Scripted { rule: Arc::new(Mutex::new(rule)), stored: Arc::default(), offered_ids: Arc::default() };
-        let reader = SinkReader::new(context.clone(), CancellationToken::new(), CancellationToken::new());
-        let task = tokio::spawn(PreparedSink::new(sink.clone(), &environment).start(reader));
+        let reader = SinkReader::new(context.clone(), CancellationToken::new());
+        let task = tokio::spawn(PreparedSink::new(sink.clone(), &environment).start(reader, Control::default()));
         Self { sink, environment, context, task, _folder: folder }
     }
 
@@ -184,6 +183,7 @@ async fn held_events_and_dead_letters_without_a_place_stay_pending_while_later_o
 async fn a_fatal_error_ends_the_sink_and_leaves_its_events_in_the_queue() {
     let rig = Rig::start(DeadLetterPlace::Folder, Box::new(|_, _| Err(ErrorKind::Fatal.because("closed"))));
     rig.append(&["a"]).await;
-    assert_eq!(rig.task.await.unwrap().unwrap_err().cause, "closed");
+    assert_eq!(rig.task.await.unwrap(), Exit::Failed);
+    assert_eq!(rig.context.alarm.cause().unwrap(), "closed");
     assert_eq!(rig.context.consumer.ledger().pending, 1);
 }

@@ -112,7 +112,7 @@ impl DeadLetterStore<Elasticsearch> for DeadLetterIndex {
                 }
                 None => {
                     // Without the permission to refresh, the newest dead letters wait for the next replay.
-                    post(sender, &IndicesRefreshParts::Index(&index).url(), &[], None, give_up_after).await?;
+                    let _ = post(sender, &IndicesRefreshParts::Index(&index).url(), &[], None, Duration::ZERO).await;
                     let search = json!({"size": 100, "sort": ["_doc"]});
                     let path = SearchParts::Index(&index).url();
                     post(sender, &path, &[("scroll", SCROLL_TIME)], Some(&search), give_up_after).await?

@@ -12,7 +12,7 @@ mod state;
 pub(crate) mod store;
 mod writer;
 
-use millrace_common::lock;
+use millrace_common::{disk, lock};
 use millrace_crds::{RollingFiles, validation::At};
 use millrace_transform::template::Template;
 use std::{
@@ -51,6 +51,7 @@ struct Running {
 impl<S: Store> Rolling<S> {
     pub fn new(config: RollingFiles, stores: Vec<S>, environment: &SinkEnvironment) -> Result<Self, SetupError> {
         let state_path = environment.folder.join("files.json");
+        disk::check_writable(&environment.folder)?;
         State::read(&state_path)?;
         let folder = Template::new(&config.path).at("path")?;
         let prefix = Template::new(&config.file_prefix).at("filePrefix")?;

@@ -63,6 +63,10 @@ impl Protocol for Avro {
         Ok(rpc::serve(stream, receiver.service(peer), &limits, stop).await?)
     }
 
+    fn is_compressed(&self) -> bool {
+        self.compression == AvroCompression::Deflate
+    }
+
     async fn open(&self, socket: TcpStream, tls: Option<&Tls>) -> io::Result<Stream> {
         match (tls, self.compression) {
             (None, AvroCompression::None) => Ok(Box::new(socket)),

@@ -34,6 +34,11 @@ pub trait Protocol: Send + Sync + 'static {
     /// Speaks it until the connection ends. Once stopped, it still answers the messages in hand.
     fn serve(&self, connection: Connection<'_>) -> impl Future<Output = Result<(), Rejection>> + Send;
 
+    /// Whether the whole connection is one compressed stream.
+    fn is_compressed(&self) -> bool {
+        false
+    }
+
     /// Puts the layers under the protocol on a new connection.
     fn open(&self, socket: TcpStream, tls: Option<&Tls>) -> impl Future<Output = io::Result<Stream>> + Send {
         async move {
@@ -116,7 +121,9 @@ impl<P: Protocol> Listener<P> {
 
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> Result<(), Rejection> {
         // Health checks and Fluentd's heartbeats connect and leave, which is no failed handshake.
-        if self.tls.is_some() && self.stop.run_until_cancelled(socket.peek(&mut [0])).await.transpose()? != Some(1) {
+        if (self.tls.is_some() || self.protocol.is_compressed())
+            && self.stop.run_until_cancelled(socket.peek(&mut [0])).await.transpose()? != Some(1)
+        {
             return Ok(());
         }
         let stream = self.protocol.open(socket, self.tls.as_ref()).await?;
