@@ -2,7 +2,7 @@
 
 use millrace_crds::{
     contract::ContractVersion,
-    report::{Component, Fault, Fleet, SidecarReport, SidecarSources, SourceReport, Version},
+    report::{Component, Fault, FaultKind, Fleet, SidecarReport, SidecarSources, SourceReport, Version},
 };
 use std::{
     collections::{BTreeMap, HashMap},
@@ -37,7 +37,7 @@ impl Sidecars {
         if let Some(setting) = edit.as_ref().and_then(|edit| edit.unsupported.as_ref()) {
             let cause =
                 format!("running as before, since this sidecar is older than the setting {setting}; restart the pod");
-            report.faults.insert(0, Fault { part: Component::Pipeline, cause });
+            report.faults.insert(0, Fault::new(Component::Pipeline, FaultKind::Other, cause));
         }
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, (at, _)| at.elapsed() < SILENT_AFTER);

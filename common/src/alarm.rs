@@ -1,6 +1,6 @@
 //! A fault that lasts: logged when it begins, now and then while it lasts, and when it ends.
 
-use millrace_crds::report::{Component, Fault};
+use millrace_crds::report::{Component, Fault, FaultKind};
 use prometheus::IntGauge;
 use std::{
     fmt::Display,
@@ -30,6 +30,7 @@ struct State {
     part: Component,
     gauge: IntGauge,
     cause: Option<String>,
+    kind: FaultKind,
     logged: Option<(Instant, String)>,
     owes_all_clear: bool,
 }
@@ -51,7 +52,7 @@ pub fn faults(pipeline: &str) -> Vec<Fault> {
         if state.pipeline != pipeline {
             return None;
         }
-        Some(Fault { cause: state.cause.clone()?, part: state.part.clone() })
+        Some(Fault::new(state.part.clone(), state.kind, state.cause.clone()?))
     };
     all.iter().filter_map(|state| fault(&lock(state))).collect()
 }
@@ -63,6 +64,7 @@ impl Alarm {
             pipeline: pipeline.into(),
             part: part.clone(),
             cause: None,
+            kind: FaultKind::Other,
             logged: None,
             owes_all_clear: false,
             gauge: gauge.clone(),
@@ -74,6 +76,10 @@ impl Alarm {
     }
 
     pub fn raise(&self, cause: impl Display) {
+        self.raise_as(FaultKind::Other, cause);
+    }
+
+    pub fn raise_as(&self, kind: FaultKind, cause: impl Display) {
         let cause = cause.to_string();
         let mut state = lock(&self.state);
         let is_due = |(at, logged): &(Instant, String)| {
@@ -85,6 +91,7 @@ impl Alarm {
             state.owes_all_clear = true;
         }
         state.cause = Some(cause);
+        state.kind = kind;
         self.gauge.set(1);
     }
 

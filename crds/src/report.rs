@@ -22,7 +22,34 @@ pub struct Report {
 #[serde(default)]
 pub struct Fault {
     pub part: Component,
+    /// For people.
     pub cause: String,
+    /// Version 1 of the contract has none.
+    kind: Option<FaultKind>,
+}
+
+/// The faults that have advice of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FaultKind {
+    UnreadableFile,
+    #[serde(other)]
+    Other,
+}
+
+impl Fault {
+    pub fn new(part: Component, kind: FaultKind, cause: String) -> Self {
+        Self { part, cause, kind: Some(kind) }
+    }
+
+    pub fn kind(&self) -> FaultKind {
+        match self.kind {
+            Some(kind) => kind,
+            // A version 1 sidecar's wording can no longer change.
+            None if self.cause.contains("cannot read") => FaultKind::UnreadableFile,
+            None => FaultKind::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use millrace_crds::{
     INJECT, Injected, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER, SourceKind, StdoutMode,
-    report::{AggregatorReport, Component, Fault, HostCounts, SidecarReport},
+    report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport},
 };
 use millrace_operator::{ConditionType, first_unmet, has_opted_out, is_true, requirements};
 use serde_json::json;
@@ -150,8 +150,7 @@ fn of_sidecar(report: &SidecarReport, pipeline: &LogPipeline, injected: &Injecte
 
 fn of_fault(fault: &Fault) -> Finding {
     let message = format!("{}: {}", fault.part, fault.cause);
-    // Sidecars outlive upgrades, and those of 0.1.0 tell this fault from others only by its words.
-    if fault.cause.contains("cannot read") {
+    if fault.kind() == FaultKind::UnreadableFile {
         return Finding::new(Cause::Unreadable, message).with_remedy(
             "make the file readable by its group or by all, or set runAsUser on the pod, which the sidecar then shares",
         );

@@ -1,5 +1,6 @@
 //! Reads ranges of files into batches, for the first time or again.
 
+use millrace_crds::report::FaultKind;
 use millrace_event::{batch::BatchGroup, limits, time};
 use std::{
     io,
@@ -105,7 +106,7 @@ impl Reader<'_> {
         file.note_read_failure();
         let mut retry_at = Instant::now();
         if error.kind() != io::ErrorKind::NotFound {
-            file.set().alarm.raise(ReadError { path: file.path().into(), error });
+            file.set().alarm.raise_as(FaultKind::UnreadableFile, ReadError { path: file.path().into(), error });
             retry_at += RETRY_AFTER;
         }
         self.table.scan_timer.request_by(retry_at);

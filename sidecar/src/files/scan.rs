@@ -1,5 +1,6 @@
 //! Lists one set's folders, finds each known file in them, and hands the files that are left to `adopt`.
 
+use millrace_crds::report::FaultKind;
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     io,
@@ -76,7 +77,7 @@ impl Scanner {
                 is_stale |= copies::take_over(table, &self.set, journal) > 0;
             }
             match last_error.or(listing.last_error) {
-                Some(error) => self.set.alarm.raise(error),
+                Some(error) => self.set.alarm.raise_as(FaultKind::UnreadableFile, error),
                 None => self.set.alarm.clear(),
             }
             if !is_stale {

@@ -89,10 +89,6 @@ impl FileTable {
         self.files.keys().copied().collect()
     }
 
-    pub fn newest_id(&self) -> Option<u64> {
-        self.files.keys().next_back().copied()
-    }
-
     /// Oldest first.
     pub fn in_set<'a>(&'a self, set: &FileSet) -> impl DoubleEndedIterator<Item = &'a TailedFile> + use<'a> {
         let ids = self.ids_by_set.get(&set.name).into_iter().flatten();

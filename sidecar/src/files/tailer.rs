@@ -166,7 +166,7 @@ impl Tailer {
 
     pub(super) fn scan(&mut self, journal: &mut Journal) {
         let began = Instant::now();
-        let newest_before = self.table.newest_id();
+        let next_id = journal.state().next_id;
         let mut folders = Vec::new();
         let mut needs_rescan = false;
         for scanner in &mut self.scanners {
@@ -175,7 +175,8 @@ impl Tailer {
                 None => needs_rescan = true,
             }
         }
-        if self.table.newest_id() > newest_before {
+        // A copy that took over a file at once has left no entry of its own, but it has used an id.
+        if journal.state().next_id != next_id {
             self.table.sort_queue_by_age();
         }
         // Without all listings, the watches stay as they are.

@@ -22,7 +22,7 @@ fn pod(name: &str, annotation: &str, value: &str) -> PartialObjectMeta<Pod> {
 }
 
 fn fault(part: Component, cause: &str) -> Fault {
-    Fault { part, cause: cause.into() }
+    Fault::new(part, millrace_crds::report::FaultKind::Other, cause.into())
 }
 
 impl Scene {
