@@ -279,11 +279,11 @@ spec:
                           - random
                           type: string
                         tls:
-                          description: Uses TLS, and trusts only these authorities.
+                          description: Uses TLS, and trusts only these certificate authorities.
                           nullable: true
                           properties:
                             ca:
-                              description: PEM certificates of the private authorities to trust.
+                              description: PEM certificates of the private certificate authorities to trust.
                               properties:
                                 env:
                                   description: An environment variable. Plain hosts only.
@@ -439,7 +439,7 @@ spec:
                           nullable: true
                           properties:
                             ca:
-                              description: PEM certificates of the private authorities to trust.
+                              description: PEM certificates of the private certificate authorities to trust.
                               properties:
                                 env:
                                   description: An environment variable. Plain hosts only.
@@ -663,7 +663,7 @@ spec:
                           nullable: true
                           properties:
                             ca:
-                              description: PEM certificates of the private authorities to trust.
+                              description: PEM certificates of the private certificate authorities to trust.
                               properties:
                                 env:
                                   description: An environment variable. Plain hosts only.
