@@ -15,6 +15,9 @@ const SMALLEST_SAMPLE: usize = 256 << 10;
 /// Latency, as a multiple of the best that has been seen, below which the limit rises and above which it falls.
 const RISE_BELOW: f64 = 1.5;
 const FALL_ABOVE: f64 = 3.0;
+/// The same past the initial limit. Each batch costs memory, so there it must be nearly free of latency.
+const EXTRA_RISE_BELOW: f64 = 1.15;
+const EXTRA_FALL_ABOVE: f64 = 1.3;
 /// The best latency is forgotten by this factor each round, since a destination can become slower for good.
 const BASELINE_DRIFT: f64 = 1.02;
 
@@ -60,10 +63,14 @@ impl Limit {
             return self.set(self.current + usize::from(self.current < self.initial));
         }
         let latency = self.round.sampled_time.as_secs_f64() / self.round.sampled_bytes as f64;
-        self.baseline = latency.min(self.baseline * BASELINE_DRIFT);
-        if latency > FALL_ABOVE * self.baseline {
+        // Latency that our own extra requests cause must not become the baseline.
+        let drift = if self.current > self.initial { 1.0 } else { BASELINE_DRIFT };
+        self.baseline = latency.min(self.baseline * drift);
+        let fall_above = if self.current > self.initial { EXTRA_FALL_ABOVE } else { FALL_ABOVE };
+        let rise_below = if self.current >= self.initial { EXTRA_RISE_BELOW } else { RISE_BELOW };
+        if latency > fall_above * self.baseline {
             self.set(self.current - 1);
-        } else if latency < RISE_BELOW * self.baseline && self.round.has_reached_limit {
+        } else if latency < rise_below * self.baseline && self.round.has_reached_limit {
             self.set(self.current + 1);
         } else {
             self.set(self.current);
@@ -152,8 +159,8 @@ mod tests {
     #[test]
     fn the_limit_rises_until_the_destination_slows_down() {
         let mut limit = Limit::new(4, 64);
-        saturate(&mut limit, 8, 12);
-        assert!((8..=14).contains(&limit.current), "{limit:?}");
+        saturate(&mut limit, 8, 200);
+        assert!((8..=10).contains(&limit.current), "{limit:?}");
         saturate(&mut limit, 1000, 100);
         assert_eq!(limit.current, 64);
     }
