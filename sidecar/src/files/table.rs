@@ -4,7 +4,7 @@
 
 use millrace_event::batch::StreamKey;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io,
     time::Instant,
 };
@@ -27,6 +27,8 @@ pub struct FileTable {
     files: BTreeMap<u64, TailedFile>,
     /// By the set's name, so that the work for one pod does not grow with the number of pods.
     ids_by_set: HashMap<String, BTreeSet<u64>>,
+    /// The keys that these files have.
+    keys: HashSet<StreamKey>,
     retired_keys: RetiredKeys,
     max_open_files: usize,
     pub watcher: Watcher,
@@ -44,6 +46,7 @@ impl FileTable {
         Self {
             files: BTreeMap::new(),
             ids_by_set: HashMap::new(),
+            keys: HashSet::new(),
             retired_keys,
             max_open_files,
             watcher: Watcher::new(),
@@ -102,6 +105,7 @@ impl FileTable {
     /// Adds a file that the journal has already.
     pub fn restore(&mut self, file: TailedFile) {
         self.ids_by_set.entry(file.set().name.clone()).or_default().insert(file.id());
+        self.keys.extend(file.checkpoint().key);
         self.files.insert(file.id(), file);
     }
 
@@ -124,8 +128,11 @@ impl FileTable {
             }
         }
         self.watcher.unwatch(id);
-        if let (Some(key), KeyReuse::Retired) = (file.checkpoint().key, reuse) {
-            self.retired_keys.add(key);
+        if let Some(key) = file.checkpoint().key {
+            self.keys.remove(&key);
+            if reuse == KeyReuse::Retired {
+                self.retired_keys.add(key);
+            }
         }
         journal.record(Change::FileEnded(id, reuse));
         Some(file)
@@ -272,9 +279,10 @@ impl FileTable {
         }
         // A file that begins again with the same first line would get the same key, and its lines the same ids.
         let natural = file.set().natural_key(&saved.fingerprint, &saved.name);
-        let is_taken =
-            self.retired_keys.contains(natural) || self.iter().any(|other| other.checkpoint().key == Some(natural));
+        let is_taken = self.retired_keys.contains(natural) || self.keys.contains(&natural);
         let available = if is_taken { None } else { Some(natural) };
-        Some(self.get_mut(id)?.assign_key(available, journal))
+        let key = self.get_mut(id)?.assign_key(available, journal);
+        self.keys.insert(key);
+        Some(key)
     }
 }

@@ -174,7 +174,7 @@ impl Forwarder {
     }
 
     fn advance_state(&mut self) {
-        // Observing walks all files, and only a signal ends this state.
+        // Only a signal ends this state.
         if self.state == State::Running {
             return;
         }
@@ -209,7 +209,8 @@ impl Forwarder {
             is_delivery_confirmed: self.sender.client.is_confirmed(),
             have_tasks_ended: self.inputs.tasks.is_finished(),
             is_connected: !self.sender.client.links().is_empty(),
-            holds_deleted_files: self.inputs.tailer.holds_deleted_files(),
+            // It walks all files, and only a shutdown goes by it.
+            holds_deleted_files: !self.state.is_running() && self.inputs.tailer.holds_deleted_files(),
         }
     }
 
