@@ -208,11 +208,13 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         encode: impl Fn(&mut S::Encoder, &mut Event, u64, &mut Vec<u8>),
     ) -> Result<Sent, RequestError> {
         let mut encoded = self.sender.batch(batch.len());
-        batch.for_each(|event, position| {
-            if is_wanted(position) {
-                encoded.push(position, |encoder, out| encode(encoder, event, position, out));
-            }
-        });
+        batch
+            .for_each(|event, position| {
+                if is_wanted(position) {
+                    encoded.push(position, |encoder, out| encode(encoder, event, position, out));
+                }
+            })
+            .await;
         let encoded = encoded.finish();
         let failures = self.sender.send(&encoded, NEVER).await.map_err(|gave_up| gave_up.error)?;
         let accepted = (encoded.len() - failures.len()) as u64;
@@ -244,11 +246,13 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
     async fn keep_dead_letters(&self, batch: &mut SinkBatch, refused: &Refusals) -> Result<String, String> {
         let mut letters = Vec::new();
         let mut encoder = self.sender.sink.encoder();
-        batch.for_each(|event, position| {
-            if let Some(reason) = refused.get(&position) {
-                letters.push(DeadLetter::new(event, reason, &mut encoder));
-            }
-        });
+        batch
+            .for_each(|event, position| {
+                if let Some(reason) = refused.get(&position) {
+                    letters.push(DeadLetter::new(event, reason, &mut encoder));
+                }
+            })
+            .await;
         match self.dead_letter_place {
             DeadLetterPlace::Folder => self.folder.keep(&letters).map_err(|error| error.to_string()),
             DeadLetterPlace::Destination => self.store.keep(&self.sender, &letters).await.map_err(|error| error.cause),

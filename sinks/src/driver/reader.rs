@@ -14,7 +14,11 @@ use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{metrics, selector::Selector};
@@ -30,6 +34,9 @@ pub struct SinkContext {
     selector: Selector,
     /// Clones of `selector` that no task is using.
     idle_selectors: Mutex<Vec<Selector>>,
+    /// One for each core. Each batch that is being transformed has a thread, with a stack and a heap of its own, and
+    /// more of them at a time would be no faster.
+    transform_permits: Semaphore,
     /// For `millrace why`.
     by_host: Mutex<HashMap<String, HostCounts>>,
     flagged: IntCounter,
@@ -44,6 +51,7 @@ impl SinkContext {
             alarm: environment.alarm.clone(),
             selector,
             idle_selectors: Mutex::default(),
+            transform_permits: Semaphore::new(Handle::current().metrics().num_workers()),
             by_host: Mutex::default(),
             flagged: metrics::FLAGGED.with_label_values(&labels),
             delay: metrics::DELAY.with_label_values(&labels),
@@ -137,10 +145,11 @@ impl SinkBatch {
     }
 
     /// Shows `visit` each event for this sink, with its position in the queue. It can be called again.
-    pub fn for_each(&mut self, visit: impl FnMut(&mut Event, u64)) {
+    pub async fn for_each(&mut self, visit: impl FnMut(&mut Event, u64)) {
         let pass = if self.context.selector.passes_all_unchanged() {
             self.select(visit)
         } else {
+            let _permit = self.context.transform_permits.acquire().await;
             // Users' patterns can take long, and must not hold up the threads that answer sidecars.
             tokio::task::block_in_place(|| self.select(visit))
         };
