@@ -18,13 +18,35 @@ type Failures = Vec<(usize, HbaseError)>;
 type Row<'a> = (usize, &'a [u8]);
 
 /// The failures are in order.
+///
+/// For one cell that is too large, HBase refuses all rows that came with it for that region. So rows that are refused
+/// together are sent again in halves, until only those are left that are refused by themselves.
 pub async fn put<E>(connections: &Connections, regions: &Regions, request: &Request<'_, E>) -> Failures {
+    let rows: Vec<Row> = request.events().map(|row| row.bytes).enumerate().collect();
+    let mut failures = Failures::new();
+    let mut groups = vec![rows.clone()];
+    while let Some(group) = groups.pop() {
+        let failed = put_once(connections, regions, &group).await;
+        let (refused, others): (Failures, Failures) = failed.into_iter().partition(|(_, error)| error.is_about_row());
+        failures.extend(others);
+        if refused.len() > 1 {
+            let halves = refused.chunks(refused.len().div_ceil(2));
+            groups.extend(halves.map(|half| half.iter().map(|(at, _)| rows[*at]).collect()));
+        } else {
+            failures.extend(refused);
+        }
+    }
+    failures.sort_by_key(|(at, _)| *at);
+    failures
+}
+
+async fn put_once(connections: &Connections, regions: &Regions, rows: &[Row<'_>]) -> Failures {
     let mut failures = Failures::new();
     let mut by_region = vec![Vec::new(); regions.0.len()];
-    for (at, row) in request.events().enumerate() {
-        let key = Cell::read(&mut { row.bytes }).expect("every row has a cell").row;
+    for &(at, cells) in rows {
+        let key = Cell::read(&mut { cells }).expect("every row has a cell").row;
         match regions.find(key) {
-            Ok((region, _)) => by_region[region].push((at, row.bytes)),
+            Ok((region, _)) => by_region[region].push((at, cells)),
             Err(error) => failures.push((at, error)),
         }
     }
@@ -34,7 +56,6 @@ pub async fn put<E>(connections: &Connections, regions: &Regions, request: &Requ
     }
     let calls = by_server.iter().map(|(server, regions)| put_to(connections, server, regions));
     failures.extend(join_all(calls).await.into_iter().flatten());
-    failures.sort_by_key(|(at, _)| *at);
     failures
 }
 
