@@ -80,6 +80,8 @@ fn a_backlog_of_many_times_the_memory_limit_drains_with_few_descriptors() {
     let mut limited = Command::new("prlimit");
     // This limit also counts what is only reserved, as most of each thread's stack is.
     limited.args(["--nofile=256", "--data=100000000"]);
+    // It counts what glibc keeps for each thread too, and the number of threads depends on the machine's load.
+    limited.env("MALLOC_ARENA_MAX", "2");
     limited.arg(aggregator.get_program()).args(aggregator.get_args()).current_dir(rig.path("."));
     let _aggregator = Process::start(limited, &rig.path("limited"));
     store.open();
