@@ -1,9 +1,13 @@
 //! An aggregator's life: starting, following edits to its pipeline, and shutting down.
 
 use futures::future::OptionFuture;
-use millrace_common::{alarm::Alarm, lock};
+use millrace_common::{
+    alarm::Alarm,
+    lock,
+    metrics::{OnScrape, on_scrape},
+};
 use millrace_crds::{LogPipeline, RETIRE_FROM, Source, report::Component};
-use millrace_event::batch::Envelope;
+use millrace_event::{batch::Envelope, time};
 use millrace_queue::Queue;
 use millrace_sinks::driver::Exit;
 use millrace_sources::{QueueWriter, SourceTasks, avro::FlumeReceiver};
@@ -23,7 +27,7 @@ use crate::{
     error::Error,
     handover::Handover,
     hop_listener::HopListener,
-    metrics,
+    ledgers::Ledgers,
     settings::{Drain, Settings, Storage},
     shutdown::{Observed, Phase, Shutdown, Siblings},
     sinks::{PreparedSinks, RunningSinks, Signals},
@@ -48,6 +52,7 @@ pub struct Aggregator {
     status: Arc<AggregatorStatus>,
     edit_alarm: Alarm,
     signals: Signals,
+    _on_scrape: OnScrape,
 }
 
 fn queue_writer(queue: &Queue, storage: Storage, pipeline: &LogPipeline, source: &str) -> QueueWriter {
@@ -61,14 +66,17 @@ impl Aggregator {
         let capacity = pipeline.spec.aggregator.queue_size.0;
         let queue = Queue::open(&settings.folder.join("queue"), capacity, pipeline.name(), Component::Queue)?;
         let signals = Signals::default();
-        let sinks = PreparedSinks::prepare(&pipeline, &settings, &queue)?.commit(&queue, &signals);
+        let sinks = PreparedSinks::prepare(&pipeline, &settings, &queue)?.commit(&queue, queue.end(), &signals);
         let status = Arc::new(AggregatorStatus {
             queue: queue.clone(),
             flume: FlumeReceiver::new(queue_writer(&queue, settings.storage, &pipeline, "flume")),
             snapshot: Snapshot { pipeline: pipeline.clone(), sinks: sinks.contexts(), intake: Intake::Closing }.into(),
             taps: settings.has_taps.then(Taps::new),
             fleet: Default::default(),
+            ledgers: Ledgers::new(pipeline.name(), queue.clone(), settings.folder.clone(), &sinks.contexts()),
         });
+        let scraped = Arc::downgrade(&status);
+        let on_scrape = on_scrape(move || scraped.upgrade().iter().for_each(|status| status.publish_metrics()));
         let server =
             HopServer::new(queue.clone(), settings.storage.ack_mode(), pipeline.qualified_name(), status.clone());
         let mut aggregator = Self {
@@ -81,6 +89,7 @@ impl Aggregator {
             sinks,
             status,
             signals,
+            _on_scrape: on_scrape,
         };
         aggregator.update_intake();
         aggregator.start_sources()?;
@@ -142,7 +151,10 @@ impl Aggregator {
         self.update_intake();
         if drain == Drain::Fully {
             let end = self.queue.end().event;
-            let delivered = async { while !self.queue.delivered(self.queue.id(), end).await {} };
+            let delivered = async {
+                while !self.queue.delivered(self.queue.id(), end).await {}
+                self.sinks.release_held_events().await;
+            };
             self.signals.sink_failed.run_until_cancelled(interrupt.run_until_cancelled(delivered)).await;
         }
         let handover = self.drain().await;
@@ -155,11 +167,13 @@ impl Aggregator {
         let mut can_be_edited = true;
         loop {
             let retry = self.sources.retry_at().map(|at| tokio::time::sleep_until(at.into()));
+            let expiry = self.queue.expire_removed_consumers(time::now()).map(sleep);
             let is_closing = lock(&self.status.snapshot).intake == Intake::Closing;
             tokio::select! {
                 drain = &mut stop => return drain,
                 () = self.signals.sink_failed.cancelled() => return Drain::WhileItMoves,
                 Some(()) = OptionFuture::from(retry) => drop(self.start_sources()),
+                Some(()) = OptionFuture::from(expiry) => {}
                 () = sleep(RETIREMENT_TICK), if is_closing => self.update_intake(),
                 // A credential's file can come later than the pipeline that names it.
                 () = sleep(RELOAD_AGAIN), if self.edit_alarm.cause().is_some() => self.reload().await,
@@ -174,13 +188,10 @@ impl Aggregator {
     /// The queue and the connections stay. Sinks start again from their cursors, if anything of theirs has changed.
     async fn reload(&mut self) {
         let new = self.settings.pipeline.borrow_and_update().clone();
-        if new.spec.sinks != self.pipeline.spec.sinks || new.spec.transforms != self.pipeline.spec.transforms {
-            if let Err(error) = self.replace_sinks(&new).await {
-                return self.edit_alarm.raise(format_args!("running as before, since the change cannot run: {error}"));
-            }
-            let removed =
-                self.pipeline.spec.sinks.iter().filter(|old| new.spec.sinks.iter().all(|sink| sink.name != old.name));
-            removed.for_each(|sink| metrics::forget_sink(new.name(), &sink.name));
+        let has_new_sinks =
+            new.spec.sinks != self.pipeline.spec.sinks || new.spec.transforms != self.pipeline.spec.transforms;
+        if has_new_sinks && let Err(error) = self.replace_sinks(&new).await {
+            return self.edit_alarm.raise(format_args!("running as before, since the change cannot run: {error}"));
         }
         self.queue.set_capacity(new.spec.aggregator.queue_size.0);
         self.pipeline.spec = new.spec;
@@ -196,11 +207,13 @@ impl Aggregator {
     /// If it fails, the running sinks have not been touched.
     async fn replace_sinks(&mut self, pipeline: &LogPipeline) -> Result<(), Error> {
         let prepared = PreparedSinks::prepare(pipeline, &self.settings, &self.queue)?;
+        let owed_to = self.queue.end();
+        self.sinks.finish_all_but(&pipeline.spec.sinks, owed_to).await;
         self.sinks.stop().await;
         // The old sinks' alarms share their gauges with the new ones', so they must go first.
         let mut snapshot = lock(&self.status.snapshot);
         snapshot.sinks.clear();
-        self.sinks = prepared.commit(&self.queue, &self.signals);
+        self.sinks = prepared.commit(&self.queue, owed_to, &self.signals);
         snapshot.sinks = self.sinks.contexts();
         Ok(())
     }
@@ -265,8 +278,12 @@ impl Aggregator {
         if let Some(left) = handover.as_ref().and_then(Handover::left) {
             tracing::info!("handed {} events to other aggregators", self.queue.backlog().saturating_sub(left));
         }
+        let held = self.sinks.held_events();
         let stopped = self.sinks.stop().await;
         let left = self.backlog(handover.as_ref());
+        if let Some(handover) = handover {
+            handover.close(self.hop.server.closed_queues()).await;
+        }
         let is_ephemeral = self.settings.storage == Storage::Ephemeral;
         if is_ephemeral && self.hop.has_connections() {
             sleep(LAST_ANSWERS).await;
@@ -274,6 +291,7 @@ impl Aggregator {
         self.hop.close().await;
         match (left, drain) {
             (0, Drain::Fully) if stopped != Exit::Closed => return Err(Error::Unfinished),
+            (0, Drain::Fully) if held > 0 => return Err(Error::Held(held)),
             (0, _) => {}
             (_, Drain::Fully) => return Err(Error::Undelivered(left)),
             (_, Drain::WhileItMoves) if is_ephemeral => {

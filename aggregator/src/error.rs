@@ -20,6 +20,8 @@ pub enum Error {
     SinkFailed,
     #[error("{0} events were not delivered")]
     Undelivered(u64),
+    #[error("{0} events cannot be written yet; they are set aside, and the next run sends them")]
+    Held(u64),
     #[error("a sink could not finish its files")]
     Unfinished,
 }

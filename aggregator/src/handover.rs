@@ -1,18 +1,21 @@
 //! An aggregator whose disk ends with it gives its backlog to its siblings.
 //!
-//! Its cursors do not move, so sidecars are not told *delivered*: those that are still there send their batch groups
-//! again, and a sibling that has one knows it. The handover is for the sidecars that have gone.
+//! Its cursors do not move, so sidecars are not told *delivered*. They learn from the siblings where their batch groups
+//! have gone, and keep them until they are delivered there.
 
 use millrace_common::alarm::Alarm;
 use millrace_crds::{LogPipeline, report::Component};
 use millrace_event::limits;
 use millrace_queue::{Consumer, Position, Queue, ReadResult, Record};
 use millrace_transport::{
-    balancer::Balancer,
-    hop::{self, AckEvent, Demand, HopClient},
+    balancer::{Balancer, Link},
+    hop::{self, AckEvent, ClosedQueue, Demand, HopClient},
     net::Dialer,
 };
-use std::collections::HashMap;
+use std::{collections::BTreeMap, time::Duration};
+
+/// For the siblings to be reached and told what became of the queue.
+const TIME_TO_TELL: Duration = Duration::from_secs(2);
 
 pub struct Handover {
     client: HopClient,
@@ -20,8 +23,8 @@ pub struct Handover {
     consumers: Vec<Consumer>,
     /// The first record that has not been sent. There is none until the handover begins.
     next: Option<Position>,
-    /// The events of each record that is on its way, by its first byte.
-    in_flight: HashMap<u64, u64>,
+    /// The events of each record that is on its way, by its position.
+    in_flight: BTreeMap<u64, u64>,
 }
 
 impl Handover {
@@ -39,7 +42,7 @@ impl Handover {
         let mut client = HopClient::new(balancer, sender, Alarm::new(pipeline.name(), Component::Handover));
         client.accepts_stored = true;
         client.begin_shutdown();
-        Self { client, queue, consumers, next: None, in_flight: HashMap::new() }
+        Self { client, queue, consumers, next: None, in_flight: BTreeMap::new() }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -79,12 +82,38 @@ impl Handover {
         }
     }
 
+    /// Tells the siblings what became of this queue, and of the `earlier` ones that it was told of. The sinks have stopped.
+    pub async fn close(self, mut earlier: Vec<ClosedQueue>) {
+        let first_left = self.in_flight.keys().next().copied().or(self.next.map(|next| next.event));
+        let newest = self.queue.newest_groups(hop::NEWEST_GROUPS);
+        earlier.push(ClosedQueue {
+            id: self.queue.id(),
+            sinks: self.consumers.iter().map(|sink| (sink.name().into(), sink.position().event)).collect(),
+            handed_over: first_left.unwrap_or(0),
+            successors: self.client.queues(),
+            newest_groups: newest.into_iter().map(|(key, position)| (key.sender, key.digest, position)).collect(),
+        });
+        let balancer = self.client.balancer();
+        let tell_all = async {
+            let mut changes = balancer.changes();
+            while !balancer.untried_hosts().is_empty() && changes.changed().await.is_ok() {}
+            let links = balancer.links().into_iter().filter(hop::knows_closed_queues);
+            let tell = async |link: Link| {
+                for queue in &earlier {
+                    let _ = hop::note_closed_queue(&link.client, queue).await;
+                }
+            };
+            futures::future::join_all(links.map(tell)).await;
+        };
+        let _ = tokio::time::timeout(TIME_TO_TELL, tell_all).await;
+    }
+
     fn send(&mut self, record: Record) {
         let end = record.end();
         let done: Vec<_> = self.consumers.iter().filter(|sink| sink.position() >= end).map(Consumer::name).collect();
         let group = if done.is_empty() { record.group } else { record.group.skipping(&done) };
         self.next = Some(end);
-        self.in_flight.insert(record.start.byte, group.events() as u64);
-        self.client.relay(record.start.byte, group, record.dedup_key.map(|key| key.sender));
+        self.in_flight.insert(record.start.event, group.events() as u64);
+        self.client.relay(record.start.event, group, record.dedup_key.map(|key| key.sender));
     }
 }

@@ -5,6 +5,7 @@ mod error;
 mod fleet;
 mod handover;
 mod hop_listener;
+mod ledgers;
 mod metrics;
 mod settings;
 mod shutdown;

@@ -1,11 +1,13 @@
-use millrace_common::metrics::{OnScrape, on_scrape, raise_to};
-use millrace_event::time;
-use millrace_queue::Consumer;
+use millrace_common::metrics::raise_to;
+use millrace_queue::Queue;
+
+use crate::ledgers::SinkLedger;
 
 millrace_common::metrics! {
     RECEIVED: IntCounterVec = "millrace_sink_received_events_total", "Events queued for a sink. Equals delivered + pending + filtered + dead-lettered + lost.", ["pipeline", "sink"];
     DELIVERED: IntCounterVec = "millrace_sink_delivered_events_total", "Events that a sink has.", ["pipeline", "sink"];
     PENDING: IntGaugeVec = "millrace_sink_pending_events", "Events that wait for a sink.", ["pipeline", "sink"];
+    HELD: IntGaugeVec = "millrace_sink_held_events", "Pending events that this aggregator has set aside until their destination takes them.", ["pipeline", "sink"];
     FILTERED: IntCounterVec = "millrace_sink_filtered_events_total", "Events that a drop transform or the sink's when left out.", ["pipeline", "sink"];
     DEAD_LETTERED: IntCounterVec = "millrace_sink_dead_lettered_events_total", "Events that a sink refused in every shape, and that are kept for replay.", ["pipeline", "sink"];
     LOST: IntCounterVec = "millrace_sink_lost_events_total", "Events that a sink will never get from this queue.", ["pipeline", "sink", "reason"];
@@ -16,34 +18,28 @@ millrace_common::metrics! {
     pub TURNED_AWAY: IntCounterVec = "millrace_aggregator_rejected_connections_total", "Connections to the hop's port that were ended for a fault.", ["pipeline", "reason"];
 }
 
-/// Seconds that the oldest pending event has waited.
-pub fn backlog_age(consumer: &Consumer) -> f64 {
-    consumer.oldest().map_or(0.0, |stored_at| (time::now() - stored_at).max(0) as f64 / 1e9)
-}
-
 /// The queue keeps the ledger, so that it lasts through restarts.
-pub fn publish_ledgers(pipeline: String, consumers: Vec<Consumer>) -> OnScrape {
-    on_scrape(move || {
-        for consumer in &consumers {
-            let ledger = consumer.ledger();
-            let labels = [pipeline.as_str(), consumer.name()];
-            raise_to(&RECEIVED.with_label_values(&labels), ledger.received);
-            raise_to(&DELIVERED.with_label_values(&labels), ledger.done.delivered);
-            raise_to(&FILTERED.with_label_values(&labels), ledger.done.filtered);
-            raise_to(&DEAD_LETTERED.with_label_values(&labels), ledger.done.dead_lettered);
-            raise_to(&LOST.with_label_values(&[labels[0], labels[1], "queue_full"]), ledger.done.lost_to_full_queue);
-            raise_to(&LOST.with_label_values(&[labels[0], labels[1], "queue_damaged"]), ledger.done.lost_to_damage);
-            PENDING.with_label_values(&labels).set(ledger.pending as i64);
-            AGE.with_label_values(&labels).set(backlog_age(consumer));
-            let (bytes, capacity) = consumer.queue().fill();
-            QUEUE_BYTES.with_label_values(&[&pipeline]).set(bytes as i64);
-            QUEUE_CAPACITY.with_label_values(&[&pipeline]).set(capacity as i64);
+pub fn publish(pipeline: &str, queue: &Queue, sinks: &[SinkLedger]) {
+    for SinkLedger { name, ledger, held, lag_seconds, .. } in sinks {
+        let labels = [pipeline, name];
+        let done = ledger.done;
+        raise_to(&RECEIVED.with_label_values(&labels), ledger.received);
+        raise_to(&DELIVERED.with_label_values(&labels), done.delivered);
+        raise_to(&FILTERED.with_label_values(&labels), done.filtered);
+        raise_to(&DEAD_LETTERED.with_label_values(&labels), done.dead_lettered);
+        let losses = [
+            ("queue_full", done.lost_to_full_queue),
+            ("queue_damaged", done.lost_to_damage),
+            ("sink_removed", done.lost_to_removal),
+        ];
+        for (reason, lost) in losses {
+            raise_to(&LOST.with_label_values(&[pipeline, name, reason]), lost);
         }
-    })
-}
-
-/// Drops the gauges of a sink that has left the pipeline, which would otherwise stay at their last values.
-pub fn forget_sink(pipeline: &str, sink: &str) {
-    let _ = PENDING.remove_label_values(&[pipeline, sink]);
-    let _ = AGE.remove_label_values(&[pipeline, sink]);
+        PENDING.with_label_values(&labels).set(ledger.pending as i64);
+        HELD.with_label_values(&labels).set(held.own as i64);
+        AGE.with_label_values(&labels).set(*lag_seconds);
+    }
+    let (bytes, capacity) = queue.fill();
+    QUEUE_BYTES.with_label_values(&[pipeline]).set(bytes as i64);
+    QUEUE_CAPACITY.with_label_values(&[pipeline]).set(capacity as i64);
 }

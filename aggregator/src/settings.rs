@@ -36,6 +36,14 @@ impl Storage {
         }
     }
 
+    /// Held events count as pending, so the operator keeps a volume that has some.
+    pub(crate) fn held_event_place(self) -> DeadLetterPlace {
+        match self {
+            Self::Ephemeral => DeadLetterPlace::Destination,
+            Self::Volume | Self::Host => DeadLetterPlace::Folder,
+        }
+    }
+
     pub(crate) fn dead_letter_place(self) -> DeadLetterPlace {
         match self {
             Self::Ephemeral | Self::Volume => DeadLetterPlace::Destination,

@@ -1,22 +1,39 @@
 //! The sinks of one version of a pipeline. They are prepared beside the running ones, and then committed.
 
-use millrace_common::metrics::OnScrape;
-use millrace_crds::{LogPipeline, WhenFull};
-use millrace_queue::Queue;
+use millrace_crds::{LogPipeline, Sink, WhenFull};
+use millrace_queue::{Position, Queue};
 use millrace_sinks::{
     contract::SinkEnvironment,
     driver::{Control, Exit, PreparedSink, Selector, SinkContext, SinkReader},
 };
 use millrace_transform::Processor;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+use tokio::{
+    runtime::{Builder, Runtime},
+    time::{Instant, sleep},
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{error::Error, metrics, settings::Settings};
+use crate::{error::Error, settings::Settings};
 
 /// How long a sink that would double a repeated batch gets to finish the one in hand.
 const TIME_TO_FINISH: Duration = Duration::from_secs(10);
 /// For one that is idempotent, or is failing anyway.
 const TIME_TO_STOP: Duration = Duration::from_millis(200);
+/// For a working sink that an edit removes, to deliver its backlog.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(3);
+/// A single run waits this long for more of its held events to go.
+const HELD_STALL: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
+
+/// Sinks read the queue, transform and compress without yielding. On threads of their own they hold up no answer to a
+/// sidecar or a client, even on one core.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().thread_name("sinks").enable_all().build().expect("the system gives a few threads")
+});
 
 /// What the sinks and their aggregator tell each other.
 #[derive(Clone, Default)]
@@ -28,7 +45,6 @@ pub struct Signals {
 }
 
 pub struct PreparedSinks {
-    pipeline: String,
     sinks: Vec<Prepared>,
 }
 
@@ -45,18 +61,18 @@ impl PreparedSinks {
         let processor = Processor::new(&pipeline.spec.transforms)?;
         let mut sinks = Vec::new();
         for config in &pipeline.spec.sinks {
-            let environment = SinkEnvironment::new(
-                pipeline.name(),
-                &config.name,
-                &settings.folder,
-                settings.storage.dead_letter_place(),
-            );
+            let place = settings.storage.dead_letter_place();
+            let environment = SinkEnvironment {
+                held_events: settings.storage.held_event_place(),
+                namespace: pipeline.metadata.namespace.clone(),
+                ..SinkEnvironment::new(pipeline.name(), &config.name, &settings.folder, place)
+            };
             let sink = millrace_sinks::prepare(config, &environment)
                 .map_err(|error| Error::Sink(config.name.clone(), error))?;
             let selector = Selector::new(processor.clone(), config.when.as_ref())?;
             sinks.push(Prepared { sink, environment, selector, when_full: config.when_full });
         }
-        let prepared = Self { pipeline: pipeline.name().into(), sinks };
+        let prepared = Self { sinks };
         queue.add_consumers(&prepared.consumers())?;
         Ok(prepared)
     }
@@ -65,10 +81,10 @@ impl PreparedSinks {
         self.sinks.iter().map(|sink| (sink.environment.name.as_str(), sink.when_full)).collect()
     }
 
-    /// Their predecessors must have stopped.
-    pub fn commit(self, queue: &Queue, signals: &Signals) -> RunningSinks {
-        let consumers = queue.commit_consumers(&self.consumers());
-        let ledgers = metrics::publish_ledgers(self.pipeline, consumers.clone());
+    /// Their predecessors must have stopped. Those that have no successor were to get the events up to `owed_to`.
+    pub fn commit(self, queue: &Queue, owed_to: Position, signals: &Signals) -> RunningSinks {
+        let consumers = queue.commit_consumers(&self.consumers(), owed_to);
+        let _runtime = RUNTIME.enter();
         let sinks =
             self.sinks.into_iter().zip(consumers).map(|(Prepared { sink, environment, selector, .. }, consumer)| {
                 let context = Arc::new(SinkContext::new(&environment, consumer, selector));
@@ -85,13 +101,12 @@ impl PreparedSinks {
                 });
                 Running { context, is_idempotent, control, task: AbortOnDropHandle::new(task) }
             });
-        RunningSinks { sinks: sinks.collect(), _ledgers: ledgers }
+        RunningSinks { sinks: sinks.collect() }
     }
 }
 
 pub struct RunningSinks {
     sinks: Vec<Running>,
-    _ledgers: OnScrape,
 }
 
 struct Running {
@@ -128,6 +143,38 @@ impl RunningSinks {
 
     pub fn are_all_idempotent(&self) -> bool {
         self.sinks.iter().all(|sink| sink.is_idempotent)
+    }
+
+    pub fn held_events(&self) -> u64 {
+        self.sinks.iter().map(|sink| sink.context.held.get().own).sum()
+    }
+
+    /// Returns once none are left, or no more are going.
+    pub async fn release_held_events(&self) {
+        let mut least = u64::MAX;
+        let mut deadline = Instant::now() + HELD_STALL;
+        while let left @ 1.. = self.held_events()
+            && Instant::now() < deadline
+        {
+            if left < least {
+                least = left;
+                deadline = Instant::now() + HELD_STALL;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Gives the sinks that are not among `staying` a moment to come to `position`, unless they are failing.
+    pub async fn finish_all_but(&self, staying: &[Sink], position: Position) {
+        let is_finishing = |Running { context, .. }: &Running| {
+            staying.iter().all(|sink| sink.name != context.consumer.name())
+                && context.consumer.position() < position
+                && context.alarm.cause().is_none()
+        };
+        let deadline = Instant::now() + TIME_TO_LEAVE;
+        while self.sinks.iter().any(is_finishing) && Instant::now() < deadline {
+            sleep(POLL).await;
+        }
     }
 
     /// Returns the worst of their exits.

@@ -21,6 +21,7 @@ use std::{
 
 use crate::{
     fleet::{Edit, Sidecars},
+    ledgers::{Ledgers, SinkLedger},
     metrics,
     tap::Taps,
 };
@@ -31,6 +32,7 @@ pub struct AggregatorStatus {
     pub snapshot: Mutex<Snapshot>,
     pub taps: Option<Taps>,
     pub fleet: Mutex<Sidecars>,
+    pub ledgers: Ledgers,
 }
 
 #[derive(Clone)]
@@ -66,19 +68,29 @@ impl hop::Handler for AggregatorStatus {
     }
 }
 
-fn sink_report(sink: &SinkContext, host: Option<&String>) -> SinkReport {
-    let ledger = sink.consumer.ledger();
+impl AggregatorStatus {
+    pub fn publish_metrics(&self) {
+        let Snapshot { pipeline, sinks, .. } = lock(&self.snapshot).clone();
+        metrics::publish(pipeline.name(), &self.queue, &self.ledgers.read(&sinks));
+    }
+}
+
+fn sink_report(sink: SinkLedger, host: Option<&String>) -> SinkReport {
+    let SinkLedger { name, ledger, held, lag_seconds, running } = sink;
     SinkReport {
-        name: sink.consumer.name().into(),
+        name,
+        is_removed: running.is_none(),
         received: ledger.received,
         delivered: ledger.done.delivered,
         pending: ledger.pending,
+        held: held.own,
+        held_in_store: held.all,
         filtered: ledger.done.filtered,
         dead_lettered: ledger.done.dead_lettered,
-        lost: ledger.done.lost_to_full_queue + ledger.done.lost_to_damage,
-        lag_seconds: metrics::backlog_age(&sink.consumer),
-        error: sink.alarm.cause(),
-        of_host: host.and_then(|host| sink.counts_of(host)),
+        lost: ledger.done.lost(),
+        lag_seconds,
+        error: running.as_ref().and_then(|sink| sink.alarm.cause()),
+        of_host: running.zip(host).and_then(|(sink, host)| sink.counts_of(host)),
     }
 }
 
@@ -90,6 +102,8 @@ impl admin::Handler for AggregatorStatus {
     fn report(&self, query: &Query, into: &mut Report) {
         let Snapshot { pipeline, sinks, intake } = lock(&self.snapshot).clone();
         let (queue_bytes, queue_capacity) = self.queue.fill();
+        let sinks = self.ledgers.read(&sinks).into_iter().map(|sink| sink_report(sink, query.get("host")));
+        let sinks = sinks.filter(|sink| !sink.is_removed || sink.pending + sink.lost > 0).collect();
         let mut faults = alarm::faults(pipeline.name());
         faults.retain(|fault| !matches!(fault.part, Component::Sink(_)));
         into.aggregator = Some(AggregatorReport {
@@ -98,7 +112,7 @@ impl admin::Handler for AggregatorStatus {
             is_retired: intake == Intake::Closed,
             queue_bytes,
             queue_capacity,
-            sinks: sinks.iter().map(|sink| sink_report(sink, query.get("host"))).collect(),
+            sinks,
             faults,
             fleet: lock(&self.fleet).summary(&pipeline.version()),
         });

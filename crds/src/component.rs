@@ -12,6 +12,8 @@ pub enum Component {
     /// An edit that is not valid.
     PipelineFile,
     Queue,
+    /// Events have been lost, or are about to be.
+    Ledger,
     Spool,
     Checkpoint,
     /// A collector's connections to its aggregators.
@@ -29,10 +31,11 @@ pub enum Component {
     Other(String),
 }
 
-const SPELLINGS: [(Component, &str); 12] = [
+const SPELLINGS: [(Component, &str); 13] = [
     (Component::Pipeline, "pipeline"),
     (Component::PipelineFile, "pipeline file"),
     (Component::Queue, "queue"),
+    (Component::Ledger, "ledger"),
     (Component::Spool, "spool"),
     (Component::Checkpoint, "checkpoint"),
     (Component::Aggregators, "aggregators"),

@@ -30,6 +30,7 @@ use crate::{
     printcolumn = r#"{"name":"Events/s","type":"integer","jsonPath":".status.eventsPerSecond"}"#,
     printcolumn = r#"{"name":"Lag(s)","type":"integer","jsonPath":".status.lagSeconds"}"#,
     printcolumn = r#"{"name":"Lost","type":"integer","jsonPath":".status.lostEvents"}"#,
+    printcolumn = r#"{"name":"Lost(B)","type":"integer","jsonPath":".status.lostBytes"}"#,
     printcolumn = r#"{"name":"Aggregators","type":"integer","priority":1,"jsonPath":".status.readyAggregators"}"#,
     printcolumn = r#"{"name":"Stdout","type":"string","priority":1,"jsonPath":".status.stdout"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,

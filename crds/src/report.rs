@@ -120,18 +120,57 @@ pub struct Fleet {
     pub behind: u64,
     pub lost_events: u64,
     pub lost_bytes: u64,
+    /// By host, also of sidecars that have ended or report elsewhere now.
+    pub losses: BTreeMap<String, Losses>,
     pub sources: Vec<SourceReport>,
     /// The first few, by host.
     pub faults: BTreeMap<String, Fault>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+impl Losses {
+    /// Those of all sidecars. One that has reported to several aggregators counts once.
+    pub fn of_sidecars<'a>(reports: impl Iterator<Item = &'a AggregatorReport>) -> Self {
+        let mut running = Self::default();
+        let mut by_host = BTreeMap::<_, Self>::new();
+        for AggregatorReport { fleet, .. } in reports {
+            running = running.plus(Self { events: fleet.lost_events, bytes: fleet.lost_bytes });
+            for (host, &losses) in &fleet.losses {
+                let known = by_host.entry(host).or_default();
+                *known = known.at_least(losses);
+            }
+        }
+        by_host.into_values().fold(Self::default(), Self::plus).at_least(running)
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { events: self.events.saturating_add(other.events), bytes: self.bytes.saturating_add(other.bytes) }
+    }
+
+    pub fn at_least(self, other: Self) -> Self {
+        Self { events: self.events.max(other.events), bytes: self.bytes.max(other.bytes) }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SinkReport {
     pub name: String,
+    /// It is no longer in the pipeline, and is listed for its backlog or its losses.
+    pub is_removed: bool,
     pub received: u64,
     pub delivered: u64,
     pub pending: u64,
+    /// Those of `pending` that are set aside until their destination takes them.
+    pub held: u64,
+    /// With those that other aggregators, also former ones, have set aside in the same place.
+    pub held_in_store: u64,
     pub filtered: u64,
     pub dead_lettered: u64,
     pub lost: u64,
@@ -139,6 +178,16 @@ pub struct SinkReport {
     pub error: Option<String>,
     /// Only for `/status?host=NAME`: what became of that host's events since the pipeline last changed.
     pub of_host: Option<HostCounts>,
+}
+
+impl SinkReport {
+    /// The held events of one sink, from the reports of all aggregators.
+    pub fn held_by_all<'a>(reports: impl Iterator<Item = &'a Self>) -> u64 {
+        let add =
+            |(own, in_store): (u64, u64), it: &Self| (own.saturating_add(it.held), in_store.max(it.held_in_store));
+        let (own, in_store) = reports.fold((0, 0), add);
+        own.max(in_store)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

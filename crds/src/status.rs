@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct LogPipelineStatus {
     /// `Ready`: the pipeline is valid, and all of its aggregators run this generation. `Delivering`: no sink is
-    /// failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks.
+    /// failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks. A loss makes one of
+    /// the last two false for an hour.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation that this status describes.
@@ -30,9 +31,9 @@ pub struct LogPipelineStatus {
     pub events_per_second: i64,
     /// How long the oldest undelivered event has been queued.
     pub lag_seconds: i64,
-    /// Events that the running sidecars and aggregators have counted as lost.
+    /// Events that the running aggregators, and the sidecars that reported to them, have counted as lost.
     pub lost_events: i64,
-    /// Bytes of files that were gone before the running sidecars could read them.
+    /// Bytes of files that were gone before those sidecars could read them.
     pub lost_bytes: i64,
     /// Each sink's state.
     pub sinks: Vec<SinkStatus>,
@@ -45,6 +46,8 @@ pub struct SinkStatus {
     pub name: String,
     /// How long its oldest undelivered event has been queued.
     pub lag_seconds: i64,
+    /// Events that are set aside until their destination takes them, as while an index is blocked.
+    pub held: i64,
     /// Events that it refused, and that `millrace replay` can send again.
     pub dead_letters: i64,
     /// Why it is failing.

@@ -96,6 +96,8 @@ reasons! {
     PodsNeedRestart => False,
     PodNotFullyRead => False,
     SidecarFailing => False,
+    // Delivering and Collecting
+    EventsMissing => False,
 }
 
 impl Reason {

@@ -120,9 +120,7 @@ impl Client {
         if let Some(Body { content_type, mut bytes, compression }) = body {
             if compression == RequestCompression::Gzip {
                 request = request.header(CONTENT_ENCODING, "gzip");
-                bytes = tokio::task::spawn_blocking(move || gzip(&bytes))
-                    .await
-                    .map_err(|it| ErrorKind::Failed.because(it))?;
+                bytes = gzip(&bytes);
             }
             request = request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, bytes.len()).body(bytes);
         }

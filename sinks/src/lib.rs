@@ -3,6 +3,7 @@
 pub mod contract;
 pub mod dead_letters;
 pub mod driver;
+pub mod held;
 mod http;
 mod naming;
 pub mod rolling;

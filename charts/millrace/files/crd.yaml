@@ -31,6 +31,9 @@ spec:
     - jsonPath: .status.lostEvents
       name: Lost
       type: integer
+    - jsonPath: .status.lostBytes
+      name: Lost(B)
+      type: integer
     - jsonPath: .status.readyAggregators
       name: Aggregators
       priority: 1
@@ -1695,7 +1698,8 @@ spec:
                 default: []
                 description: |-
                   `Ready`: the pipeline is valid, and all of its aggregators run this generation. `Delivering`: no sink is
-                  failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks.
+                  failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks. A loss makes one of
+                  the last two false for an hour.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1742,12 +1746,12 @@ spec:
                 type: integer
               lostBytes:
                 default: 0
-                description: Bytes of files that were gone before the running sidecars could read them.
+                description: Bytes of files that were gone before those sidecars could read them.
                 format: int64
                 type: integer
               lostEvents:
                 default: 0
-                description: Events that the running sidecars and aggregators have counted as lost.
+                description: Events that the running aggregators, and the sidecars that reported to them, have counted as lost.
                 format: int64
                 type: integer
               observedGeneration:
@@ -1799,6 +1803,11 @@ spec:
                       description: Why it is failing.
                       nullable: true
                       type: string
+                    held:
+                      default: 0
+                      description: Events that are set aside until their destination takes them, as while an index is blocked.
+                      format: int64
+                      type: integer
                     lagSeconds:
                       default: 0
                       description: How long its oldest undelivered event has been queued.

@@ -4,10 +4,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use millrace_crds::{
     INJECT, Injected, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER, SourceKind, StdoutMode,
-    report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport},
+    report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport, SinkReport},
 };
 use millrace_operator::{ConditionType, first_unmet, has_opted_out, is_true, requirements};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 use super::{
     finding::{Cause, Finding},
@@ -188,6 +189,42 @@ fn of_aggregators(reports: &[AggregatorReport], pipeline: &LogPipeline) -> Vec<F
             findings.push(sink_down(&sink.name, error));
         }
     }
+    findings.extend(missing_at_sinks(reports));
+    findings
+}
+
+/// Aggregators do not know whose these were, so they may or may not be this pod's.
+fn missing_at_sinks(reports: &[AggregatorReport]) -> Vec<Finding> {
+    let names: BTreeSet<_> = reports.iter().flat_map(|report| &report.sinks).map(|sink| &sink.name).collect();
+    let mut findings = Vec::new();
+    for name in names {
+        let total = |count: fn(&SinkReport) -> u64| of_sink(reports, name).map(count).sum::<u64>();
+        let cases = [
+            (
+                Cause::Held,
+                SinkReport::held_by_all(of_sink(reports, name)),
+                "set aside",
+                "lift what blocks their destination, and they go on by themselves",
+            ),
+            (
+                Cause::Held,
+                total(|sink| if sink.is_removed { sink.pending } else { 0 }),
+                "not got, as it was removed,",
+                "put the sink back",
+            ),
+            (
+                Cause::DeadLetters,
+                total(|sink| sink.dead_lettered),
+                "kept as dead letters",
+                "the aggregators' log says why; mend that, and run millrace replay",
+            ),
+            (Cause::Lost, total(|sink| sink.lost), "lost", "millrace_sink_lost_events_total has the reason"),
+        ];
+        for (cause, count, what, remedy) in cases.into_iter().filter(|(_, count, ..)| *count > 0) {
+            let message = format!("the sink {name} has {what} {count} of the pipeline's events");
+            findings.push(Finding::new(cause, message).with_remedy(remedy));
+        }
+    }
     findings
 }
 
@@ -201,7 +238,7 @@ fn of_unreachable_aggregators(pipeline: &LogPipeline, error: &anyhow::Error) -> 
 
 fn sink_down(name: &str, error: &str) -> Finding {
     Finding::new(Cause::SinkDown, format!("the sink {name} is failing: {error}"))
-        .with_remedy("fix the store or the sink's settings; events wait in the queue meanwhile")
+        .with_remedy("fix the store or the sink's settings; events are kept meanwhile")
 }
 
 /// What became of the pod's events at one sink, over all aggregators.

@@ -1,6 +1,9 @@
 //! A pipeline from its sources to its sinks, from its status and from its aggregators' own reports.
 
-use millrace_crds::{LogPipeline, LogPipelineStatus, Sink, Source, report::AggregatorReport};
+use millrace_crds::{
+    LogPipeline, LogPipelineStatus, Source,
+    report::{AggregatorReport, Losses, SinkReport},
+};
 use serde::Serialize;
 use std::fmt;
 
@@ -14,6 +17,8 @@ pub struct Summary {
     /// With a sidecar, out of those that match.
     pods: Option<String>,
     sources: Vec<SourceSummary>,
+    /// Before they reached an aggregator.
+    lost_by_sidecars: Losses,
     transforms: Vec<&'static str>,
     aggregators: usize,
     events_per_second: Option<u64>,
@@ -50,6 +55,8 @@ struct SinkSummary {
     events_per_second: Option<u64>,
     delivered: Option<u64>,
     backlog: Option<u64>,
+    /// They are part of the backlog.
+    held: u64,
     lag_seconds: f64,
     dead_letters: u64,
     lost: Option<u64>,
@@ -75,17 +82,25 @@ impl Summary {
         });
         let live_rate = spec.sinks.first().and_then(|sink| readings.rate(&sink.name, |sink| sink.received));
         let stored_rate = pipeline.status.as_ref().map(|status| status.events_per_second as u64);
+        let mut sinks: Vec<_> =
+            spec.sinks.iter().map(|sink| (&sink.name, sink.kind().map_or("", |kind| kind.name()))).collect();
+        for removed in reports.iter().flat_map(|report| &report.sinks).filter(|sink| sink.is_removed) {
+            sinks.retain(|(name, _)| **name != removed.name);
+            sinks.push((&removed.name, "(removed)"));
+        }
+        let stored_losses = Losses { events: 0, bytes: status.lost_bytes as u64 };
         Self {
             name: pipeline.qualified_name().unwrap_or(pipeline.name().into()),
             conditions: conditions.collect(),
             pods: pipeline.status.as_ref().map(|status| status.pods.clone()),
             sources: spec.sources.iter().map(|source| SourceSummary::new(source, reports)).collect(),
+            lost_by_sidecars: Losses::of_sidecars(reports.iter()).at_least(stored_losses),
             transforms: spec.transforms.iter().filter_map(|transform| Some(transform.kind().ok()?.name())).collect(),
             aggregators: if reports.is_empty() { status.ready_aggregators as usize } else { reports.len() },
             events_per_second: live_rate.or(stored_rate),
             queue_bytes: reports.iter().map(|report| report.queue_bytes).sum(),
             queue_capacity: reports.iter().map(|report| report.queue_capacity).sum(),
-            sinks: spec.sinks.iter().map(|sink| SinkSummary::new(sink, readings, &status)).collect(),
+            sinks: sinks.into_iter().map(|(name, kind)| SinkSummary::new(name, kind, readings, &status)).collect(),
             faults: faults(reports),
             note: None,
         }
@@ -115,17 +130,17 @@ impl SourceSummary {
 
 impl SinkSummary {
     /// The status stands in for aggregators that could not be asked.
-    fn new(sink: &Sink, readings: &Readings, status: &LogPipelineStatus) -> Self {
-        let name = &sink.name;
+    fn new(name: &str, kind: &'static str, readings: &Readings, status: &LogPipelineStatus) -> Self {
         let live: Vec<_> = of_sink(&readings.after, name).collect();
         let stored = status.sinks.iter().find(|stored| stored.name == *name).cloned().unwrap_or_default();
         let live_lag = live.iter().map(|report| report.lag_seconds).reduce(f64::max);
         Self {
-            name: name.clone(),
-            kind: sink.kind().map_or("", |kind| kind.name()),
+            name: name.into(),
+            kind,
             events_per_second: readings.rate(name, |report| report.delivered),
             delivered: readings.total(name, |report| report.delivered),
             backlog: readings.total(name, |report| report.pending),
+            held: if live.is_empty() { stored.held as u64 } else { SinkReport::held_by_all(live.iter().copied()) },
             lag_seconds: live_lag.unwrap_or(stored.lag_seconds as f64),
             dead_letters: readings.total(name, |report| report.dead_lettered).unwrap_or(stored.dead_letters as u64),
             lost: readings.total(name, |report| report.lost),
@@ -133,13 +148,14 @@ impl SinkSummary {
         }
     }
 
-    fn row(&self) -> [String; 8] {
+    fn row(&self) -> [String; 9] {
         [
             self.name.clone(),
             self.kind.into(),
             figure(self.events_per_second),
             figure(self.delivered),
             figure(self.backlog),
+            self.held.to_string(),
             format!("{:.1}s", self.lag_seconds),
             self.dead_letters.to_string(),
             figure(self.lost),
@@ -198,9 +214,13 @@ impl fmt::Display for Summary {
         let row = [self.aggregators.to_string(), figure(self.events_per_second), queue, transforms];
         table(f, ["AGGREGATORS", "EVENTS/S", "QUEUE", "TRANSFORMS"], [row])?;
 
-        let heading = ["SINK", "KIND", "EVENTS/S", "DELIVERED", "BACKLOG", "LAG", "DEAD LETTERS", "LOST"];
+        let heading = ["SINK", "KIND", "EVENTS/S", "DELIVERED", "BACKLOG", "HELD", "LAG", "DEAD LETTERS", "LOST"];
         table(f, heading, self.sinks.iter().map(SinkSummary::row))?;
 
+        if self.lost_by_sidecars != Losses::default() {
+            let Losses { events, bytes } = self.lost_by_sidecars;
+            writeln!(f, "\n  ! sidecars have lost {events} events, and {} that they never read", size(bytes))?;
+        }
         for sink in &self.sinks {
             if let Some(error) = &sink.error {
                 writeln!(f, "\n  ! sink {}: {error}", sink.name)?;

@@ -178,11 +178,8 @@ impl Client {
     fn new(config: AvroSink) -> Self {
         let alarm = Alarm::new("", Component::Send);
         let environment = SinkEnvironment {
-            pipeline: String::new(),
-            name: String::new(),
             alarm: alarm.clone(),
-            folder: PathBuf::new(),
-            dead_letters: DeadLetterPlace::Destination,
+            ..SinkEnvironment::new("", "", Path::new(""), DeadLetterPlace::Destination)
         };
         Self { sender: Arc::new(Sender::new(Avro::new(config, alarm), &environment)), sent: 0 }
     }

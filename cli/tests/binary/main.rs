@@ -7,6 +7,7 @@ mod edits;
 mod elasticsearch;
 mod files;
 mod framing;
+mod held;
 mod hop;
 mod import;
 mod listeners;

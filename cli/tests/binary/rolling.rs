@@ -113,3 +113,29 @@ fn a_change_of_compression_begins_a_new_file() {
     rig.once("");
     assert_eq!(rig.published_files("out").len(), 2);
 }
+
+#[test]
+fn a_file_whose_folder_cannot_be_made_gets_another_name_and_holds_up_no_other() {
+    let rig = writing("path: 'out/${u}', format: text, roll: {count: 1}");
+    rig.write("out/taken", "");
+    let event = |(number, folder)| format!("{}\n", json!({"u": folder, "message": format!("line {number}")}));
+    rig.append("a.log", ["a", "taken", "b"].into_iter().enumerate().map(event).collect::<String>());
+    let run = rig.once("");
+    LineCheck::of_numbered(3, rig.published_lines("out")).each_once().unwrap();
+    assert_eq!(rig.shell("cat out/recovered-*.log"), "line 1\n");
+    assert!(run.log().contains("out/recovered-") && !run.log().contains("taken"), "{}", run.log());
+}
+
+#[test]
+fn open_files_are_published_by_a_start_with_another_path() {
+    for (before, after) in [("old/%Y", "new"), ("out", "out/below"), ("out/below", "out")] {
+        let rig = writing(&format!("path: all/{before}, format: text"));
+        rig.append("a.log", numbered(0..1000));
+        kill_once_written(rig.run(), 1000);
+        rig.shell(&format!("sed -i 's|all/{before},|all/{after},|' pipeline.yaml"));
+        rig.append("a.log", numbered(1000..1010));
+        rig.once("");
+        LineCheck::of_numbered(1010, rig.published_lines("all")).each_once().unwrap();
+        assert_eq!(rig.files("all").len(), 2);
+    }
+}

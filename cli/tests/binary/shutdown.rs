@@ -72,16 +72,50 @@ impl BacklogForFlume {
 }
 
 #[test]
-fn a_sibling_recognises_what_it_was_handed_when_the_sidecar_sends_that_again() {
+fn a_sidecar_follows_what_was_handed_over_and_keeps_it_until_it_is_delivered() {
     let mut backlog = BacklogForFlume::start();
-    let sibling = backlog.start_sibling();
+    let mut sibling = backlog.start_sibling();
     assert!(backlog.aggregator.terminate().success());
-    backlog.sidecar.until_metric("millrace_sidecar_resent_events_total", 100);
+    // Long enough for the sidecar to give up on the first.
+    sleep(6500);
+    assert_eq!(backlog.sidecar.metric("millrace_sidecar_pending_events"), 100);
 
+    sibling.kill();
+    backlog.rig.shell("rm -r second");
+    sibling.start_again();
     let (flume, _folder) = receiver(backlog.flume_port, "", "json");
     backlog.sidecar.until_metric(SETTLED, 100);
     until_printed(&flume, 100);
-    assert!(sibling.lines().is_empty());
+    assert!(sibling.lines().is_empty(), "the console had them already");
+}
+
+#[test]
+fn replacing_each_aggregator_during_an_outage_doubles_nothing_in_any_sink() {
+    const BATCHES: usize = 400;
+    let store = MockStore::closed();
+    let rig = sending_to(&format!("{}, {{name: files, file: {{path: out, format: text}}}}", store.sink()), "");
+    let ports = [free_port(), free_port(), free_port()];
+    let flags = format!("--ephemeral --siblings {}", ports.map(|port| format!("127.0.0.1:{port}")).join(","));
+    let mut aggregators = [0, 1, 2].map(|at| rig.aggregator(&format!("aggregator-{at}"), ports[at], &flags));
+    let sidecar = rig.sidecar(&ports, "");
+    // More batches than an aggregator would recognise.
+    for number in 0..BATCHES {
+        rig.append(&format!("logs/{}.log", number % 50), numbered(number..number + 1));
+        sleep(3);
+    }
+    sidecar.until_metric("millrace_sidecar_pending_events", BATCHES);
+
+    for (at, aggregator) in aggregators.iter_mut().enumerate() {
+        assert!(aggregator.terminate().success());
+        rig.shell(&format!("rm -r aggregator-{at}"));
+        aggregator.start_again();
+        eventually(60, || aggregator.admin("/readyz"));
+    }
+    store.open();
+    sidecar.until_metric(SETTLED, BATCHES);
+    until_stored(&store, BATCHES);
+    assert!(aggregators.iter_mut().all(|aggregator| aggregator.terminate().success()));
+    LineCheck::of_numbered(BATCHES, rig.published_lines("out")).each_once().unwrap();
 }
 
 #[test]

@@ -10,6 +10,12 @@ pub(super) enum Fault {
     KillAndWipeAggregator,
     /// As `StopAggregator`, and its disk goes with it.
     StopAndWipeAggregator,
+    /// An orderly rollout: it is told to stop and has the time to. Without `storage` its disk goes with it.
+    ReplaceAggregator,
+    /// An edit that is valid, and whose sink cannot start.
+    BadEdit,
+    /// A sink is taken out of the pipeline, and put back.
+    RemoveSink,
     CutHop,
     StallHop,
     LoseHopReplies,
@@ -17,6 +23,8 @@ pub(super) enum Fault {
     StoreUnavailable,
     StallStore,
     LoseStoreReplies,
+    /// The index is made read-only.
+    BlockIndex,
     FillDisk,
 }
 
@@ -25,7 +33,7 @@ const AT_STORE: [Fault; 4] =
 
 impl Fault {
     pub fn is_at_store(self) -> bool {
-        AT_STORE.contains(&self)
+        AT_STORE.contains(&self) || self == Self::BlockIndex
     }
 
     /// How many places it can strike: each aggregator, and for a full disk the sidecar too.
@@ -38,8 +46,8 @@ impl Fault {
 pub enum Scenario {
     /// Aggregators on an emptyDir, which end with a backlog and lose their disks.
     EphemeralReplaced,
-    /// Aggregators on an emptyDir, which keep running while all else fails.
-    EphemeralRunning,
+    /// Aggregators on an emptyDir, which end only in orderly rollouts while all else fails.
+    EphemeralOrderly,
     /// Aggregators with `storage`, which are killed and stopped, and come back to their disks.
     Persistent,
 }
@@ -48,7 +56,7 @@ impl Scenario {
     pub fn index(self) -> &'static str {
         match self {
             Self::EphemeralReplaced => "chaos-replaced",
-            Self::EphemeralRunning => "chaos-running",
+            Self::EphemeralOrderly => "chaos-orderly",
             Self::Persistent => "chaos-persistent",
         }
     }
@@ -58,14 +66,15 @@ impl Scenario {
             Self::EphemeralReplaced => {
                 &[Fault::KillAggregator, Fault::KillAndWipeAggregator, Fault::StopAndWipeAggregator]
             }
-            Self::EphemeralRunning => &[],
+            Self::EphemeralOrderly => &[],
             Self::Persistent => &[Fault::KillAggregator, Fault::StopAggregator],
         };
         let of_senders = [Fault::KillSidecar, Fault::CutHop, Fault::StallHop, Fault::LoseHopReplies];
-        [of_aggregators, &of_senders, &AT_STORE].concat()
+        let of_people = [Fault::ReplaceAggregator, Fault::BadEdit, Fault::RemoveSink];
+        [of_aggregators, &of_senders, &of_people, &AT_STORE].concat()
     }
 
-    /// A `file` sink can double when an aggregator without `storage` ends with a backlog that its sidecars await.
+    /// A `file` sink can double when an aggregator without `storage` is killed and loses its disk.
     pub(super) fn may_double_in_files(self) -> bool {
         self == Self::EphemeralReplaced
     }

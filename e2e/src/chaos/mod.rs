@@ -14,7 +14,7 @@ pub use small_disk::SmallDisk;
 use fastrand::Rng;
 use std::collections::BTreeMap;
 
-use crate::{LineCheck, Rig, setting, sleep};
+use crate::{LineCheck, Rig, eventually, setting, sleep};
 use application::Application;
 use faults::Fault;
 use system::System;
@@ -52,7 +52,11 @@ impl Chaos {
         println!("{:?}, seed {seed}: {} events, {} rotations", self.scenario, self.events, application.rotations);
         println!("  faults: {injected:?}");
 
-        let in_store = LineCheck::of(self.events, stored_messages(), application::number_of);
+        // What a wiped aggregator had set aside is in no ledger, and another finds it within a minute.
+        let in_store = eventually(120, || {
+            let check = LineCheck::of(self.events, stored_messages(), application::number_of);
+            if check.lost == 0 { Ok(check) } else { Err(format!("{check:?}")) }
+        });
         println!("  in the store: {in_store:?}");
         in_store.each_once().unwrap();
         system.check_counters(self.events);
@@ -77,6 +81,9 @@ impl Chaos {
         let mut faults = self.scenario.faults();
         if self.disks == Disks::Small {
             faults.push(Fault::FillDisk);
+        }
+        if system.has_real_store() {
+            faults.push(Fault::BlockIndex);
         }
         let mut injected = BTreeMap::new();
         let mut upcoming = Vec::new();

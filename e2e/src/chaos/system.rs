@@ -1,6 +1,7 @@
 //! A sidecar and two aggregators, with a proxy on every connection.
 
 use rustix::process::Signal;
+use serde_json::{Value, json};
 use std::{
     net::TcpListener,
     sync::{Arc, Mutex},
@@ -13,6 +14,11 @@ pub const DATA_FOLDERS: [&str; 3] = ["aggregator-0", "aggregator-1", "sidecar"];
 
 pub struct System<'a> {
     rig: &'a Rig,
+    scenario: Scenario,
+    store_url: String,
+    is_index_blocked: bool,
+    /// As in the pipeline.
+    sinks: [String; 2],
     sidecar: Process,
     aggregators: [Process; 2],
     /// From the sidecar to each aggregator.
@@ -27,20 +33,56 @@ impl<'a> System<'a> {
         let store_status = Arc::default();
         let store = Proxy::to(serve_in_front_of(store_url.into(), Arc::clone(&store_status)));
         let search = format!("elasticsearch: {{hosts: ['http://{}'], index: {}}}", store.address, scenario.index());
-        rig.pipeline(&format!(
-            "sources: [{{name: app, file: {{paths: [logs/*.log]}}}}],
-             sinks: [{{name: search, {search}}}, {{name: files, file: {{path: out, format: text, roll: {{size: 1Mi}}}}}}]"
-        ));
+        let files = "file: {path: out, format: text, roll: {size: 1Mi}}";
+        let sinks = [format!("{{name: search, {search}}}"), format!("{{name: files, {files}}}")];
+        write_pipeline(rig, &sinks);
 
         let ports = [free_port(), free_port()];
-        let mut flags = "--drain-timeout 1s".to_owned();
+        let mut flags = "--drain-timeout 15s".to_owned();
         if scenario != Scenario::Persistent {
             flags += &format!(" --ephemeral --siblings 127.0.0.1:{},127.0.0.1:{}", ports[0], ports[1]);
         }
         let aggregators = [0, 1].map(|index| rig.aggregator(DATA_FOLDERS[index], ports[index], &flags));
         let hops = ports.map(Proxy::to);
         let sidecar = rig.sidecar(&hops.each_ref().map(|hop| hop.address.port()), "").until_ready();
-        Self { rig, sidecar, aggregators, hops, store, store_status }
+        let store_url = store_url.into();
+        Self {
+            rig,
+            scenario,
+            store_url,
+            is_index_blocked: false,
+            sinks,
+            sidecar,
+            aggregators,
+            hops,
+            store,
+            store_status,
+        }
+    }
+
+    pub fn has_real_store(&self) -> bool {
+        http::get(&self.store_url).unwrap().contains("cluster_name")
+    }
+
+    fn set_index_blocked(&mut self, is_blocked: bool) {
+        if std::mem::replace(&mut self.is_index_blocked, is_blocked) == is_blocked {
+            return;
+        }
+        let index = format!("{}/{}", self.store_url, self.scenario.index());
+        eventually(60, || http::get(&index));
+        let request = http::CLIENT.put(index + "/_settings").json(&json!({"index.blocks.write": is_blocked}));
+        request.send().unwrap().error_for_status().unwrap();
+    }
+
+    /// Waits until the report of each aggregator passes `test`.
+    #[track_caller]
+    fn until_reported(&self, test: impl Fn(&Value) -> bool) {
+        for aggregator in &self.aggregators {
+            eventually(60, || {
+                let report = aggregator.status()["aggregator"].take();
+                if test(&report) { Ok(()) } else { Err(report.to_string()) }
+            });
+        }
     }
 
     pub fn inject(&mut self, fault: Fault, target: usize) {
@@ -48,6 +90,17 @@ impl<'a> System<'a> {
             Fault::KillSidecar => self.sidecar.kill(),
             Fault::KillAggregator | Fault::KillAndWipeAggregator => self.aggregators[target].kill(),
             Fault::StopAggregator | Fault::StopAndWipeAggregator => self.aggregators[target].signal(Signal::TERM),
+            Fault::ReplaceAggregator => self.aggregators[target].signal(Signal::TERM),
+            Fault::BadEdit => {
+                self.rig.write("key", "has a space");
+                write_pipeline(self.rig, &[self.sinks[0].replace("hosts:", "apiKey: {file: key}, hosts:")]);
+                self.until_reported(|report| report["faults"].to_string().contains("the change cannot run"));
+            }
+            Fault::RemoveSink => {
+                write_pipeline(self.rig, &self.sinks[target..=target]);
+                self.until_reported(|report| running_sinks(report) == 1);
+            }
+            Fault::BlockIndex => self.set_index_blocked(true),
             Fault::CutHop => self.hops[target].set(ProxyMode::Closed),
             Fault::StallHop => self.hops[target].set(ProxyMode::Stalled),
             Fault::LoseHopReplies => self.hops[target].set(ProxyMode::LosingReplies),
@@ -71,8 +124,28 @@ impl<'a> System<'a> {
                 self.rig.shell(&format!("rm -rf {folder}/*"));
                 self.aggregators[target].start_again();
             }
+            Fault::ReplaceAggregator => {
+                assert!(self.aggregators[target].wait(60).success());
+                if self.scenario != Scenario::Persistent {
+                    self.rig.shell(&format!("rm -rf {folder}/*"));
+                }
+                self.aggregators[target].start_again();
+                eventually(60, || self.aggregators[target].admin("/readyz"));
+            }
+            Fault::BadEdit => write_pipeline(self.rig, &self.sinks),
+            Fault::RemoveSink => {
+                write_pipeline(self.rig, &self.sinks);
+                self.until_reported(|report| running_sinks(report) == 2);
+                // No sidecar has kept events for a sink that was not there, so no disk may be wiped until it has them.
+                self.restore_store();
+                self.aggregators.iter().for_each(|aggregator| aggregator.until_metric("millrace_queue_bytes", 0));
+            }
             Fault::CutHop | Fault::StallHop | Fault::LoseHopReplies => self.hops[target].set(ProxyMode::Open),
-            Fault::TooManyRequests | Fault::StoreUnavailable | Fault::StallStore | Fault::LoseStoreReplies => {
+            Fault::TooManyRequests
+            | Fault::StoreUnavailable
+            | Fault::StallStore
+            | Fault::LoseStoreReplies
+            | Fault::BlockIndex => {
                 self.restore_store();
             }
             Fault::FillDisk => {
@@ -81,7 +154,8 @@ impl<'a> System<'a> {
         }
     }
 
-    pub fn restore_store(&self) {
+    pub fn restore_store(&mut self) {
+        self.set_index_blocked(false);
         *self.store_status.lock().unwrap() = None;
         self.store.set(ProxyMode::Open);
     }
@@ -122,6 +196,14 @@ impl<'a> System<'a> {
         }
         self.rig.published_lines("out")
     }
+}
+
+fn write_pipeline(rig: &Rig, sinks: &[String]) {
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [logs/*.log]}}}}], sinks: [{}]", sinks.join(", ")));
+}
+
+fn running_sinks(report: &Value) -> usize {
+    report["sinks"].as_array().unwrap().iter().filter(|sink| sink["isRemoved"] == false).count()
 }
 
 /// Serves what the store at `url` does, or `status` while that is set. Returns its port.

@@ -54,6 +54,13 @@ impl Consumer {
         self.with_cursor(|cursor, end| cursor.ledger(end))
     }
 
+    /// For events that were set aside and counted as delivered, and have since been refused.
+    pub fn recount_as_dead_letters(&self, events: u64) {
+        if let Some(Err(error)) = self.with_cursor(|cursor, _| Some(cursor.recount_as_dead_letters(events))) {
+            self.queue.shared.alarm.raise(error);
+        }
+    }
+
     /// When the oldest event that is not done was stored.
     pub fn oldest(&self) -> Option<i64> {
         let (from, end) = self.with_cursor(|cursor, end| (cursor.needs_from(), end));

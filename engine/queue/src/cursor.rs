@@ -12,8 +12,16 @@ pub struct Counts {
     pub dead_lettered: u64,
     pub lost_to_full_queue: u64,
     pub lost_to_damage: u64,
-    /// Handed over by an aggregator whose sink had them already. They are in that aggregator's ledger.
+    /// The consumer was removed, and did not come back for them.
+    pub lost_to_removal: u64,
+    /// They are in another ledger: of the aggregator that handed them over, or of the consumer that replaced this one.
     pub elsewhere: u64,
+}
+
+impl Counts {
+    pub fn lost(&self) -> u64 {
+        self.lost_to_full_queue + self.lost_to_damage + self.lost_to_removal
+    }
 }
 
 impl AddAssign for Counts {
@@ -23,6 +31,7 @@ impl AddAssign for Counts {
         self.dead_lettered += other.dead_lettered;
         self.lost_to_full_queue += other.lost_to_full_queue;
         self.lost_to_damage += other.lost_to_damage;
+        self.lost_to_removal += other.lost_to_removal;
         self.elsewhere += other.elsewhere;
     }
 }
@@ -35,8 +44,30 @@ pub struct Ledger {
     pub done: Counts,
 }
 
+pub(super) type CursorFile = StateFile<14, 9>;
+
+/// What is kept of a consumer that has been removed, in case that was a mistake.
+#[derive(Clone, Copy)]
+pub(super) struct Removal {
+    /// In nanoseconds since 1970.
+    pub time: i64,
+    /// Later events were never meant for it.
+    pub owed_to: Position,
+    pub backlog: Backlog,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Backlog {
+    /// With all later events, so that a consumer that is put back misses nothing.
+    Kept = 0,
+    /// It is kept, but a consumer that was added with the same change has it too, so it is no loss if it goes.
+    Inherited = 1,
+    Expired = 2,
+}
+
 pub(super) struct Cursor {
-    pub file: Arc<StateFile<9>>,
+    pub file: Arc<CursorFile>,
+    pub removal: Option<Removal>,
     pub when_full: WhenFull,
     /// The events that came before this consumer.
     base: u64,
@@ -52,32 +83,88 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(file: Arc<StateFile<9>>, at: Position) -> Self {
-        Self::restore(file, [at.event, at.byte, at.event, 0, 0, 0, 0, 0, 0])
+    pub fn new(file: Arc<CursorFile>, at: Position) -> Self {
+        Self {
+            file,
+            removal: None,
+            when_full: WhenFull::Block,
+            base: at.event,
+            at,
+            counts: Counts::default(),
+            read: at,
+            floor: at,
+            finished: BTreeMap::new(),
+        }
     }
 
-    pub fn restore(file: Arc<StateFile<9>>, numbers: [u64; 9]) -> Self {
-        let [base, byte, event, delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere] =
-            numbers;
-        let at = Position { byte, event };
-        let counts = Counts { delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere };
-        Self { file, when_full: WhenFull::Block, base, at, counts, read: at, floor: at, finished: BTreeMap::new() }
-    }
-
-    pub fn save(&self) -> Result<(), DiskError> {
-        let Counts { delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere } = self.counts;
-        let Position { byte, event } = self.at;
-        self.file.store([
-            self.base,
-            byte,
-            event,
+    pub fn restore(file: Arc<CursorFile>, numbers: [u64; 14]) -> Self {
+        let [base, byte, event, counts @ .., time, owed_byte, owed_event, backlog] = numbers;
+        let backlog = [Backlog::Kept, Backlog::Inherited].get(backlog as usize).copied().unwrap_or(Backlog::Expired);
+        let [delivered, filtered, dead_lettered, lost_to_full_queue, lost_to_damage, elsewhere, lost_to_removal] =
+            counts;
+        let counts = Counts {
             delivered,
             filtered,
             dead_lettered,
             lost_to_full_queue,
             lost_to_damage,
+            lost_to_removal,
             elsewhere,
+        };
+        let owed_to = Position { byte: owed_byte, event: owed_event };
+        let removal = (time != 0).then_some(Removal { time: time.cast_signed(), owed_to, backlog });
+        Self { base, counts, removal, ..Self::new(file, Position { byte, event }) }
+    }
+
+    pub fn save(&self) -> Result<(), DiskError> {
+        let counts = self.counts;
+        let removal = self.removal.unwrap_or(Removal { time: 0, owed_to: Position::default(), backlog: Backlog::Kept });
+        self.file.store([
+            self.base,
+            self.at.byte,
+            self.at.event,
+            counts.delivered,
+            counts.filtered,
+            counts.dead_lettered,
+            counts.lost_to_full_queue,
+            counts.lost_to_damage,
+            counts.elsewhere,
+            counts.lost_to_removal,
+            removal.time.cast_unsigned(),
+            removal.owed_to.byte,
+            removal.owed_to.event,
+            removal.backlog as u64,
         ])
+    }
+
+    pub fn remove(&mut self, mut removal: Removal) -> Result<(), DiskError> {
+        let done_to = self.finished.last_key_value().map_or(self.at, |(_, &(to, _))| to);
+        removal.owed_to = removal.owed_to.max(done_to);
+        self.removal = Some(removal);
+        self.read = self.at;
+        self.save()
+    }
+
+    /// Whether it is removed, and would go on from where it was if it were put back.
+    pub fn can_resume(&self) -> bool {
+        self.removal.is_some_and(|removal| removal.backlog == Backlog::Kept || self.at < removal.owed_to)
+    }
+
+    pub fn expire(&mut self) -> Result<(), DiskError> {
+        let Some(removal) = self.removal.filter(|removal| removal.backlog != Backlog::Expired) else { return Ok(()) };
+        let dropped = self.drop_until(removal.owed_to);
+        self.removal = Some(Removal { backlog: Backlog::Expired, ..removal });
+        dropped.and(self.save())
+    }
+
+    /// It goes on from `start`, unless it had come further.
+    pub fn put_back(&mut self, start: Position) -> Result<(), DiskError> {
+        if start > self.at {
+            self.base += start.event - self.at.event;
+            self.at = start;
+        }
+        self.removal = None;
+        self.save()
     }
 
     pub fn needs_from(&self) -> Position {
@@ -113,8 +200,19 @@ impl Cursor {
         self.save()
     }
 
+    pub fn recount_as_dead_letters(&mut self, mut events: u64) -> Result<(), DiskError> {
+        for counts in [&mut self.counts].into_iter().chain(self.finished.values_mut().map(|(_, counts)| counts)) {
+            let moved = events.min(counts.delivered);
+            counts.delivered -= moved;
+            counts.dead_lettered += moved;
+            events -= moved;
+        }
+        self.save()
+    }
+
     /// Gives up on what has not been handed out before `floor`.
     pub fn drop_until(&mut self, floor: Position) -> Result<(), DiskError> {
+        let floor = self.removal.map_or(floor, |removal| floor.min(removal.owed_to));
         self.floor = floor;
         loop {
             let to = self.skip_finished(floor).min(floor);
@@ -123,11 +221,19 @@ impl Cursor {
                 return Ok(());
             }
             self.read = to;
-            self.finish(from, to, Counts { lost_to_full_queue: to.event - from.event, ..Counts::default() })?;
+            let mut counts = Counts::default();
+            let reason = match self.removal {
+                None => &mut counts.lost_to_full_queue,
+                Some(removal) if removal.backlog == Backlog::Inherited => &mut counts.elsewhere,
+                Some(_) => &mut counts.lost_to_removal,
+            };
+            *reason = to.event - from.event;
+            self.finish(from, to, counts)?;
         }
     }
 
     pub fn ledger(&self, end: Position) -> Ledger {
+        let end = self.removal.map_or(end, |removal| removal.owed_to);
         let mut done = self.counts;
         let mut pending = end.event - self.at.event;
         for (from, &(to, counts)) in &self.finished {

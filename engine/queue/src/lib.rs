@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `BYTE-EVENT.seg` | Records (`record.rs`). The name is the position of the first. |
 //! | `head` | The queue's id, and the position up to which records were synced |
-//! | `NAME.cursor` | A consumer's position and totals |
+//! | `NAME.cursor` | A consumer's position and totals. It stays for a day after the consumer is removed. |
 //! | `damaged/` | The last few ranges of bytes that could not be read |
 //!
 //! Invariants:
@@ -19,6 +19,7 @@ mod open;
 mod read;
 mod recent;
 mod record;
+mod removed;
 mod state;
 mod state_file;
 mod writer;
@@ -28,6 +29,7 @@ pub use cursor::{Counts, Ledger};
 pub use read::ReadResult;
 pub use recent::REMEMBERED_GROUPS;
 pub use record::Record;
+pub use removed::BACKLOG_KEPT_FOR;
 
 use millrace_common::{alarm::Alarm, disk::DiskError, lock};
 use millrace_crds::{WhenFull, report::Component};
@@ -89,6 +91,7 @@ pub struct Progress {
 struct Shared {
     folder: PathBuf,
     state: Mutex<state::State>,
+    recent: Mutex<recent::Recent>,
     end: watch::Sender<Position>,
     progress: watch::Sender<Progress>,
     alarm: Alarm,
@@ -131,9 +134,10 @@ impl Queue {
     }
 
     /// The second half: makes these, which have been added, the only consumers. Each goes on from its cursor.
-    pub fn commit_consumers(&self, wanted: &[(&str, WhenFull)]) -> Vec<Consumer> {
+    /// Those that it removes were to get the events up to `owed_to`.
+    pub fn commit_consumers(&self, wanted: &[(&str, WhenFull)], owed_to: Position) -> Vec<Consumer> {
         let mut state = lock(&self.shared.state);
-        if let Err(error) = state.keep_cursors(wanted) {
+        if let Err(error) = state.keep_cursors(wanted, owed_to) {
             self.shared.alarm.raise(error);
         }
         self.shared.publish(&state);
@@ -143,7 +147,7 @@ impl Queue {
     /// Both halves at once.
     pub fn consumers(&self, wanted: &[(&str, WhenFull)]) -> Result<Vec<Consumer>, DiskError> {
         self.add_consumers(wanted)?;
-        Ok(self.commit_consumers(wanted))
+        Ok(self.commit_consumers(wanted, self.end()))
     }
 
     pub fn set_capacity(&self, capacity: u64) {
@@ -178,6 +182,18 @@ impl Queue {
             // Room on the disk can also come from outside.
             let _ = tokio::time::timeout_at(deadline.min(now + Duration::from_millis(500)), progress.changed()).await;
         }
+    }
+
+    /// The events up to the end of a batch group that was stored lately.
+    pub fn find(&self, dedup_key: DedupKey) -> Option<u64> {
+        let id = self.id();
+        lock(&self.shared.recent).of_queue(id).find(dedup_key)
+    }
+
+    /// The last `count` batch groups that were stored, each with the events up to its end.
+    pub fn newest_groups(&self, count: usize) -> Vec<(DedupKey, u64)> {
+        let id = self.id();
+        lock(&self.shared.recent).of_queue(id).newest(count)
     }
 
     pub fn progress(&self) -> watch::Receiver<Progress> {

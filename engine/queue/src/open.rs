@@ -18,7 +18,6 @@ use super::{
     OpenError, Position, Progress, Shared,
     cursor::Cursor,
     read,
-    recent::Recent,
     state::State,
     state_file::StateFile,
     writer::{Active, Writer},
@@ -69,6 +68,7 @@ pub(super) fn recover(
     // Records up to here were once synced, so what is missing before it is damage and not an interrupted write.
     let known = cursors.values().map(|cursor| cursor.at).chain(segments.last().copied());
     let end = known.fold(Position { byte, event }, Position::max);
+    let (removed, cursors) = cursors.into_iter().partition(|(_, cursor)| cursor.removal.is_some());
     let state = State {
         id,
         capacity,
@@ -76,12 +76,14 @@ pub(super) fn recover(
         segments: segments.into(),
         end,
         cursors,
+        removed,
         known_damage: BTreeSet::new(),
         added: BTreeSet::new(),
     };
     let shared = Arc::new(Shared {
         folder: folder.into(),
         state: Mutex::new(state),
+        recent: Mutex::default(),
         end: watch::Sender::new(end),
         progress: watch::Sender::new(Progress { queue_id: id, delivered: 0 }),
         damaged_bytes: DAMAGED.with_label_values(&[pipeline, &component.to_string()]),
@@ -89,18 +91,17 @@ pub(super) fn recover(
         _lock: lock_file,
     });
     let mut state = lock(&shared.state);
-    let (recent, active) = scan_newest(&shared, &mut state)?;
+    let active = scan_newest(&shared, &mut state)?;
     state.save_head()?;
     state.head.sync()?;
     disk::sync_folder(folder)?;
     shared.publish(&state);
     drop(state);
-    Ok((shared.clone(), Writer { shared, active, recent, recent_queue_id: id }))
+    Ok((shared.clone(), Writer { shared, active }))
 }
 
 /// Reads the last two segments, to learn the latest batch groups and the true end.
-fn scan_newest(shared: &Shared, state: &mut State) -> Result<(Recent, Option<Active>), OpenError> {
-    let mut recent = Recent::default();
+fn scan_newest(shared: &Shared, state: &mut State) -> Result<Option<Active>, OpenError> {
     let mut intact_to = state.start();
     for &start in state.segments.iter().skip(state.segments.len().saturating_sub(2)) {
         intact_to = start;
@@ -108,11 +109,11 @@ fn scan_newest(shared: &Shared, state: &mut State) -> Result<(Recent, Option<Act
             let record = record?;
             intact_to = record.end();
             if let Some(dedup_key) = record.dedup_key {
-                recent.add(dedup_key, intact_to.event);
+                lock(&shared.recent).of_queue(state.id).add(dedup_key, intact_to.event);
             }
         }
     }
-    let Some(&start) = state.segments.back() else { return Ok((recent, None)) };
+    let Some(&start) = state.segments.back() else { return Ok(None) };
     let path = shared.segment_path(start);
     if intact_to < state.end {
         // Readers will come upon the damage. New records go in a new segment, after everything that is intact.
@@ -122,10 +123,10 @@ fn scan_newest(shared: &Shared, state: &mut State) -> Result<(Recent, Option<Act
             byte = record.end().byte;
             state.end = state.end.max(record.end());
         }
-        return Ok((recent, None));
+        return Ok(None);
     }
     state.end = intact_to;
     let file = OpenOptions::new().append(true).open(&path).io_context("open", &path)?;
     file.set_len(intact_to.byte - start.byte).and_then(|()| file.sync_data()).io_context("sync", &path)?;
-    Ok((recent, Some(Active { file, start })))
+    Ok(Some(Active { file, start }))
 }

@@ -1,6 +1,9 @@
 //! The last batch groups from each sender, so that one whose answer was lost is not stored twice.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, VecDeque},
+};
 
 use super::DedupKey;
 
@@ -13,9 +16,28 @@ pub(super) struct Recent {
     /// Each batch group's digest and the events up to its end, oldest first.
     senders: HashMap<u64, VecDeque<(u64, u64)>>,
     count: usize,
+    queue_id: u64,
 }
 
 impl Recent {
+    /// After damage the queue has another id, and a batch group that comes again must be stored again.
+    pub fn of_queue(&mut self, queue_id: u64) -> &mut Self {
+        if self.queue_id != queue_id {
+            *self = Self { queue_id, ..Self::default() };
+        }
+        self
+    }
+
+    pub fn newest(&self, count: usize) -> Vec<(DedupKey, u64)> {
+        let mut all = Vec::new();
+        for (&sender, groups) in &self.senders {
+            all.extend(groups.iter().map(|&(digest, position)| (DedupKey { sender, digest }, position)));
+        }
+        all.sort_by_key(|&(_, position)| Reverse(position));
+        all.truncate(count);
+        all
+    }
+
     pub fn find(&self, dedup_key: DedupKey) -> Option<u64> {
         self.senders
             .get(&dedup_key.sender)?

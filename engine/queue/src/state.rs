@@ -1,11 +1,16 @@
 use millrace_common::disk::{self, DiskError};
 use millrace_crds::WhenFull;
+use millrace_event::time;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     path::Path,
 };
 
-use super::{Position, cursor::Cursor, state_file::StateFile};
+use super::{
+    Position,
+    cursor::{Backlog, Cursor, Removal},
+    state_file::StateFile,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trim {
@@ -24,6 +29,8 @@ pub(super) struct State {
     pub segments: VecDeque<Position>,
     pub end: Position,
     pub cursors: BTreeMap<String, Cursor>,
+    /// Those of consumers that have been removed. They keep segments only while there is room, and nobody waits for them.
+    pub removed: BTreeMap<String, Cursor>,
     /// Where damage began, so that each consumer's finding it changes the id only once.
     pub known_damage: BTreeSet<u64>,
     /// The cursors that have been added and not yet committed.
@@ -56,16 +63,19 @@ impl State {
     /// Whether the oldest segment can go.
     pub fn can_trim(&self, trim: Trim) -> bool {
         let (oldest, end) = self.segment_around(self.start());
+        let may_need = |cursor: &Cursor| cursor.can_resume() && cursor.at < end;
         oldest.is_some()
             && end <= self.needed_from()
-            && (trim == Trim::ShortOfRoom || end.byte + self.segment_size() <= self.end.byte)
+            && (trim == Trim::ShortOfRoom
+                || end.byte + self.segment_size() <= self.end.byte && !self.removed.values().any(may_need))
     }
 
     /// Makes a cursor, at the oldest one, for each name that has none. It makes all of them or none.
     pub fn add_cursors(&mut self, folder: &Path, names: &[&str]) -> Result<(), DiskError> {
         let oldest = self.needed_from();
         let path = |name: &str| folder.join(format!("{name}.cursor"));
-        let new: Vec<&str> = names.iter().copied().filter(|&name| !self.cursors.contains_key(name)).collect();
+        let is_new = |name: &&str| !self.cursors.contains_key(*name) && !self.removed.contains_key(*name);
+        let new: Vec<&str> = names.iter().copied().filter(is_new).collect();
         let create = |&name: &&str| {
             let cursor = Cursor::new(StateFile::open(&path(name))?.into(), oldest);
             cursor.save()?;
@@ -86,17 +96,34 @@ impl State {
         }
     }
 
-    /// Has each of these read again from its cursor, and deletes the other cursors. An error stops none of that.
-    pub fn keep_cursors(&mut self, wanted: &[(&str, WhenFull)]) -> Result<(), DiskError> {
+    /// Has each of these read again from its cursor. The others are removed, and were to get the events up to `owed_to`.
+    /// An error stops none of that.
+    pub fn keep_cursors(&mut self, wanted: &[(&str, WhenFull)], owed_to: Position) -> Result<(), DiskError> {
         let mut result = Ok(());
         let added = std::mem::take(&mut self.added);
         let earlier = self.cursors.iter().filter(|(name, _)| !added.contains(*name));
         let oldest = earlier.map(|(_, cursor)| cursor.needs_from()).min();
+        let start = self.start();
+        let mut backlog = if added.is_empty() { Backlog::Kept } else { Backlog::Inherited };
+        for (name, mut cursor) in wanted.iter().filter_map(|(name, _)| self.removed.remove_entry(*name)) {
+            result = result.and(cursor.drop_until(start));
+            let from = if cursor.can_resume() {
+                start
+            } else {
+                backlog = Backlog::Inherited;
+                oldest.unwrap_or(self.end)
+            };
+            result = result.and(cursor.put_back(from));
+            self.cursors.insert(name, cursor);
+        }
         for (name, mut cursor) in std::mem::take(&mut self.cursors) {
             let Some(&(_, when_full)) = wanted.iter().find(|(kept, _)| *kept == name) else {
+                cursor.read = cursor.at;
+                result = result.and(cursor.drop_until(cursor.floor));
+                result = result.and(cursor.remove(Removal { time: time::now(), owed_to, backlog }));
                 let pending = cursor.ledger(self.end).pending;
                 tracing::info!("sink {name} is no longer in the pipeline; {pending} events were waiting for it");
-                result = result.and(cursor.file.delete());
+                self.removed.insert(name, cursor);
                 continue;
             };
             // A sink that is only renamed must not repeat what it finished since the new cursor was made.

@@ -236,7 +236,32 @@ async fn a_new_consumer_begins_where_the_old_one_is_at_the_commit() {
     let renamed = [("new", WhenFull::Block)];
     queue.add_consumers(&renamed).unwrap();
     old.finish(in_hand.from, in_hand.to, Counts::default());
-    let new = queue.commit_consumers(&renamed).remove(0);
+    let new = queue.commit_consumers(&renamed, queue.end()).remove(0);
     assert_eq!(messages(&new.next(1 << 20).unwrap().unwrap().records[0].group), ["waiting"]);
     assert_eq!(new.ledger().received, 1);
+}
+
+#[test]
+fn a_removed_consumers_backlog_is_counted_when_it_expires_and_its_ledger_goes_on_when_it_is_back() {
+    let folder = TempDir::new().unwrap();
+    let Open { queue, consumers } = open(folder.path(), &["a", "b"]);
+    (0..5).for_each(|number| drop(append(&queue, number, None)));
+    drain(&consumers[0]);
+    queue.consumers(&[("a", WhenFull::Block)]).unwrap();
+    assert_eq!(queue.progress().borrow().delivered, 5);
+    append(&queue, 5, None).unwrap();
+    drain(&consumers[0]);
+    let totals = |ledger: Ledger| [ledger.received, ledger.pending, ledger.done.lost_to_removal];
+    let in_minutes = |minutes: i64| millrace_event::time::now() + minutes * 60_000_000_000;
+    queue.expire_removed_consumers(in_minutes(14));
+    assert_eq!(totals(queue.removed_consumers()[0].1), [5, 5, 0]);
+    queue.expire_removed_consumers(in_minutes(16));
+    drop((queue, consumers));
+
+    let Open { queue, consumers } = open(folder.path(), &["a", "b"]);
+    append(&queue, 6, None).unwrap();
+    assert_eq!((drain(&consumers[1]), totals(consumers[1].ledger())), (vec![6], [6, 0, 5]));
+    queue.consumers(&[("a", WhenFull::Block)]).unwrap();
+    assert_eq!(queue.expire_removed_consumers(in_minutes(25 * 60)), None);
+    assert!(!folder.path().join("b.cursor").exists());
 }

@@ -14,7 +14,7 @@ use std::{
 };
 use tokio::sync::oneshot;
 
-use super::{AppendError, DedupKey, Position, Record, Shared, recent::Recent, record::HEADER_BYTES, state::Trim};
+use super::{AppendError, DedupKey, Position, Record, Shared, record::HEADER_BYTES, state::Trim};
 
 /// A sidecar that sends full batch groups has more coming, and a sync costs the same for several.
 const LINGER: Duration = Duration::from_millis(3);
@@ -45,9 +45,6 @@ pub(super) struct Active {
 pub(super) struct Writer {
     pub shared: Arc<Shared>,
     pub active: Option<Active>,
-    pub recent: Recent,
-    /// After damage, a batch group that comes again must be stored again.
-    pub recent_queue_id: u64,
 }
 
 /// Appends that are written and synced together.
@@ -94,10 +91,7 @@ impl Writer {
             let state = lock(&self.shared.state);
             (state.id, state.end)
         };
-        if std::mem::replace(&mut self.recent_queue_id, id) != id {
-            self.recent = Recent::default();
-        }
-        if let Some(position) = dedup_key.and_then(|dedup_key| self.recent.find(dedup_key)) {
+        if let Some(position) = dedup_key.and_then(|key| lock(&self.shared.recent).of_queue(id).find(key)) {
             let _ = reply.send(Ok(position));
             return;
         }
@@ -166,7 +160,12 @@ impl Writer {
         if state.segments.is_empty() {
             self.active = None;
         }
-        let files: Vec<_> = state.cursors.values().map(|cursor| cursor.file.clone()).collect();
+        let start = state.start();
+        for cursor in state.removed.values_mut() {
+            cursor.drop_until(start).unwrap_or_else(|error| self.shared.alarm.raise(error));
+        }
+        let files: Vec<_> =
+            state.cursors.values().chain(state.removed.values()).map(|cursor| cursor.file.clone()).collect();
         drop(state);
         let synced = files.iter().try_for_each(|file| file.sync());
         let deleted = unneeded.into_iter().map(|start| self.shared.segment_path(start)).map(|path| {
@@ -190,7 +189,7 @@ impl Writer {
             Ok(()) => {
                 for record in &records {
                     if let Some(key) = record.dedup_key {
-                        self.recent.add(key, record.end().event);
+                        lock(&self.shared.recent).add(key, record.end().event);
                     }
                 }
                 let mut state = lock(&self.shared.state);

@@ -128,6 +128,11 @@ impl Balancer {
         lock(&self.shared.state).peers.values().filter_map(Peer::open_link).cloned().collect()
     }
 
+    /// Whether every address that the names give is connected.
+    pub fn has_all_links(&self) -> bool {
+        lock(&self.shared.state).peers.values().all(|peer| peer.is_unlisted || peer.open_link().is_some())
+    }
+
     /// The links that may be given new work.
     pub fn usable_links(&self) -> Vec<Link> {
         lock(&self.shared.state).usable().map(|(_, link)| link.clone()).collect()

@@ -49,6 +49,12 @@ impl ErrorKind {
     }
 }
 
+impl From<DiskError> for RequestError {
+    fn from(error: DiskError) -> Self {
+        ErrorKind::Failed.because(error)
+    }
+}
+
 /// As when a credential's file has gone since the sink started.
 impl From<SetupError> for RequestError {
     fn from(error: SetupError) -> Self {

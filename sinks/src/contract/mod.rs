@@ -3,9 +3,11 @@
 //! A sink tries each request once. Request size, concurrency, back-off, failover, the second try as a raw line,
 //! dead letters and the ledger are the driver's.
 
+mod disk_threads;
 mod error;
 mod request;
 
+pub use disk_threads::DiskThreads;
 pub use error::{ErrorKind, RequestError, SetupError};
 pub use request::{BatchEncoder, BufferPool, EncodedBatch, EncodedEvent, Request};
 
@@ -87,9 +89,9 @@ pub type Response = Vec<(usize, Failure)>;
 pub enum Failure {
     /// The destination is busy.
     Retry(String),
-    /// It cannot be written until someone acts. Other events go on.
+    /// It cannot be written until someone acts. It is set aside, and other events go on.
     Hold(String),
-    /// There is something about this event.
+    /// There is something about this event. What follows the reason's first colon may quote it, and is never shown.
     Refused(String),
 }
 
@@ -182,24 +184,36 @@ pub struct SinkEnvironment {
     /// For the sink's own state. It lasts as long as the queue does.
     pub folder: PathBuf,
     pub dead_letters: DeadLetterPlace,
+    /// Where events wait that the destination cannot take yet.
+    pub held_events: DeadLetterPlace,
+    /// In a cluster, pipelines of one name can share a destination.
+    pub namespace: Option<String>,
+    pub disk_threads: DiskThreads,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeadLetterPlace {
     /// The data folder is kept even when its queue is empty, as on a host.
     Folder,
-    /// The destination itself. Where that has no place for them, refused events are held in the queue.
+    /// The destination itself.
     Destination,
 }
 
 impl SinkEnvironment {
+    pub fn folder_of(name: &str, data_folder: &Path) -> PathBuf {
+        data_folder.join("sinks").join(name)
+    }
+
     pub fn new(pipeline: &str, name: &str, data_folder: &Path, dead_letters: DeadLetterPlace) -> Self {
         Self {
             pipeline: pipeline.into(),
             name: name.into(),
             alarm: Alarm::new(pipeline, Component::Sink(name.into())),
-            folder: data_folder.join("sinks").join(name),
+            folder: Self::folder_of(name, data_folder),
             dead_letters,
+            held_events: dead_letters,
+            namespace: None,
+            disk_threads: DiskThreads::default(),
         }
     }
 }

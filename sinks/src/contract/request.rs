@@ -60,6 +60,12 @@ impl<E> BatchEncoder<E> {
         written
     }
 
+    /// As [`Self::push`], but adds nothing if `write` gives up before it has appended anything.
+    pub fn try_push(&mut self, position: u64, write: impl FnOnce(&mut E, &mut Vec<u8>) -> Option<()>) -> Option<()> {
+        write(&mut self.encoder, &mut self.buffer.bytes)?;
+        self.push(position, |_, _| Some(()))
+    }
+
     pub fn finish(self) -> EncodedBatch<E> {
         EncodedBatch { encoder: self.encoder, bytes: Bytes::from_owner(self.buffer), entries: self.entries }
     }

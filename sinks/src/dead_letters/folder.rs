@@ -4,9 +4,10 @@ use millrace_common::disk::{self, DiskError, IoContext};
 use millrace_event::time;
 use std::path::{Path, PathBuf};
 
-use super::letter::{DeadLetter, VERSION};
+use super::letter::DeadLetter;
 use crate::contract::SetupError;
 
+#[derive(Clone)]
 pub struct DeadLetterFolder(PathBuf);
 
 pub struct DeadLetterFile(PathBuf);
@@ -40,12 +41,7 @@ impl DeadLetterFolder {
 impl DeadLetterFile {
     pub fn read(&self) -> Result<Vec<DeadLetter>, SetupError> {
         let text = std::fs::read_to_string(&self.0).io_context("read", &self.0)?;
-        let letters = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
-        let letters = letters.collect::<Result<Vec<DeadLetter>, _>>().io_context("understand", &self.0)?;
-        if letters.iter().any(|letter| letter.version > VERSION) {
-            return Err(SetupError::Newer(self.0.clone()));
-        }
-        Ok(letters)
+        DeadLetter::read_all(text.trim_start_matches('\u{feff}').as_bytes(), usize::MAX, &self.0)
     }
 
     /// With none, deletes the file.

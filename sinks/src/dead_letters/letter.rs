@@ -1,10 +1,15 @@
+use millrace_common::disk::IoContext;
 use millrace_event::{Event, avro::Malformed};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
+use std::{
+    io::{self, BufReader, Read},
+    path::Path,
+};
 
-use crate::contract::Encoder;
+use crate::contract::{Encoder, SetupError};
 
-pub(super) const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DeadLetter {
@@ -33,6 +38,22 @@ impl DeadLetter {
         }
     }
 
+    /// Up to `count` from the contents of the file at `path`.
+    pub fn read_all(from: impl Read, count: usize, path: &Path) -> Result<Vec<Self>, SetupError> {
+        let letters = serde_json::Deserializer::from_reader(BufReader::new(from)).into_iter().take(count);
+        // The parser's own message can quote an event.
+        let place = |error: serde_json::Error| io::Error::other(format!("it is damaged in line {}", error.line()));
+        let letters = letters.collect::<Result<Vec<Self>, _>>().map_err(place).io_context("understand", path)?;
+        if letters.iter().any(|letter| letter.version > VERSION) {
+            return Err(SetupError::Newer(path.into()));
+        }
+        Ok(letters)
+    }
+
+    pub fn to_event(&self) -> Result<Event, Malformed> {
+        Event::from_document(&self.id, self.document.get())
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("plain data")
     }
@@ -44,7 +65,7 @@ impl DeadLetter {
         {
             return Ok(());
         }
-        encoder.encode(&mut Event::from_document(&self.id, self.document.get())?, out);
+        encoder.encode(&mut self.to_event()?, out);
         Ok(())
     }
 }

@@ -1,20 +1,25 @@
 //! The one driver of all sinks.
 //!
 //! The `reader` takes batches from the queue. The `delivery` of each sends it with the `sender`, gives refused events
-//! their second try, keeps dead letters, and holds what cannot be written yet. Only then does the ledger move.
+//! their second try, keeps dead letters, and has `set_aside` take what cannot be written yet.
+//! Only then does the ledger move.
 
 mod concurrency;
 mod config;
 mod delivery;
 mod failover;
 mod metrics;
+mod oversize;
+mod pieces;
 mod reader;
 mod replay;
 mod selector;
 mod sender;
+mod set_aside;
 mod store;
 
 pub use config::SinkConfig;
+pub(crate) use delivery::summary;
 pub use reader::{SinkContext, SinkReader};
 pub use replay::{ReplayError, Replayed};
 pub use selector::Selector;
@@ -28,10 +33,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::contract::{Maintenance, RequestError, Sink, SinkEnvironment};
 use delivery::Driver;
-use store::NoStore;
+use pieces::InPieces;
 
 /// A store does less for a few large requests than for many small ones, but an idle one need not wait.
 const INTERVAL_WHILE_BUSY: Duration = Duration::from_millis(20);
+
+/// A disk that takes longer is taken to hang.
+const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a running sink is ended.
 #[derive(Clone, Default)]
@@ -61,7 +69,7 @@ trait AnyDriver: Send + Sync {
 
 impl PreparedSink {
     pub fn new(sink: impl Sink, environment: &SinkEnvironment) -> Self {
-        Self::with_dead_letter_store(sink, NoStore, environment)
+        Self::with_dead_letter_store(sink, InPieces, environment)
     }
 
     /// For a destination that can keep dead letters itself.
@@ -77,7 +85,8 @@ impl PreparedSink {
         self.0.is_idempotent()
     }
 
-    /// Once the future has ended, nothing of the sink is running.
+    /// Once the future has ended, nothing of the sink is running. It transforms, encodes and reads the queue without
+    /// yielding, so it wants a runtime on which nobody waits for an answer.
     pub fn start(self, reader: SinkReader, control: Control) -> BoxFuture<'static, Exit> {
         self.0.start(reader, control)
     }
@@ -105,10 +114,16 @@ impl<S: Sink, D: DeadLetterStore<S>> AnyDriver for Driver<S, D> {
 
 async fn run<S: Sink, D: DeadLetterStore<S>>(driver: Arc<Driver<S, D>>, reader: SinkReader, control: Control) -> Exit {
     let mut deliveries = JoinSet::new();
+    let mut releasing = JoinSet::new();
+    let context = reader.context.clone();
+    let releaser = driver.clone();
+    releasing.spawn(async move { releaser.release_held(&context).await });
     let ran =
         control.abort.run_until_cancelled(deliver_until_stopped(&driver, reader, &control, &mut deliveries)).await;
     // One that is in the middle of a write must not run on beside the sink's successor.
     deliveries.shutdown().await;
+    releasing.shutdown().await;
+    let _ = tokio::time::timeout(DISK_TIMEOUT, driver.disk_threads.until_idle()).await;
     match ran {
         Some(Ok(())) => Exit::Closed,
         Some(Err(_)) => Exit::Failed,
@@ -130,7 +145,7 @@ async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
         let next_batch = async {
             concurrency.wait_for_room().await;
             let while_busy = if concurrency.is_idle() { Duration::ZERO } else { INTERVAL_WHILE_BUSY };
-            let interval = limits.batch_interval.max(while_busy).max(driver.interval_while_holding());
+            let interval = limits.batch_interval.max(while_busy).max(driver.interval_while_waiting());
             reader.next(limits.batch_bytes, interval).await
         };
         let read = tokio::select! {

@@ -14,15 +14,11 @@ use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
-use tokio::{
-    runtime::Handle,
-    sync::{Semaphore, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{metrics, selector::Selector};
-use crate::contract::SinkEnvironment;
+use crate::{contract::SinkEnvironment, held::HeldCount};
 
 /// Past this many, the counts by host start over.
 const MAX_HOSTS: usize = 16_384;
@@ -31,12 +27,10 @@ const MAX_HOSTS: usize = 16_384;
 pub struct SinkContext {
     pub consumer: Consumer,
     pub alarm: Alarm,
+    pub held: Arc<HeldCount>,
     selector: Selector,
     /// Clones of `selector` that no task is using.
     idle_selectors: Mutex<Vec<Selector>>,
-    /// One for each core. Each batch that is being transformed has a thread, with a stack and a heap of its own, and
-    /// more of them at a time would be no faster.
-    transform_permits: Semaphore,
     /// For `millrace why`.
     by_host: Mutex<HashMap<String, HostCounts>>,
     flagged: IntCounter,
@@ -49,9 +43,9 @@ impl SinkContext {
         Self {
             consumer,
             alarm: environment.alarm.clone(),
+            held: HeldCount::read(&environment.folder).into(),
             selector,
             idle_selectors: Mutex::default(),
-            transform_permits: Semaphore::new(Handle::current().metrics().num_workers()),
             by_host: Mutex::default(),
             flagged: metrics::FLAGGED.with_label_values(&labels),
             delay: metrics::DELAY.with_label_values(&labels),
@@ -77,7 +71,7 @@ impl SinkContext {
 }
 
 pub struct SinkReader {
-    context: Arc<SinkContext>,
+    pub(super) context: Arc<SinkContext>,
     queue_end: watch::Receiver<Position>,
     /// The aggregator is shutting down, so there is no point in waiting for larger batches.
     draining: CancellationToken,
@@ -121,7 +115,7 @@ impl SinkReader {
 
 /// A chunk of the queue that a sink has in hand. If it is dropped unfinished, it is read again after a restart.
 pub(super) struct SinkBatch {
-    context: Arc<SinkContext>,
+    pub context: Arc<SinkContext>,
     chunk: Chunk,
     first_pass: Option<Pass>,
 }
@@ -145,14 +139,8 @@ impl SinkBatch {
     }
 
     /// Shows `visit` each event for this sink, with its position in the queue. It can be called again.
-    pub async fn for_each(&mut self, visit: impl FnMut(&mut Event, u64)) {
-        let pass = if self.context.selector.passes_all_unchanged() {
-            self.select(visit)
-        } else {
-            let _permit = self.context.transform_permits.acquire().await;
-            // Users' patterns can take long, and must not hold up the threads that answer sidecars.
-            tokio::task::block_in_place(|| self.select(visit))
-        };
+    pub fn for_each(&mut self, visit: impl FnMut(&mut Event, u64)) {
+        let pass = self.select(visit);
         if self.first_pass.is_none() {
             self.context.flagged.inc_by(pass.flagged);
             self.first_pass = Some(pass);
@@ -208,7 +196,8 @@ impl SinkBatch {
         Ok(())
     }
 
-    /// The sink has every event that it was shown, but for the dead letters and those that a full queue dropped.
+    /// Every event that the sink was shown is delivered or set aside, but for the dead letters and those that a full
+    /// queue dropped.
     pub fn finish(self, dead_lettered: u64, dropped: u64) {
         let Pass { mut counts, first_arrival, .. } = self.first_pass.expect("a batch is encoded before it is finished");
         counts.delivered -= dead_lettered + dropped;

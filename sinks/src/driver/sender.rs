@@ -9,7 +9,7 @@ use std::{
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{concurrency::Concurrency, failover::Failover, metrics};
+use super::{concurrency::Concurrency, failover::Failover, metrics, oversize::Oversize};
 use crate::contract::{
     BatchEncoder, BufferPool, EncodedBatch, Endpoint, ErrorKind, Failure, Limits, Request, RequestError, Response,
     Sink, SinkEnvironment,
@@ -19,10 +19,10 @@ use crate::contract::{
 pub const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(3);
 /// For `give_up_after`.
 pub const NEVER: Duration = Duration::MAX;
-/// Events that are all turned away this often in a row are held, so that a part that is down holds up no other.
-const ROUNDS_BEFORE_HOLD: usize = 6;
-/// A held batch keeps about a kilobyte in memory. Past this many, the whole sink waits.
-const MAX_HELD: usize = 8192;
+/// Events that are all turned away this often in a row step back, so that a part that is down holds up no other.
+const ROUNDS_BEFORE_WAITING: usize = 6;
+/// A waiting batch keeps about a kilobyte in memory. Past this many, the whole sink waits.
+const MAX_WAITING: usize = 8192;
 const ENDPOINT_POLL: Duration = Duration::from_millis(100);
 
 pub struct Sender<S> {
@@ -30,7 +30,10 @@ pub struct Sender<S> {
     pub(super) limits: Limits,
     pub(super) concurrency: Arc<Concurrency>,
     pub(super) alarm: Alarm,
-    pub(super) room_to_hold: Semaphore,
+    pub(super) room_to_wait: Semaphore,
+    /// What the alarm says while no request is failing.
+    standing_fault: Mutex<Option<String>>,
+    oversize: Mutex<Oversize>,
     failover: Mutex<Failover>,
     request_size: Mutex<RequestSize>,
     buffers: BufferPool,
@@ -52,7 +55,9 @@ impl<S: Sink> Sender<S> {
             sink,
             concurrency: Concurrency::new(limits.concurrency, limits.max_concurrency),
             alarm: environment.alarm.clone(),
-            room_to_hold: Semaphore::new(MAX_HELD),
+            room_to_wait: Semaphore::new(MAX_WAITING),
+            standing_fault: Mutex::default(),
+            oversize: Mutex::default(),
             failover: Mutex::new(Failover::new(limits.selection, limits.max_backoff)),
             request_size: Mutex::new(RequestSize::new(limits.request, limits.min_request_bytes)),
             buffers: BufferPool::default(),
@@ -66,15 +71,28 @@ impl<S: Sink> Sender<S> {
         BatchEncoder::new(self.sink.encoder(), &self.buffers, events)
     }
 
-    pub(super) fn held_batches(&self) -> usize {
-        MAX_HELD - self.room_to_hold.available_permits()
+    pub(super) fn waiting_batches(&self) -> usize {
+        MAX_WAITING - self.room_to_wait.available_permits()
     }
 
-    /// Does nothing while events are held.
+    /// Does nothing while events wait in the queue.
     pub(super) fn clear_alarm(&self) {
-        if self.held_batches() == 0 {
-            self.alarm.clear();
+        if self.waiting_batches() == 0 {
+            match &*lock(&self.standing_fault) {
+                Some(cause) => self.alarm.raise(cause),
+                None => self.alarm.clear(),
+            }
         }
+    }
+
+    pub(super) fn set_standing_fault(&self, cause: Option<String>) {
+        let mut standing = lock(&self.standing_fault);
+        match &cause {
+            Some(cause) => self.alarm.raise(cause),
+            None if standing.is_some() && *standing == self.alarm.cause() => self.alarm.clear(),
+            None => {}
+        }
+        *standing = cause;
     }
 
     /// Reports a failure that will be tried again.
@@ -83,7 +101,7 @@ impl<S: Sink> Sender<S> {
         self.alarm.raise(cause);
     }
 
-    /// Returns the events that were held or refused, by their index, in order. It gives up at a failure that comes
+    /// Returns the events that were not accepted, by their index, in order. It gives up at a failure that comes
     /// `give_up_after` the last success.
     pub async fn send(&self, batch: &EncodedBatch<S::Encoder>, give_up_after: Duration) -> Result<Response, GaveUp> {
         let mut progress = Progress { waiting: (0..batch.len()).collect(), ..Progress::default() };
@@ -103,13 +121,25 @@ impl<S: Sink> Sender<S> {
         mut retry: Retry<'_, S>,
     ) -> Result<(), RequestError> {
         let mut timeout = self.limits.timeout;
+        let mut overloads_of_one = 0;
         while !progress.waiting.is_empty() {
             let target = retry.next_target().await?;
             let limit = lock(&self.request_size).limit();
             let size = limit.fit(progress.waiting.iter().map(|&index| batch.event(index).bytes.len()));
             let request = Request { batch, indices: &progress.waiting[..size.events], timeout };
             let began = Instant::now();
-            match self.sink.send(target, request).await {
+            let sent = self.sink.send(target, request).await;
+            let overload = sent.as_ref().err().filter(|error| error.kind == ErrorKind::Overloaded && size.events == 1);
+            overloads_of_one = if overload.is_some() { overloads_of_one + 1 } else { 0 };
+            // A caller that gives up in time is not held up for ever, and gets the error.
+            if let Some(error) = overload.filter(|_| retry.give_up_after == NEVER)
+                && let Some(failure) = lock(&self.oversize).judge(size.bytes, overloads_of_one, &error.cause, began)
+            {
+                progress.failed.push((progress.waiting.remove(0), failure));
+                overloads_of_one = 0;
+                continue;
+            }
+            match sent {
                 Ok(response) => match progress.note_response(size.events, response) {
                     Some(cause) => {
                         self.concurrency.note_overload();
@@ -118,6 +148,7 @@ impl<S: Sink> Sender<S> {
                     None => {
                         self.concurrency.note_success(size.bytes, began.elapsed());
                         lock(&self.request_size).note_success();
+                        lock(&self.oversize).note_accepted(size.bytes);
                         retry.note_success();
                     }
                 },
@@ -138,6 +169,22 @@ impl<S: Sink> Sender<S> {
             }
         }
         Ok(())
+    }
+
+    /// One try at each endpoint until one answers, for what is tried again anyway. It raises no alarm.
+    pub async fn call_quietly<T, F: Future<Output = Result<T, RequestError>>>(
+        &self,
+        attempt: impl Fn(S::Target) -> F,
+    ) -> Result<T, RequestError> {
+        let mut retry = Retry::new(self, Duration::ZERO);
+        loop {
+            let result = attempt(retry.next_target().await?).await;
+            retry.failures += 1;
+            match &result {
+                Err(error) if retry.fail_over_for(error) && retry.failures < self.sink.endpoints().len() => {}
+                _ => return result,
+            }
+        }
     }
 
     /// Tries anything else that goes to an endpoint, with the same back-off and failover.
@@ -176,8 +223,8 @@ impl Progress {
         for (at, failure) in response {
             let index = self.waiting[at];
             match failure {
-                Failure::Retry(reason) if self.rounds_with_none_accepted >= ROUNDS_BEFORE_HOLD => {
-                    self.failed.push((index, Failure::Hold(reason)));
+                Failure::Retry(reason) if self.rounds_with_none_accepted >= ROUNDS_BEFORE_WAITING => {
+                    self.failed.push((index, Failure::Retry(reason)));
                 }
                 Failure::Retry(reason) => {
                     again.push(index);
@@ -249,20 +296,24 @@ impl<'a, S: Sink> Retry<'a, S> {
         } else {
             self.sender.retries.inc();
         }
-        let has_other_endpoint = match error.kind {
-            // Finding out that an endpoint hangs is costly, so it is not tried again soon.
-            ErrorKind::Unreachable | ErrorKind::TimedOut => self.fail_over(4 * self.began.elapsed()),
-            ErrorKind::Unavailable | ErrorKind::Overloaded => self.fail_over(Duration::ZERO),
-            ErrorKind::Failed | ErrorKind::TooLarge => false,
-            ErrorKind::Fatal => return Err(error),
-        };
-        if self.is_out_of_time() {
+        let has_other_endpoint = self.fail_over_for(&error);
+        if error.kind == ErrorKind::Fatal || self.is_out_of_time() {
             return Err(error);
         }
         if !has_other_endpoint || self.failures > self.sender.sink.endpoints().len() {
             self.backoff.wait().await;
         }
         Ok(())
+    }
+
+    /// Returns whether another endpoint is worth a try now.
+    fn fail_over_for(&self, error: &RequestError) -> bool {
+        match error.kind {
+            // Finding out that an endpoint hangs is costly, so it is not tried again soon.
+            ErrorKind::Unreachable | ErrorKind::TimedOut => self.fail_over(4 * self.began.elapsed()),
+            ErrorKind::Unavailable | ErrorKind::Overloaded => self.fail_over(Duration::ZERO),
+            ErrorKind::Failed | ErrorKind::TooLarge | ErrorKind::Fatal => false,
+        }
     }
 
     /// Suspends the latest try's endpoint. Returns whether another is healthy.

@@ -2,12 +2,15 @@ use std::time::Duration;
 
 use super::sender::Sender;
 use crate::{
-    contract::{ErrorKind, RequestError, Sink},
+    contract::{RequestError, Sink},
     dead_letters::DeadLetter,
+    held::HeldStore,
 };
 
-/// A place for dead letters in the destination of the sink `S`.
-pub trait DeadLetterStore<S: Sink>: Send + Sync + 'static {
+/// A place for dead letters and held events in the destination of the sink `S`.
+pub trait DeadLetterStore<S: Sink>: HeldStore<S> {
+    const CAN_REPLAY: bool;
+
     /// How far a replay has read.
     type Cursor: Default + Send;
 
@@ -34,28 +37,4 @@ pub trait DeadLetterStore<S: Sink>: Send + Sync + 'static {
         kept: &[DeadLetter],
         give_up_after: Duration,
     ) -> impl Future<Output = Result<(), RequestError>> + Send;
-}
-
-pub(super) struct NoStore;
-
-impl<S: Sink> DeadLetterStore<S> for NoStore {
-    type Cursor = ();
-
-    async fn keep(&self, _: &Sender<S>, _: &[DeadLetter]) -> Result<String, RequestError> {
-        Err(ErrorKind::Failed.because("this aggregator's disk is not kept, and the destination has no place for them"))
-    }
-
-    async fn read(&self, _: &Sender<S>, (): &mut (), _: Duration) -> Result<Option<Vec<DeadLetter>>, RequestError> {
-        Ok(None)
-    }
-
-    async fn delete_all_but(
-        &self,
-        _: &Sender<S>,
-        (): &mut (),
-        _: &[DeadLetter],
-        _: Duration,
-    ) -> Result<(), RequestError> {
-        Ok(())
-    }
 }

@@ -161,22 +161,80 @@ async fn an_event_that_is_refused_twice_is_a_dead_letter_and_is_replayed_under_i
     assert_eq!(lock(&rig.sink.stored)[2], (id, "b".into()));
 }
 
-#[tokio::test]
-async fn held_events_and_dead_letters_without_a_place_stay_pending_while_later_ones_flow() {
-    for failure in [Failure::Hold("closed".into()), Failure::Refused("closed".into())] {
-        let rig =
-            Rig::start(DeadLetterPlace::Destination, each(move |line| line.ends_with('b').then(|| failure.clone())));
-        rig.append(&["a", "b"]).await;
-        rig.until(|_| rig.context.alarm.cause().is_some()).await;
-        rig.append(&["c"]).await;
-        assert_eq!(rig.until(|ledger| ledger.done.delivered == 1).await.pending, 2);
-        assert!(rig.context.alarm.cause().unwrap().contains("closed"));
+fn holding_b() -> Box<Rule> {
+    each(|line| line.ends_with('b').then(|| Failure::Hold("closed".into())))
+}
 
-        *lock(&rig.sink.rule) = each(|_| None);
-        assert_eq!(rig.until(|ledger| ledger.pending == 0).await.done.delivered, 3);
-        assert_eq!(rig.stored(), ["a", "c", "b"]);
-        assert_eq!(rig.context.alarm.cause(), None);
-    }
+#[tokio::test]
+async fn held_events_are_set_aside_so_that_the_queue_moves_on_and_go_by_themselves() {
+    let rig = Rig::start(DeadLetterPlace::Folder, holding_b());
+    rig.deliver(&["a", "b"]).await;
+    let ledger = rig.context.held.correct(rig.deliver(&["c"]).await);
+    assert_eq!([ledger.done.delivered, ledger.pending], [2, 1]);
+    assert!(rig.context.alarm.cause().unwrap().contains("closed"));
+
+    *lock(&rig.sink.rule) = each(|_| None);
+    rig.until(|ledger| rig.context.held.correct(ledger).done.delivered == 3).await;
+    assert_eq!(rig.stored(), ["a", "c", "b"]);
+    assert_eq!(lock(&rig.sink.stored)[2].0, lock(&rig.sink.offered_ids)[1]);
+    rig.until(|_| rig.context.alarm.cause().is_none()).await;
+}
+
+#[tokio::test]
+async fn a_held_event_that_is_later_refused_gets_its_second_try_and_then_is_a_dead_letter() {
+    let rig = Rig::start(DeadLetterPlace::Folder, holding_b());
+    rig.deliver(&["1b", "2b"]).await;
+    *lock(&rig.sink.rule) = each(|line| (line != "raw:1b").then(|| Failure::Refused("no".into())));
+    rig.until(|_| rig.context.held.get().own == 0).await;
+    let done = rig.context.consumer.ledger().done;
+    assert_eq!([done.delivered, done.dead_lettered], [1, 1]);
+    assert_eq!(rig.stored(), ["raw:1b"]);
+}
+
+#[tokio::test]
+async fn held_events_without_a_place_stay_in_the_queue_while_later_ones_flow() {
+    let rig = Rig::start(DeadLetterPlace::Destination, holding_b());
+    rig.append(&["a", "b"]).await;
+    rig.until(|_| rig.context.alarm.cause().is_some()).await;
+    rig.append(&["c"]).await;
+    assert_eq!(rig.until(|ledger| ledger.done.delivered == 1).await.pending, 2);
+    assert!(rig.context.alarm.cause().unwrap().contains("closed"));
+
+    *lock(&rig.sink.rule) = each(|_| None);
+    assert_eq!(rig.until(|ledger| ledger.pending == 0).await.done.delivered, 3);
+    assert_eq!(rig.stored(), ["a", "c", "b"]);
+    assert_eq!(rig.context.alarm.cause(), None);
+}
+
+#[tokio::test]
+async fn a_dead_letter_with_no_other_place_goes_to_the_destination_in_pieces() {
+    let rig = Rig::start(
+        DeadLetterPlace::Destination,
+        each(|line| (line.len() > 1000).then(|| Failure::Refused("large".into()))),
+    );
+    let long = "é".repeat(3000);
+    assert_eq!(rig.deliver(&["a", &long]).await.done.dead_lettered, 1);
+    let pieces: String = rig.stored()[1..].iter().map(|piece| &piece["raw:".len()..]).collect();
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&pieces).unwrap()["message"], long);
+}
+
+#[tokio::test]
+async fn an_event_that_a_destination_is_always_too_full_for_becomes_a_dead_letter() {
+    let rule = |_, lines: &[&str]| {
+        if lines.concat().len() > 5000 { Err(ErrorKind::Overloaded.because("full")) } else { Ok(vec![]) }
+    };
+    let rig = Rig::start(DeadLetterPlace::Folder, Box::new(rule));
+    assert_eq!(rig.deliver(&[&"x".repeat(6000), "a"]).await.done.dead_lettered, 1);
+    assert_eq!(rig.stored(), ["a"]);
+}
+
+#[tokio::test]
+async fn what_a_refusal_quotes_stays_out_of_the_alarm() {
+    let rig =
+        Rig::start(DeadLetterPlace::Folder, each(|line| Some(Failure::Refused(format!("400 bad value: {line}")))));
+    rig.append(&["secret"; 10]).await;
+    rig.until(|_| rig.context.alarm.cause().is_some()).await;
+    assert!(rig.context.alarm.cause().unwrap().ends_with("with 400 bad value"));
 }
 
 #[tokio::test]

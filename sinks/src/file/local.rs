@@ -8,17 +8,22 @@ use std::{
     time::Duration,
 };
 
-use crate::rolling::store::{Entry, Store, StoreError, StoreResult};
+use crate::{
+    contract::DiskThreads,
+    rolling::store::{Entry, Store, StoreResult},
+};
 
-pub struct Local;
+pub struct Local(pub DiskThreads);
 
-/// On a thread of its own, since a disk can hang.
-async fn at<T: Send + 'static>(
-    path: &str,
-    act: impl FnOnce(&Path) -> Result<T, DiskError> + Send + 'static,
-) -> StoreResult<T> {
-    let path = PathBuf::from(path);
-    Ok(tokio::task::spawn_blocking(move || act(&path)).await.map_err(StoreError::new)??)
+impl Local {
+    async fn at<T: Send + 'static>(
+        &self,
+        path: &str,
+        act: impl FnOnce(&Path) -> Result<T, DiskError> + Send + 'static,
+    ) -> StoreResult<T> {
+        let path = PathBuf::from(path);
+        Ok(self.0.run(move || act(&path)).await?)
+    }
 }
 
 fn parent(path: &Path) -> &Path {
@@ -40,36 +45,38 @@ impl Store for Local {
     const BATCH_BYTES: usize = 8 << 20;
 
     async fn create(&self, path: &str, bytes: Bytes) -> StoreResult {
-        at(path, move |path| make_folder(parent(path)).and_then(|()| write(File::create(path), &bytes, path))).await
+        self.at(path, move |path| make_folder(parent(path)).and_then(|()| write(File::create(path), &bytes, path)))
+            .await
     }
 
     async fn append(&self, path: &str, bytes: Bytes) -> StoreResult {
-        at(path, move |path| write(OpenOptions::new().append(true).open(path), &bytes, path)).await
+        self.at(path, move |path| write(OpenOptions::new().append(true).open(path), &bytes, path)).await
     }
 
     async fn truncate(&self, path: &str, length: u64) -> StoreResult {
         let cut = move |file: File| file.set_len(length.min(file.metadata()?.len())).and_then(|()| file.sync_data());
-        at(path, move |path| OpenOptions::new().write(true).open(path).and_then(cut).io_context("truncate", path)).await
+        self.at(path, move |path| OpenOptions::new().write(true).open(path).and_then(cut).io_context("truncate", path))
+            .await
     }
 
     async fn rename(&self, from: &str, to: &str) -> StoreResult {
         let from = PathBuf::from(from);
-        at(to, move |to| {
+        self.at(to, move |to| {
             fs::rename(from, to).io_context("move a file to", to).and_then(|()| disk::sync_folder(parent(to)))
         })
         .await
     }
 
     async fn make_folder(&self, path: &str) -> StoreResult {
-        at(path, make_folder).await
+        self.at(path, make_folder).await
     }
 
     async fn read(&self, path: &str) -> StoreResult<Bytes> {
-        at(path, |path| fs::read(path).map(Bytes::from).io_context("read", path)).await
+        self.at(path, |path| fs::read(path).map(Bytes::from).io_context("read", path)).await
     }
 
     async fn list(&self, folder: &str) -> StoreResult<Vec<Entry>> {
-        at(folder, |folder| {
+        self.at(folder, |folder| {
             let names =
                 disk::names(folder).or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) })?;
             let entry = |name: String| match fs::metadata(folder.join(&name)).io_context("read", &folder.join(&name)) {
@@ -82,7 +89,7 @@ impl Store for Local {
     }
 
     async fn delete(&self, path: &str) -> StoreResult {
-        let deleted = at(path, |path| {
+        let deleted = self.at(path, |path| {
             if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) }.io_context("delete", path)
         });
         deleted.await.or_else(|error| if error.is_not_found { Ok(()) } else { Err(error) })

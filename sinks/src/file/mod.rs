@@ -32,6 +32,7 @@ impl SinkConfig for FileSink {
     }
 
     fn prepare(&self, environment: &SinkEnvironment) -> Result<PreparedSink, SetupError> {
-        Ok(PreparedSink::new(Rolling::new(self.files(), vec![local::Local], environment)?, environment))
+        let store = local::Local(environment.disk_threads.clone());
+        Ok(PreparedSink::new(Rolling::new(self.files(), vec![store], environment)?, environment))
     }
 }

@@ -1,7 +1,7 @@
 //! Sends rows to their region servers.
 
 use futures::future::join_all;
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     cells::{self, Cell},
@@ -24,7 +24,7 @@ type Row<'a> = (usize, &'a [u8]);
 pub async fn put<E>(connections: &Connections, regions: &Regions, request: &Request<'_, E>) -> Failures {
     let rows: Vec<Row> = request.events().map(|row| row.bytes).enumerate().collect();
     let mut failures = Failures::new();
-    let mut groups = vec![rows.clone()];
+    let mut groups = vec![Cow::from(&rows)];
     while let Some(group) = groups.pop() {
         let failed = put_once(connections, regions, &group).await;
         let (refused, others): (Failures, Failures) = failed.into_iter().partition(|(_, error)| error.is_about_row());

@@ -22,7 +22,8 @@ use std::{
 };
 
 use crate::contract::{
-    Endpoint, Limits, Maintenance, Request, RequestError, Response, Selection, SetupError, Sink, SinkEnvironment,
+    DiskThreads, Endpoint, Limits, Maintenance, Request, RequestError, Response, Selection, SetupError, Sink,
+    SinkEnvironment,
 };
 use encoder::FileEncoder;
 use state::State;
@@ -36,6 +37,7 @@ pub(crate) struct Rolling<S> {
     encoder: FileEncoder,
     base: String,
     state_path: PathBuf,
+    threads: DiskThreads,
     running: tokio::sync::Mutex<Running>,
     next_maintenance: Mutex<Instant>,
 }
@@ -61,6 +63,7 @@ impl<S: Store> Rolling<S> {
             encoder: FileEncoder::new(folder, prefix, config.format),
             config,
             state_path,
+            threads: environment.disk_threads.clone(),
             running: Default::default(),
             next_maintenance: Mutex::new(Instant::now()),
         })
@@ -69,7 +72,13 @@ impl<S: Store> Rolling<S> {
     fn open<'w>(&self, running: &'w mut Running) -> Result<&'w mut Writer, SetupError> {
         let writer = match running.writer.take() {
             Some(writer) => writer,
-            None => Writer::open(self.config.clone(), self.base.clone(), self.state_path.clone(), running.queue_end)?,
+            None => Writer::open(
+                self.config.clone(),
+                self.base.clone(),
+                self.state_path.clone(),
+                self.threads.clone(),
+                running.queue_end,
+            )?,
         };
         Ok(running.writer.insert(writer))
     }

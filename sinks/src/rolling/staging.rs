@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use super::store::{Entry, Store, StoreResult};
+use super::store::{Entry, Store, StoreError, StoreResult};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(20);
 const DEAD_AFTER: Duration = Duration::from_secs(180);
@@ -25,6 +25,7 @@ pub struct Staging<'s, S> {
     base: String,
     root: String,
     own: String,
+    writer: u64,
 }
 
 /// The files in a writer's folder by number: the entry, and the length in its name.
@@ -39,7 +40,7 @@ fn files(entries: &[Entry]) -> BTreeMap<u64, (&Entry, u64)> {
 impl<'s, S: Store> Staging<'s, S> {
     pub fn new(store: &'s S, base: String, writer: u64) -> Self {
         let root = format!("{base}/.millrace");
-        Self { store, base, own: format!("{root}/{writer:012x}"), root }
+        Self { store, base, own: format!("{root}/{writer:012x}"), root, writer }
     }
 
     /// Adds to the file `number`, which is `length` long, and returns its new length.
@@ -60,9 +61,54 @@ impl<'s, S: Store> Staging<'s, S> {
     }
 
     async fn publish_from(&self, folder: &str, number: u64, length: u64, destination: &str) -> StoreResult {
-        self.store.make_folder(destination.rsplit_once('/').map_or(".", |(folder, _)| folder)).await?;
-        self.store.rename(&format!("{folder}/.{number}.{length}"), destination).await?;
+        let path = format!("{folder}/.{number}.{length}");
+        let mut moved = self.move_to(&path, destination).await;
+        if moved.as_ref().is_err_and(StoreError::is_refusal) {
+            // If the store works and refuses again, the trouble is in this one destination.
+            self.heartbeat().await?;
+            moved = self.move_to(&path, destination).await;
+        }
+        if moved.as_ref().is_err_and(StoreError::is_refusal) {
+            let fallback = format!("{}/recovered-{}", self.base, destination.rsplit('/').next().unwrap_or_default());
+            moved = self.store.rename(&path, &fallback).await.or(moved).inspect(|()| {
+                // Names can come from events, so they stay out of the log.
+                tracing::warn!(
+                    "published a file as {}/recovered-*, since its own folder cannot be made or written to",
+                    self.base
+                );
+            });
+        }
+        moved?;
         self.store.delete(&format!("{folder}/.{number}.to")).await
+    }
+
+    async fn move_to(&self, path: &str, destination: &str) -> StoreResult {
+        self.store.make_folder(destination.rsplit_once('/').map_or(".", |(folder, _)| folder)).await?;
+        self.store.rename(path, destination).await
+    }
+
+    /// Finishes what this writer left under another `path`. Its hidden folder was somewhere above the files' destinations.
+    pub async fn publish_from_earlier_paths(
+        &self,
+        destinations: Vec<&str>,
+        lengths: &BTreeMap<u64, u64>,
+        next_number: u64,
+    ) -> StoreResult {
+        let above = destinations.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]));
+        let bases: BTreeSet<_> = above.filter(|base| !base.is_empty() && *base != self.base).collect();
+        for base in bases {
+            let earlier = Self::new(self.store, base.into(), self.writer);
+            match self.store.list(&earlier.own).await {
+                Ok(entries) if !entries.is_empty() => {}
+                Err(error) if !error.is_refusal() && !error.is_not_found => return Err(error),
+                _ => continue,
+            }
+            for number in earlier.restore(lengths, next_number).await? {
+                earlier.finish(&earlier.own, number, lengths[&number]).await?;
+            }
+            earlier.leave().await;
+        }
+        Ok(())
     }
 
     /// Cuts our files back to `lengths`, and deletes those from `next_number` on. Returns the ones that are there.

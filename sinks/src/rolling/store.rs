@@ -15,6 +15,11 @@ impl StoreError {
     pub fn new(cause: impl std::fmt::Display) -> Self {
         ErrorKind::Failed.because(cause).into()
     }
+
+    /// The store has answered, and has not done it.
+    pub fn is_refusal(&self) -> bool {
+        self.error.kind == ErrorKind::Failed && !self.is_not_found
+    }
 }
 
 impl From<RequestError> for StoreError {

@@ -17,7 +17,7 @@ use super::{
     store::{Store, StoreError},
 };
 use crate::{
-    contract::{Request, SetupError},
+    contract::{DiskThreads, Request, SetupError},
     naming,
 };
 
@@ -42,6 +42,7 @@ pub struct Writer {
     blocks: BlockWriter,
     state: State,
     state_path: PathBuf,
+    threads: DiskThreads,
     /// The store is known to agree with `state`.
     is_restored: bool,
     next_heartbeat: Instant,
@@ -59,7 +60,13 @@ struct Addition {
 
 impl Writer {
     /// The queue has had `queue_end` events so far.
-    pub fn open(config: RollingFiles, base: String, state_path: PathBuf, queue_end: u64) -> Result<Self, SetupError> {
+    pub fn open(
+        config: RollingFiles,
+        base: String,
+        state_path: PathBuf,
+        threads: DiskThreads,
+        queue_end: u64,
+    ) -> Result<Self, SetupError> {
         let mut state = State::read(&state_path)?.unwrap_or_else(State::of_new_writer);
         if state.written_to > queue_end {
             // This is another queue than the one that was counted in.
@@ -69,7 +76,17 @@ impl Writer {
         state.save(&state_path)?;
         let blocks = BlockWriter::new(config.format, config.compression, state.writer);
         let now = Instant::now();
-        Ok(Self { config, base, blocks, state, state_path, is_restored: false, next_heartbeat: now, adopt_from: now })
+        Ok(Self {
+            config,
+            base,
+            blocks,
+            state,
+            state_path,
+            threads,
+            is_restored: false,
+            next_heartbeat: now,
+            adopt_from: now,
+        })
     }
 
     pub fn next_maintenance(&self) -> Instant {
@@ -90,6 +107,9 @@ impl Writer {
         if !self.is_restored {
             let lengths = self.state.open.iter().map(|(&number, file)| (number, file.length)).collect();
             let present = staging.restore(&lengths, self.state.next_number).await?;
+            let absent = self.state.open.iter().filter(|(number, _)| !present.contains(number));
+            let destinations = absent.map(|(_, file)| file.destination.as_str()).collect();
+            staging.publish_from_earlier_paths(destinations, &lengths, self.state.next_number).await?;
             // The others were published, by us or by a writer that took us for dead.
             self.state.open.retain(|number, _| present.contains(number));
             self.is_restored = true;
@@ -162,13 +182,12 @@ impl Writer {
         }
         for Addition { number, mut file, indices } in additions {
             let events = indices.len() as u64;
-            let block =
-                tokio::task::block_in_place(|| self.blocks.block(request.batch.gather(indices), events, file.length));
+            let block = self.blocks.block(request.batch.gather(indices), events, file.length);
             file.length = staging.append(number, file.length, block, &file.destination).await?;
             state.open.insert(number, file);
         }
-        tokio::task::block_in_place(|| state.save(&self.state_path))?;
-        self.state = state;
+        let path = self.state_path.clone();
+        self.state = self.threads.run(move || state.save(&path).map(|()| state)).await?;
         Ok(())
     }
 

@@ -6,7 +6,7 @@
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use millrace_common::alarm::Alarm;
 use millrace_event::batch::BatchGroup;
-use millrace_queue::AckMode;
+use millrace_queue::{AckMode, DedupKey};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -14,9 +14,12 @@ use std::{
     time::Duration,
 };
 use tokio::{sync::watch, time::Instant};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    closed::{ClosedQueue, Fate},
     hello::ServerHello,
+    inquiry::Inquiry,
     messages,
     stored::{GRACE, Stored},
     window::{self, Window},
@@ -62,13 +65,25 @@ pub enum Demand {
 struct Waiting {
     group: Option<BatchGroup>,
     sender: Option<u64>,
-    /// Who may have it already, and so would not store it twice; and how long to wait for them.
-    preferred_peer: Option<(SocketAddr, Instant)>,
+    preferred_peer: Option<PreferredPeer>,
+    /// The sinks that have it already.
+    done: Vec<String>,
+}
+
+/// Who may have a batch group already, and so would not store it twice.
+#[derive(Clone, Copy)]
+struct PreferredPeer {
+    address: SocketAddr,
+    /// It is not known after a restart.
+    queue: Option<u64>,
+    /// How long to wait for them.
+    until: Instant,
 }
 
 enum Reply {
     Appended(Box<Appended>),
     Delivered { queue: u64, position: Option<u64> },
+    ClosedQueues(Vec<ClosedQueue>),
 }
 
 struct Appended {
@@ -89,12 +104,17 @@ pub struct HopClient {
     windows: HashMap<SocketAddr, Window>,
     held_bytes: usize,
     stored: HashMap<u64, Stored>,
+    inquiry: Inquiry,
     ack_events: Vec<(u64, AckEvent)>,
     /// Settles batch groups at *stored*, for an owner that cannot wait for *delivered*.
     pub accepts_stored: bool,
     /// Follows batch groups to *delivered* even when they are settled already, for [`Self::is_confirmed`].
     pub confirms: bool,
     is_shutting_down: bool,
+}
+
+fn queue_of(link: &Link) -> Option<u64> {
+    ServerHello::from_meta(&link.metadata).map(|server| server.queue_id)
 }
 
 impl HopClient {
@@ -110,6 +130,7 @@ impl HopClient {
             windows: HashMap::new(),
             held_bytes: 0,
             stored: HashMap::new(),
+            inquiry: Inquiry::default(),
             ack_events: Vec::new(),
             accepts_stored: false,
             confirms: false,
@@ -130,7 +151,7 @@ impl HopClient {
             DeliveryState::Stored { queue, position } => {
                 return self.stored.entry(queue).or_default().add(position, id);
             }
-            DeliveryState::Sent(address) => Some((address, Instant::now() + GRACE)),
+            DeliveryState::Sent(address) => Some(PreferredPeer { address, queue: None, until: Instant::now() + GRACE }),
             DeliveryState::Unsent => None,
         };
         self.waiting.insert(id, Waiting { preferred_peer, ..Waiting::default() });
@@ -149,6 +170,10 @@ impl HopClient {
         if self.held_bytes >= HELD_BYTES || !self.balancer.can_pick(|link| self.has_room(link)) {
             return None;
         }
+        // With one aggregator events stay in order, so new ones wait for those that are in doubt.
+        if self.inquiry.is_under_way && self.links().len() == 1 {
+            return None;
+        }
         let missing = self.waiting.iter().find(|(_, waiting)| waiting.group.is_none());
         Some(missing.map_or(Demand::New, |(&id, _)| Demand::Again(id)))
     }
@@ -159,8 +184,10 @@ impl HopClient {
 
     /// As [`Self::send`], in the name of the batch group's first sender.
     pub fn relay(&mut self, id: u64, group: BatchGroup, sender: Option<u64>) {
-        self.held_bytes += group.bytes().len();
         let waiting = self.waiting.entry(id).or_default();
+        let done: Vec<_> = waiting.done.iter().map(String::as_str).collect();
+        let group = if done.is_empty() { group } else { group.skipping(&done) };
+        self.held_bytes += group.bytes().len();
         waiting.group = Some(group);
         waiting.sender = sender;
         self.dispatch();
@@ -172,7 +199,12 @@ impl HopClient {
 
     /// Whether everything that was stored is known to be delivered.
     pub fn is_confirmed(&self) -> bool {
-        self.stored.values().all(|stored| stored.delivered >= stored.newest)
+        self.stored.values().all(|stored| stored.is_given_up || stored.delivered >= stored.newest)
+    }
+
+    /// Each queue that has stored a batch group, with the position of the last.
+    pub fn queues(&self) -> Vec<(u64, u64)> {
+        self.stored.iter().map(|(&queue, stored)| (queue, stored.newest)).collect()
     }
 
     pub fn balancer(&self) -> &Balancer {
@@ -204,25 +236,35 @@ impl HopClient {
         }
         let links = self.balancer.links();
         self.windows.retain(|address, window| !window.is_empty() || links.iter().any(|link| link.address == *address));
-        let queues: Vec<_> = self.stored.keys().copied().collect();
-        for queue in queues {
+        self.forget_given_up_queues();
+        let is_over = |stored: &Stored| stored.is_given_up && stored.undelivered.is_empty();
+        let linked: Vec<_> = links.iter().filter_map(queue_of).collect();
+        let followed = self.stored.iter().filter(|(queue, stored)| !is_over(stored) || linked.contains(queue));
+        let queues: Vec<_> = followed.map(|(&queue, _)| queue).collect();
+        for &queue in &queues {
             self.process_queue(queue, &links);
         }
         self.dispatch();
+        for queue in queues {
+            if self.inquiry.known.get(queue).is_some() {
+                self.process_closed_queue(queue, &linked);
+            }
+        }
     }
 
     fn process_queue(&mut self, queue: u64, links: &[Link]) {
         let stored = self.stored.get_mut(&queue).expect("the queue was just listed");
-        let link = links
-            .iter()
-            .find(|link| ServerHello::from_meta(&link.metadata).is_some_and(|server| server.queue_id == queue));
+        let link = links.iter().find(|link| queue_of(link) == Some(queue));
         let is_enough = link.is_some() && self.accepts_stored;
         let settled = stored.take_up_to(if is_enough { u64::MAX } else { stored.delivered });
         self.ack_events.extend(settled.map(|id| (id, AckEvent::Settled)));
+        let is_awaited = !stored.undelivered.is_empty()
+            || stored.delivered < stored.awaited_for_others
+            || self.confirms && stored.delivered < stored.newest;
         if let Some(link) = link {
             stored.missing_since = None;
+            stored.is_given_up = false;
             stored.address = Some(link.address);
-            let is_awaited = !stored.undelivered.is_empty() || self.confirms && stored.delivered < stored.newest;
             if is_awaited && !std::mem::replace(&mut stored.is_polled, true) {
                 let client = link.client.clone();
                 let beyond = stored.delivered;
@@ -233,23 +275,95 @@ impl HopClient {
             }
             return;
         }
-        // Until some aggregator can take them, there is no reason to give up on this one.
-        let is_replaced = links.iter().any(|link| Some(link.address) == stored.address);
+        if self.inquiry.known.get(queue).is_some() {
+            return;
+        }
+        // Until some aggregator can take them, there is no reason to give up on this one. One that is out of reach for
+        // a moment may be the only one to know what became of it.
+        let is_replaced =
+            links.iter().any(|link| Some(link.address) == stored.address) && self.balancer.has_all_links();
         let missing_for = stored.missing_since.get_or_insert_with(Instant::now).elapsed();
-        if is_replaced || !links.is_empty() && missing_for >= if self.is_shutting_down { GRACE / 10 } else { GRACE } {
-            for (_, id) in self.stored.remove(&queue).unwrap_or_default().undelivered {
-                self.waiting.insert(id, Waiting::default());
-                self.ack_events.push((id, AckEvent::Moved(DeliveryState::Unsent)));
+        let grace = if self.is_shutting_down { GRACE / 10 } else { GRACE };
+        if (is_replaced || !links.is_empty() && missing_for >= grace)
+            && (!is_awaited || self.knows_closed_queues(links))
+        {
+            let stored = self.stored.get_mut(&queue).expect("the queue was just listed");
+            stored.is_given_up = true;
+            for (_, id) in std::mem::take(&mut stored.undelivered) {
+                self.send_again(id, Vec::new());
             }
         }
+    }
+
+    /// Follows its batch groups to the queues that they were handed over to.
+    fn process_closed_queue(&mut self, queue: u64, linked: &[u64]) {
+        while let Some(&(position, id)) = self.stored[&queue].undelivered.first() {
+            match self.fate(queue, position, linked) {
+                Fate::Awaits(_) => return,
+                Fate::Delivered => self.ack_events.push((id, AckEvent::Settled)),
+                Fate::Dropped { done } => self.send_again(id, done),
+            }
+            self.stored.entry(queue).or_default().undelivered.pop_first();
+        }
+        self.stored.entry(queue).or_default().is_given_up = true;
+    }
+
+    /// What a closed queue has told, with what its successors have done since. They are followed from now on.
+    fn fate(&mut self, queue: u64, position: u64, linked: &[u64]) -> Fate {
+        let mut awaited = match self.inquiry.known.fate(queue, position) {
+            Fate::Awaits(successors) => successors,
+            fate => return fate,
+        };
+        awaited.retain(|(successor, position)| {
+            let stored = self.stored.entry(*successor).or_default();
+            if stored.awaited_for_others < *position {
+                stored.awaited_for_others = *position;
+                self.changes.mark_changed();
+            }
+            stored.delivered < *position && !(self.accepts_stored && linked.contains(successor))
+        });
+        if awaited.iter().any(|(successor, _)| self.stored[successor].is_given_up) {
+            return Fate::Dropped { done: self.inquiry.known.sinks_done(queue, position) };
+        }
+        if awaited.is_empty() { Fate::Delivered } else { Fate::Awaits(awaited) }
+    }
+
+    /// They are kept for as long as a closed queue's batch groups may depend on them.
+    fn forget_given_up_queues(&mut self) {
+        const KEPT: usize = 64;
+        if self.stored.values().filter(|stored| stored.is_given_up).count() > KEPT {
+            let oldest = self.stored.iter().filter(|(_, stored)| stored.is_given_up && stored.undelivered.is_empty());
+            if let Some((&queue, _)) = oldest.min_by_key(|(_, stored)| stored.missing_since) {
+                self.stored.remove(&queue);
+            }
+        }
+    }
+
+    fn send_again(&mut self, id: u64, done: Vec<String>) {
+        self.waiting.insert(id, Waiting { done, ..Waiting::default() });
+        self.ack_events.push((id, AckEvent::Moved(DeliveryState::Unsent)));
+    }
+
+    /// If what is known of them may be out of date, asks for it.
+    fn knows_closed_queues(&mut self, links: &[Link]) -> bool {
+        if self.inquiry.is_current(links) {
+            return true;
+        }
+        if let Some(call) = self.inquiry.begin(links, self.sender) {
+            self.calls.push(call.map(Reply::ClosedQueues).boxed());
+        }
+        false
     }
 
     fn next_deadline(&self) -> Option<Instant> {
         let missing = self.stored.values().filter_map(|stored| stored.missing_since);
         let missing = missing.flat_map(|since| [since + GRACE / 10, since + GRACE]);
         let paused = self.windows.values().filter_map(|window| window.paused_until);
-        let preferring =
-            self.waiting.values().take(2 * window::MAX_GROUPS).filter_map(|waiting| Some(waiting.preferred_peer?.1));
+        let preferring = self
+            .waiting
+            .values()
+            .take(2 * window::MAX_GROUPS)
+            .filter_map(|waiting| Some(waiting.preferred_peer?.until));
         let now = Instant::now();
         missing.chain(paused).chain(preferring).filter(|&deadline| deadline > now).min()
     }
@@ -262,19 +376,37 @@ impl HopClient {
         let in_memory = self.waiting.iter().filter(|(_, waiting)| waiting.group.is_some());
         let ready: Vec<_> = in_memory.map(|(&id, waiting)| (id, waiting.preferred_peer)).collect();
         for (id, preferred_peer) in ready {
-            if let Some(link) = self.choose_link(preferred_peer) {
+            let Some(link) = self.choose_link(preferred_peer) else { continue };
+            let is_in_doubt = preferred_peer.is_some_and(|peer| peer.queue.is_none() || peer.queue != queue_of(&link));
+            if !is_in_doubt || self.knows_closed_queues(&self.links()) && !self.find_in_closed_queue(id) {
                 self.start_call(id, link);
             }
         }
     }
 
-    fn choose_link(&self, preferred_peer: Option<(SocketAddr, Instant)>) -> Option<Link> {
-        if let Some((address, until)) = preferred_peer {
-            if let Some(link) = self.links().into_iter().find(|link| link.address == address) {
-                return self.has_room(&link).then_some(link);
-            }
-            if Instant::now() < until && !self.is_shutting_down {
-                return None;
+    /// If one has the waiting batch group, it is followed from there.
+    fn find_in_closed_queue(&mut self, id: u64) -> bool {
+        let Waiting { group: Some(group), sender, .. } = &self.waiting[&id] else { return false };
+        let key = DedupKey { sender: sender.unwrap_or(self.sender), digest: xxh3_64(group.unmarked()) };
+        let Some((queue, position)) = self.inquiry.known.find(key) else { return false };
+        self.held_bytes -= group.bytes().len();
+        self.waiting.remove(&id);
+        self.restore(id, DeliveryState::Stored { queue, position });
+        self.ack_events.push((id, AckEvent::Moved(DeliveryState::Stored { queue, position })));
+        true
+    }
+
+    fn choose_link(&self, preferred_peer: Option<PreferredPeer>) -> Option<Link> {
+        if let Some(PreferredPeer { address, queue, until }) = preferred_peer {
+            let can_wait = Instant::now() < until && !self.is_shutting_down;
+            match self.links().into_iter().find(|link| link.address == address) {
+                Some(link) => {
+                    let may_be_closed = queue != queue_of(&link) && messages::knows_closed_queues(&link);
+                    let must_wait = may_be_closed && can_wait && !self.balancer.has_all_links();
+                    return (self.has_room(&link) && !must_wait).then_some(link);
+                }
+                None if can_wait => return None,
+                None => {}
             }
         }
         self.balancer.pick(|link| self.has_room(link))
@@ -298,6 +430,7 @@ impl HopClient {
     fn note(&mut self, reply: Reply) {
         match reply {
             Reply::Appended(appended) => self.note_appended(*appended),
+            Reply::ClosedQueues(queues) => self.inquiry.finish(queues),
             Reply::Delivered { queue, position } => {
                 if let Some(stored) = self.stored.get_mut(&queue) {
                     stored.is_polled = false;
@@ -331,7 +464,8 @@ impl HopClient {
                 link.client.close();
                 let is_persistent = server.is_some_and(|server| server.ack_mode == AckMode::Stored);
                 let until = Instant::now() + if is_persistent { PERSISTENT_GRACE } else { GRACE };
-                self.waiting.insert(id, Waiting { preferred_peer: Some((link.address, until)), ..waiting });
+                let peer = PreferredPeer { address: link.address, queue: queue_of(&link), until };
+                self.waiting.insert(id, Waiting { preferred_peer: Some(peer), ..waiting });
             }
         }
     }

@@ -1,15 +1,22 @@
 //! The hop's messages, as a client calls them.
 
 use bytes::Bytes;
-use millrace_crds::report::{SidecarReport, SidecarSources};
+use millrace_crds::{
+    contract::ContractVersion,
+    report::{SidecarReport, SidecarSources},
+};
 use millrace_event::{
     avro::{Reader, put_bytes, put_long},
     batch::BatchGroup,
 };
+use millrace_queue::AckMode;
 use std::{sync::LazyLock, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::hello::{ClientHello, ServerHello};
+use super::{
+    closed::ClosedQueue,
+    hello::{ClientHello, ServerHello},
+};
 use crate::{
     balancer::{ConnectOptions, Link},
     net::Dialer,
@@ -19,6 +26,8 @@ use crate::{
 pub const APPEND: &str = "appendMillraceBatch";
 pub const AWAIT_DELIVERED: &str = "awaitDelivered";
 pub const REPORT: &str = "report";
+pub const NOTE_CLOSED_QUEUE: &str = "noteClosedQueue";
+pub const FIND_CLOSED_QUEUES: &str = "findClosedQueues";
 
 /// An aggregator answers every call well within this, if only to say that nothing has changed.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,13 +64,33 @@ pub async fn report(link: &Link, report: &SidecarReport) -> Result<Option<Sideca
     if ServerHello::from_meta(&link.metadata).is_none() {
         return Ok(None);
     }
-    let mut parameters = Vec::new();
-    put_bytes(&mut parameters, &serde_json::to_vec(report).expect("plain data"));
-    let answer = link.client.call(REPORT, &parameters, Bytes::new()).await?;
+    let answer = link.client.call(REPORT, &json(report), Bytes::new()).await?;
     match Reader(&answer).bytes().map_err(rpc::Error::from)? {
         [] => Ok(None),
         edit => Ok(Some(serde_json::from_slice(edit)?)),
     }
+}
+
+/// A queue on a disk that is kept is never closed for good.
+pub fn knows_closed_queues(link: &Link) -> bool {
+    ServerHello::from_meta(&link.metadata)
+        .is_some_and(|server| server.version > ContractVersion::OLDEST && server.ack_mode == AckMode::Delivered)
+}
+
+pub async fn note_closed_queue(client: &Client, queue: &ClosedQueue) -> Result<(), rpc::Error> {
+    client.call(NOTE_CLOSED_QUEUE, &json(queue), Bytes::new()).await.map(drop)
+}
+
+pub async fn find_closed_queues(client: &Client, sender: u64) -> Option<Vec<ClosedQueue>> {
+    let answer = client.call(FIND_CLOSED_QUEUES, &long(sender), Bytes::new()).await.ok()?;
+    serde_json::from_slice(Reader(&answer).bytes().ok()?).ok()
+}
+
+/// As Avro's `bytes`.
+pub fn json(value: &impl serde::Serialize) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_bytes(&mut out, &serde_json::to_vec(value).expect("plain data"));
+    out
 }
 
 pub fn long(value: u64) -> Vec<u8> {

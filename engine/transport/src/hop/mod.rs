@@ -6,7 +6,9 @@
 //! The text of an error is for people: no side goes by it.
 
 mod client;
+mod closed;
 mod hello;
+mod inquiry;
 mod messages;
 mod server;
 mod stored;
@@ -18,3 +20,5 @@ pub use server::{Handler, HopServer};
 
 #[cfg(test)]
 mod tests;
+pub use closed::{ClosedQueue, NEWEST_GROUPS};
+pub use messages::{knows_closed_queues, note_closed_queue};

@@ -1,5 +1,6 @@
 //! The aggregator's end of the hop.
 
+use millrace_common::lock;
 use millrace_crds::{
     contract::ContractVersion,
     report::{SidecarReport, SidecarSources},
@@ -9,13 +10,18 @@ use millrace_event::{
     batch::BatchGroup,
 };
 use millrace_queue::{AckMode, DedupKey, Queue};
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    closed::{ClosedQueue, ClosedQueues},
     hello::{ClientHello, ServerHello},
-    messages::{APPEND, AWAIT_DELIVERED, PROTOCOL, REPORT, TIMEOUT, long},
+    messages::{APPEND, AWAIT_DELIVERED, FIND_CLOSED_QUEUES, NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long},
 };
 use crate::{
     net::{MemoryBudget, Stream},
@@ -25,6 +31,7 @@ use crate::{
 /// How long a batch group waits for room before the sidecar is told to try elsewhere.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(4);
+const SHUTTING_DOWN: &str = "the aggregator is shutting down";
 const LARGEST_REPORT: usize = 64 << 10;
 
 /// What the server asks of its aggregator.
@@ -45,12 +52,18 @@ pub struct HopServer {
     limits: rpc::Limits,
     handler: Arc<dyn Handler>,
     appends: TaskTracker,
+    closed_queues: Arc<Mutex<ClosedQueues>>,
 }
 
 impl HopServer {
     pub fn new(queue: Queue, ack_mode: AckMode, pipeline: Option<String>, handler: Arc<dyn Handler>) -> Self {
         let limits = rpc::Limits { budget: MemoryBudget::waiting(12 << 20), timeout: TIMEOUT, calls: 128 };
-        Self { queue, pipeline, ack_mode, limits, handler, appends: TaskTracker::new() }
+        Self { queue, pipeline, ack_mode, limits, handler, appends: TaskTracker::new(), closed_queues: Arc::default() }
+    }
+
+    /// Those that siblings have told of, oldest first.
+    pub fn closed_queues(&self) -> Vec<ClosedQueue> {
+        lock(&self.closed_queues).all()
     }
 
     /// Whether no batch group is on its way into the queue.
@@ -97,14 +110,25 @@ impl Service for Connection {
             AWAIT_DELIVERED => {
                 Ok(self.await_delivered(Reader(&call.parameters).length()? as u64, call.hung_up.clone()))
             }
-            REPORT => Ok(Box::pin(std::future::ready(Ok(self.report(Reader(&call.parameters).bytes()?))))),
-            _ if !self.server.handler.takes_events() => {
-                Ok(Box::pin(async { Err("the aggregator is shutting down".into()) }))
+            REPORT => Ok(answer(Ok(self.report(Reader(&call.parameters).bytes()?)))),
+            NOTE_CLOSED_QUEUE => {
+                let queue = serde_json::from_slice(Reader(&call.parameters).bytes()?);
+                lock(&self.server.closed_queues).add(queue.map_err(|_| Malformed::new("that is not a closed queue"))?);
+                Ok(answer(Ok(Vec::new())))
+            }
+            FIND_CLOSED_QUEUES => {
+                let sender = Reader(&call.parameters).long()?.cast_unsigned();
+                Ok(answer(Ok(json(&lock(&self.server.closed_queues).for_sender(sender)))))
             }
             APPEND => self.append(call),
+            _ if !self.server.handler.takes_events() => Ok(answer(Err(SHUTTING_DOWN.into()))),
             _ => self.flume.call(call),
         }
     }
+}
+
+fn answer(result: Result<Vec<u8>, String>) -> Answer {
+    Box::pin(std::future::ready(result))
 }
 
 impl Connection {
@@ -120,6 +144,10 @@ impl Connection {
         let is_marked = group.unmarked().len() < group.bytes().len();
         let dedup_key = DedupKey { sender, digest: if is_marked { xxh3_64(group.unmarked()) } else { digest } };
         let queue = self.server.queue.clone();
+        if !self.server.handler.takes_events() {
+            // To refuse one that is here already would send it to a second aggregator.
+            return Ok(answer(queue.find(dedup_key).map(long).ok_or(SHUTTING_DOWN.into())));
+        }
         let counted = self.server.appends.token();
         Ok(Box::pin(async move {
             let _held = (reservation, counted);

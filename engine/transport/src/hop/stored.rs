@@ -13,6 +13,10 @@ pub(super) struct Stored {
     /// The highest position that we were given.
     pub newest: u64,
     pub delivered: u64,
+    /// The position that batch groups of closed queues wait for, as they were handed over to this one.
+    pub awaited_for_others: u64,
+    /// It was missing for so long that what it had is sent again.
+    pub is_given_up: bool,
     pub is_polled: bool,
     pub missing_since: Option<Instant>,
     pub address: Option<std::net::SocketAddr>,

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::{Event, EventType};
 use millrace_crds::{
     ADMIN_PORT, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
-    report::{AggregatorReport, Component, Fault, SinkReport},
+    report::{AggregatorReport, Component, Fault, Losses, SinkReport},
 };
 
 use super::{
@@ -70,7 +70,7 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
     let Coverage { current, outdated, missing, stdout, .. } = observed.coverage;
     let with_sidecar = current + outdated.len();
     let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
-    let lost_by_sidecars = reports.iter().map(|report| report.fleet.lost_events);
+    let lost_by_sidecars = Losses::of_sidecars(reports.iter().copied());
     LogPipelineStatus {
         conditions: vec![
             condition(ConditionType::Ready, ready(pipeline, &observed.applied, &running)),
@@ -87,8 +87,8 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
         stdout: stdout.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(","),
         events_per_second: with_hysteresis(old.events_per_second, observed.events_per_second),
         lag_seconds: sinks.iter().map(|sink| sink.lag_seconds).max().unwrap_or(0),
-        lost_events: total(lost_by_sinks.chain(lost_by_sidecars)),
-        lost_bytes: total(reports.iter().map(|report| report.fleet.lost_bytes)),
+        lost_events: total(lost_by_sinks.chain([lost_by_sidecars.events])),
+        lost_bytes: total([lost_by_sidecars.bytes].into_iter()),
         sinks,
     }
 }
@@ -108,10 +108,11 @@ fn sink_status(name: &str, reports: &[&AggregatorReport], old: &LogPipelineStatu
     let all: Vec<&SinkReport> =
         reports.iter().flat_map(|report| &report.sinks).filter(|sink| sink.name == name).collect();
     let lag = all.iter().map(|sink| sink.lag_seconds).fold(0.0, f64::max);
-    let old_lag = old.sinks.iter().find(|sink| sink.name == name).map_or(0, |sink| sink.lag_seconds);
+    let old = old.sinks.iter().find(|sink| sink.name == name).cloned().unwrap_or_default();
     SinkStatus {
         name: name.into(),
-        lag_seconds: with_hysteresis(old_lag, if lag < MIN_LAG_SECONDS { 0.0 } else { lag }),
+        lag_seconds: with_hysteresis(old.lag_seconds, if lag < MIN_LAG_SECONDS { 0.0 } else { lag }),
+        held: with_hysteresis(old.held, SinkReport::held_by_all(all.iter().copied()) as f64),
         dead_letters: total(all.iter().map(|sink| sink.dead_lettered)),
         error: all.iter().find_map(|sink| sink.error.as_ref()).map(|error| format!("{error:.600}")),
     }
@@ -165,11 +166,12 @@ fn delivering(sinks: &[SinkStatus], reports: &[&AggregatorReport]) -> Verdict {
     let errors: Vec<_> =
         sinks.iter().filter_map(|sink| Some(format!("sink {}: {}", sink.name, sink.error.as_ref()?))).collect();
     if !errors.is_empty() {
-        let message = format!("{}. Events wait in the queue, and go on once the sink is fixed.", errors.join("; "));
+        let message = format!("{}. Events are kept, and go on once the sink is fixed.", errors.join("; "));
         return Verdict::new(Reason::SinkFailing, message);
     }
     if let Some(fault) = reports.iter().flat_map(|report| &report.faults).find(|fault| !is_reload_fault(fault)) {
-        return Verdict::new(Reason::AggregatorFailing, format!("{}: {}", fault.part, fault.cause));
+        let reason = if fault.part == Component::Ledger { Reason::EventsMissing } else { Reason::AggregatorFailing };
+        return Verdict::new(reason, format!("{}: {}", fault.part, fault.cause));
     }
     Verdict::new(Reason::Delivering, "no sink is failing")
 }
@@ -192,7 +194,8 @@ fn collecting(coverage: &Coverage, reports: &[&AggregatorReport]) -> Verdict {
     // A sidecar that cannot send feels an aggregator's backpressure, whose cause is in `Delivering`.
     let mut sidecar_faults = reports.iter().flat_map(|report| &report.fleet.faults);
     if let Some((pod, fault)) = sidecar_faults.find(|(_, fault)| fault.part != Component::Sending) {
-        return Verdict::new(Reason::SidecarFailing, format!("{pod}: {}: {}", fault.part, fault.cause));
+        let reason = if fault.part == Component::Ledger { Reason::EventsMissing } else { Reason::SidecarFailing };
+        return Verdict::new(reason, format!("{pod}: {}: {}", fault.part, fault.cause));
     }
     if coverage.current == 0 {
         return Verdict::new(Reason::NoPods, "no running pod needs a sidecar");

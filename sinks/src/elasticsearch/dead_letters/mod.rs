@@ -9,6 +9,10 @@ use std::{
 };
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+mod held;
+
+use held::HeldDocuments;
+
 use super::{
     Elasticsearch,
     bulk::Action,
@@ -17,7 +21,7 @@ use super::{
 use crate::{
     contract::{ErrorKind, RequestError, SinkEnvironment},
     dead_letters::DeadLetter,
-    driver::{DeadLetterStore, Sender},
+    driver::{DeadLetterStore, Sender, summary},
     http::{self, Method, StatusCode},
 };
 
@@ -30,6 +34,7 @@ pub struct DeadLetterIndex {
     names: Vec<String>,
     /// `pipeline/sink`, as several may share an index.
     owner: String,
+    held: HeldDocuments,
 }
 
 #[derive(Default)]
@@ -48,7 +53,11 @@ impl DeadLetterIndex {
         let mut names: Vec<_> =
             prefixes.iter().filter(|it| !it.is_empty()).map(|prefix| format!("{prefix:.200}-dead-letters")).collect();
         names.dedup();
-        Self { names, owner: format!("{}/{}", environment.pipeline, environment.name) }
+        Self {
+            names,
+            owner: format!("{}/{}", environment.pipeline, environment.name),
+            held: HeldDocuments::new(environment, index_prefix),
+        }
     }
 }
 
@@ -76,6 +85,8 @@ async fn post(
 }
 
 impl DeadLetterStore<Elasticsearch> for DeadLetterIndex {
+    const CAN_REPLAY: bool = true;
+
     type Cursor = Cursor;
 
     async fn keep(&self, sender: &Sender<Elasticsearch>, letters: &[DeadLetter]) -> Result<String, RequestError> {
@@ -91,7 +102,7 @@ impl DeadLetterStore<Elasticsearch> for DeadLetterIndex {
             }
             match sender.send(&batch.finish(), Duration::ZERO).await.map_err(|gave_up| gave_up.error)?.pop() {
                 None => return Ok(format!("the index {index}")),
-                Some((_, failure)) => cause = format!("{index}: {}", failure.reason()),
+                Some((_, failure)) => cause = format!("{index}: {}", summary(failure.reason())),
             }
         }
         Err(ErrorKind::Failed.because(cause))

@@ -1,0 +1,102 @@
+//! What became of the events of each sink, removed ones included, and the fault that shows a loss.
+
+use millrace_common::{alarm::Alarm, lock};
+use millrace_crds::report::Component;
+use millrace_event::time;
+use millrace_queue::{BACKLOG_KEPT_FOR, Counts, Ledger, Queue};
+use millrace_sinks::{
+    contract::SinkEnvironment,
+    driver::SinkContext,
+    held::{HeldCount, Tally},
+};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+/// A loss cannot be mended, so its fault ends by itself. The counts stay.
+pub const LOSS_SHOWN_FOR: Duration = Duration::from_secs(3600);
+
+pub struct SinkLedger {
+    pub name: String,
+    pub ledger: Ledger,
+    pub held: Tally,
+    /// How long the oldest event in the queue has waited for it.
+    pub lag_seconds: f64,
+    /// `None` if it is no longer in the pipeline.
+    pub running: Option<Arc<SinkContext>>,
+}
+
+pub struct Ledgers {
+    queue: Queue,
+    folder: PathBuf,
+    alarm: Alarm,
+    losses: Mutex<Losses>,
+}
+
+#[derive(Default)]
+struct Losses {
+    seen: HashMap<String, Counts>,
+    latest: Option<(Instant, String)>,
+}
+
+/// The latest of a sink's losses since `before`, with what to do.
+fn describe_loss(name: &str, before: Counts, now: Counts) -> Option<String> {
+    let cause = if now.lost_to_damage > before.lost_to_damage {
+        "the queue was damaged on disk"
+    } else if now.lost_to_removal > before.lost_to_removal {
+        "it was removed with a backlog"
+    } else if now.lost_to_full_queue > before.lost_to_full_queue {
+        "the queue was full and it has whenFull: drop"
+    } else {
+        return None;
+    };
+    Some(format!("sink {name} has lost events in the last hour, since {cause}"))
+}
+
+impl Ledgers {
+    pub fn new(pipeline: &str, queue: Queue, folder: PathBuf, sinks: &[Arc<SinkContext>]) -> Self {
+        let ledgers = Self { queue, folder, alarm: Alarm::new(pipeline, Component::Ledger), losses: Mutex::default() };
+        lock(&ledgers.losses).seen = ledgers.collect(sinks).into_iter().map(|it| (it.name, it.ledger.done)).collect();
+        ledgers
+    }
+
+    fn collect(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
+        let running = sinks.iter().map(|sink| SinkLedger {
+            name: sink.consumer.name().into(),
+            ledger: sink.held.correct(sink.consumer.ledger()),
+            held: sink.held.get(),
+            lag_seconds: sink.consumer.oldest().map_or(0.0, |stored_at| (time::now() - stored_at).max(0) as f64 / 1e9),
+            running: Some(sink.clone()),
+        });
+        let removed = self.queue.removed_consumers().into_iter().map(|(name, ledger)| {
+            let held = HeldCount::read(&SinkEnvironment::folder_of(&name, &self.folder));
+            SinkLedger { name, ledger: held.correct(ledger), held: held.get(), lag_seconds: 0.0, running: None }
+        });
+        running.chain(removed).collect()
+    }
+
+    /// It also brings the fault up to date, as that is only ever looked at together with these.
+    pub fn read(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
+        let all = self.collect(sinks);
+        let mut losses = lock(&self.losses);
+        for SinkLedger { name, ledger, .. } in &all {
+            let before = losses.seen.insert(name.clone(), ledger.done).unwrap_or_default();
+            if let Some(loss) = describe_loss(name, before, ledger.done) {
+                losses.latest = Some((Instant::now(), loss));
+            }
+        }
+        losses.latest.take_if(|(at, _)| at.elapsed() > LOSS_SHOWN_FOR);
+        match (&losses.latest, all.iter().find(|sink| sink.running.is_none() && sink.ledger.pending > 0)) {
+            (Some((_, loss)), _) => self.alarm.raise(loss),
+            (None, Some(SinkLedger { name, .. })) => self.alarm.raise(format_args!(
+                "sink {name} was removed with a backlog; put it back within {} minutes to deliver that",
+                BACKLOG_KEPT_FOR.as_secs() / 60
+            )),
+            (None, None) => self.alarm.clear(),
+        }
+        all
+    }
+}
