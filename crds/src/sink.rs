@@ -65,6 +65,10 @@ pub struct ElasticsearchSink {
     /// Makes `index` a data stream.
     #[serde(default)]
     pub data_stream: bool,
+    /// How old an event may be on arrival and still choose its index by its own time. An older one, or one from the
+    /// future, keeps its time and goes to the index of its arrival. Default: `7d`, or `1d` for hourly indices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Span>,
     /// How requests are compressed.
     #[serde(default)]
     pub compression: RequestCompression,

@@ -1,7 +1,7 @@
 //! A real OpenSearch or Elasticsearch.
 
 use serde_json::{Value, json};
-use std::{path::PathBuf, process::Command};
+use std::{collections::BTreeMap, path::PathBuf, process::Command};
 
 use crate::{Process, Rig, eventually, free_port, http, repository, tools};
 
@@ -54,6 +54,12 @@ impl Search {
         format!("{scheme}://127.0.0.1:{}", self.port)
     }
 
+    /// A sink named `search` that writes here, as a YAML flow map. `fields` are further fields of it.
+    pub fn sink(&self, fields: &str) -> String {
+        let tls = self.ca_file.as_ref().map(|file| format!("tls: {{ca: {{file: {file:?}}}}},")).unwrap_or_default();
+        format!("{{name: search, elasticsearch: {{hosts: ['{}'], {tls} {fields}}}}}", self.url())
+    }
+
     /// `request` is a method and a path, as in `GET /_cat/indices`.
     pub fn call(&self, request: &str, body: Option<Value>) -> Value {
         let (method, path) = request.split_once(' ').unwrap();
@@ -79,6 +85,40 @@ impl Search {
     #[track_caller]
     pub fn total(&self, index: &str) -> u64 {
         self.count(index, json!({"match_all": {}}))
+    }
+
+    /// How many documents a query finds, as people type it.
+    #[track_caller]
+    pub fn found(&self, index: &str, query: &str) -> u64 {
+        self.count(index, json!({"query_string": {"query": query}}))
+    }
+
+    /// The result of one aggregation over what `query` finds.
+    #[track_caller]
+    pub fn aggregate(&self, index: &str, query: &str, aggregation: Value) -> Value {
+        self.call(&format!("POST /{index}/_refresh"), None);
+        let search = json!({"size": 0, "query": {"query_string": {"query": query}}, "aggs": {"it": aggregation}});
+        let answer = self.call(&format!("POST /{index}/_search"), Some(search));
+        assert_eq!(answer["_shards"]["failed"], 0, "{answer}");
+        answer["aggregations"]["it"].clone()
+    }
+
+    /// `function` is one such as `avg`.
+    #[track_caller]
+    pub fn figure(&self, index: &str, function: &str, field: &str) -> f64 {
+        let result = self.aggregate(index, "*", json!({function: {"field": field}}));
+        result["value"].as_f64().unwrap_or_else(|| panic!("{function} of {field}: {result}"))
+    }
+
+    /// How many documents have each value of a field.
+    #[track_caller]
+    pub fn groups(&self, index: &str, field: &str) -> BTreeMap<String, u64> {
+        let result = self.aggregate(index, "*", json!({"terms": {"field": field, "size": 10_000}}));
+        let group = |bucket: &Value| {
+            let key = bucket["key"].as_str().map_or_else(|| bucket["key"].as_f64().unwrap().to_string(), String::from);
+            (key, bucket["doc_count"].as_u64().unwrap())
+        };
+        result["buckets"].as_array().unwrap().iter().map(group).collect()
     }
 
     /// What `pick` makes of each document that `query` finds.

@@ -1,4 +1,4 @@
-//! How the sink answers each thing that a store can say. `e2e/tests/stores.rs` has the real ones.
+//! How the sink answers each thing that a store can say. `e2e/tests/stores` has the real ones.
 
 use millrace_e2e::{
     LineCheck, MockReply, MockStore, Rig, contains, equal, eventually, free_port, http, numbered, sleep,
@@ -260,31 +260,89 @@ fn only_the_certificate_authority_that_is_named_is_trusted() {
 }
 
 #[test]
-fn the_template_fits_the_store_and_delivery_does_not_need_it() {
-    for (version, type_of_labels) in [
-        (Some(json!({"distribution": "opensearch", "number": "7.10.2"})), "flat_object"),
-        (Some(json!({"number": "9.1.0"})), "flattened"),
-        (None, "flattened"),
-    ] {
+fn delivery_needs_neither_a_template_nor_the_mapping() {
+    for status in [403, 404, 500] {
         let store = MockStore::start();
-        store.on_request(move |request| match (request.path.as_str(), &version) {
-            ("/", Some(version)) => MockReply::Answer(200, json!({"version": version})),
-            ("/", None) => MockReply::StoreAndHangUp,
-            _ if request.method == "PUT" => MockReply::Answer(403, Value::Null),
-            _ => MockReply::Serve,
+        store.on_request(move |request| {
+            if request.path.starts_with("/_bulk") { MockReply::Serve } else { MockReply::Answer(status, Value::Null) }
         });
-        let rig = with_sink(&format!("hosts: ['{}'], index: '${{type:-shop}}-%Y.%m.%d'", store.url()));
+        let rig = with_sink(&format!("hosts: ['{}']", store.url()));
         rig.append("logs/a.log", numbered(0..10));
         rig.once("");
         LineCheck::of_numbered(10, store.messages()).each_once().unwrap();
+    }
+}
 
-        let mut puts = store.other_requests();
-        puts.retain(|request| request.method == "PUT");
-        assert_eq!(puts.len(), 1);
-        let template: Value = serde_json::from_slice(&puts[0].body).unwrap();
-        assert_eq!(template["index_patterns"], json!(["shop-2*.*.*"]));
-        let kubernetes = &template["template"]["mappings"]["properties"]["kubernetes"];
-        assert_eq!(kubernetes["properties"]["labels"]["type"], type_of_labels);
+#[test]
+fn a_store_without_legacy_templates_gets_a_composable_one_for_the_sinks_indices_alone() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if request.path.starts_with("/_template") { MockReply::Answer(410, Value::Null) } else { MockReply::Serve }
+    });
+    let rig = with_sink(&format!("hosts: ['{}'], index: '${{type:-shop}}-%Y.%m.%d'", store.url()));
+    rig.append("logs/a.log", numbered(0..10));
+    rig.once("");
+    let put = store.other_requests().into_iter().rfind(|request| request.method == "PUT").unwrap();
+    assert!(put.path.starts_with("/_index_template/millrace-shop"), "{}", put.path);
+    assert_eq!(serde_json::from_slice::<Value>(&put.body).unwrap()["index_patterns"], json!(["shop-2*.*.*"]));
+}
+
+#[test]
+fn without_the_permission_to_read_the_mapping_conflicts_are_still_counted() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if request.path.contains("/_settings") { MockReply::Answer(403, Value::Null) } else { MockReply::Serve }
+    });
+    let rig = storing(&store, "transforms: [{json: {}}]");
+    rig.append("logs/a.log", "{\"wait\": 1}\n{\"wait\": \"long\"}\n");
+    let run = rig.run();
+    run.until_metric("millrace_sink_misfit_events_total", 1);
+    assert_eq!(store.documents()[1].source["wait_text"], "long");
+}
+
+/// Elasticsearch 9.2 answers so for `logs-*-*`.
+#[test]
+fn a_document_in_the_failure_store_counts_as_refused() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if !String::from_utf8_lossy(&request.body).contains("\"user\":\"guest\"") {
+            return MockReply::Serve;
+        }
+        let mut item = json!({"status": 201});
+        if request.path.contains("failure_store") {
+            item["failure_store"] = "used".into();
+        }
+        MockReply::Answer(200, json!({"errors": false, "items": [{"create": item}]}))
+    });
+    let rig = storing(&store, "transforms: [{json: {}}]");
+    rig.append("logs/a.log", "{\"user\": \"guest\"}\n");
+    rig.once("");
+    assert_eq!(store.messages(), ["{\"user\": \"guest\"}"]);
+    contains(store.documents()[0].source["millrace"]["error"].as_str().unwrap(), "failure store").unwrap();
+}
+
+#[test]
+fn what_a_store_quotes_reaches_neither_the_status_nor_the_log() {
+    let error = |kind: &str| json!({"type": kind, "reason": "pipeline with id [hunter2]"});
+    let item =
+        |status: u16, error: Value| json!({"errors": true, "items": [{"create": {"status": status, "error": error}}]});
+    for (status, body, shown) in [
+        (200, item(403, error("cluster_block_exception")), "403 cluster_block_exception for the index millrace-2"),
+        (200, item(503, json!({"type": "hunter2", "reason": "hunter2"})), "503"),
+        (400, json!({"error": error("parse_exception")}), "400 Bad Request: parse_exception"),
+        (502, json!("<html>hunter2</html>"), "502 Bad Gateway"),
+        (200, json!({"echo": "hunter2"}), "not that of Elasticsearch's bulk API"),
+    ] {
+        let store = MockStore::start();
+        store.on_bulk(move |_| MockReply::Answer(status, body.clone()));
+        let rig = storing(&store, "");
+        rig.append("logs/a.log", "hunter2\n");
+        let run = rig.start("run", "run --log-level debug");
+        let report = eventually(30, || {
+            let report = run.status().to_string();
+            contains(&report, shown).map(|()| report)
+        });
+        assert!(!(report + &run.log()).contains("hunter2"), "{shown}");
     }
 }
 

@@ -9,6 +9,7 @@ mod journal;
 mod mixed_versions;
 mod queue;
 mod rolling;
+mod template;
 
 use millrace_e2e::{LineCheck, MockStore, Rig, until_reaches};
 use std::{ops::Range, path::PathBuf};

@@ -4,7 +4,7 @@ use millrace_event::json;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-use super::client::{describe, error_of};
+use super::client::{describe, error_of, error_type};
 use crate::{
     contract::{ErrorKind, Failure, RequestError, Response},
     http,
@@ -39,6 +39,17 @@ impl Action {
     }
 }
 
+/// An item's action line, with its end, and its document, without.
+pub fn split_item(item: &[u8]) -> (&[u8], &[u8]) {
+    let (action, document) = item.split_at(memchr::memchr(b'\n', item).map_or(0, |end| end + 1));
+    (action, document.trim_ascii_end())
+}
+
+fn index_of(item: &[u8]) -> String {
+    let action: serde_json::Value = serde_json::from_slice(split_item(item).0).unwrap_or_default();
+    action["create"]["_index"].as_str().unwrap_or_default().into()
+}
+
 #[derive(Deserialize)]
 struct Results {
     items: Vec<BTreeMap<String, Item>>,
@@ -49,46 +60,73 @@ struct Item {
     status: u16,
     #[serde(default)]
     error: serde_json::Value,
+    #[serde(default)]
+    failure_store: String,
 }
 
+/// What keeps an index from being written to, by the error's type, with what to do about it.
+const BLOCKS: [(&str, &str); 6] = [
+    ("cluster_block_exception", "the index or the cluster is read-only; free some disk, or lift the block"),
+    ("index_closed_exception", "open the index"),
+    ("index_not_found_exception", "create the index, or allow that in action.auto_create_index"),
+    ("security_exception", "the user needs create_doc, create_index and auto_configure on it"),
+    ("validation_exception", "the store cannot create it; the cluster may have used up its shards"),
+    ("invalid_index_name_exception", "the store does not take that name; change the sink's index"),
+];
+
+/// Those that have no type of their own, by a phrase in the reason.
+const SETUP_FAULTS: [(&str, &str); 4] = [
+    ("no write index", "the alias has no write index"),
+    ("pipeline with id", "its ingest pipeline is missing"),
+    ("maximum shards open", "the cluster has used up its shards"),
+    ("maximum normal shards open", "the cluster has used up its shards"),
+];
+
 impl Item {
-    /// The status alone misleads: a full disk is 429, and a closed index 400.
-    fn failure(&self) -> Option<Failure> {
-        const BLOCKS: [&str; 6] =
-            ["cluster_block", "index_closed", "index_not_found", "security", "validation", "invalid_index_name"];
-        const SETUP_FAULTS: [&str; 4] =
-            ["no write index", "pipeline with id", "maximum shards open", "maximum normal shards open"];
+    /// The status alone misleads: a full disk is 429, and a closed index 400. The store's reason may quote the
+    /// document, so only a refusal has it.
+    fn failure(&self, index: impl Fn() -> String) -> Option<Failure> {
+        let status = self.status;
+        if self.failure_store == "used" {
+            return Some(Failure::Refused("the data stream put it in its failure store".into()));
+        }
         // With `create`, 409 means that an earlier try got through.
-        if matches!(self.status, 200..=299 | 409) {
+        if matches!(status, 200..=299 | 409) {
             return None;
         }
-        let kind = self.error["type"].as_str().unwrap_or_default();
+        let kind = error_type(&self.error);
         let reason = self.error["reason"].as_str().unwrap_or_default();
-        let is_block = kind.strip_suffix("_exception").is_some_and(|kind| BLOCKS.contains(&kind))
-            || !kind.contains("parsing") && SETUP_FAULTS.iter().any(|fault| reason.contains(fault));
-        let cause = format!("{} {kind}: {reason:.300}", self.status);
-        Some(match self.status {
-            _ if is_block => Failure::Hold(cause),
-            401 | 403 | 404 => Failure::Hold(cause),
-            408 | 429 | 500.. => Failure::Retry(cause),
-            _ => Failure::Refused(cause),
+        let setup_fault = SETUP_FAULTS.iter().find(|(phrase, _)| !kind.contains("parsing") && reason.contains(phrase));
+        let cause = || format!("{status} {kind} for the index {}", index());
+        Some(match (setup_fault.or(BLOCKS.iter().find(|(block, _)| *block == kind)), status) {
+            (Some((_, advice)), _) => Failure::Hold(format!("{}: {advice}", cause())),
+            (None, 401 | 403 | 404) => Failure::Hold(cause()),
+            (None, 408 | 429 | 500..) => Failure::Retry(cause()),
+            (None, _) => Failure::Refused(format!("{status} {kind}: {reason:.300}")),
         })
     }
 }
 
-/// Reads the answer to a request of `count` documents.
-pub fn read_response(response: &http::Response, count: usize) -> Result<Response, RequestError> {
+/// Reads the answer to a request of `count` items, which `sent` gives by their place.
+pub fn read_response<'a>(
+    response: &http::Response,
+    count: usize,
+    sent: impl Fn(usize) -> &'a [u8],
+) -> Result<Response, RequestError> {
     if !response.status.is_success() {
         return Err(error_of(response));
     }
     let start = &response.body[..response.body.len().min(64)];
-    if memchr::memmem::find(start, b"\"errors\":false").is_some() {
+    // A document that goes to a failure store is no error to the store.
+    if memchr::memmem::find(start, b"\"errors\":false").is_some()
+        && memchr::memmem::find(&response.body, b"failure_store").is_none()
+    {
         return Ok(Response::new());
     }
     match serde_json::from_slice(&response.body) {
         Ok(Results { items }) if items.len() == count && items.iter().all(|item| item.len() == 1) => {
             let items = items.iter().flat_map(BTreeMap::values).enumerate();
-            Ok(items.filter_map(|(at, item)| Some((at, item.failure()?))).collect())
+            Ok(items.filter_map(|(at, item)| Some((at, item.failure(|| index_of(sent(at)))?))).collect())
         }
         _ => Err(ErrorKind::Unavailable
             .because(format_args!("the answer is not that of Elasticsearch's bulk API: {}", describe(response)))),

@@ -7,16 +7,48 @@ use serde_json::Value;
 use std::time::Duration;
 
 use crate::{
-    contract::{RequestError, SetupError},
+    contract::{ErrorKind, RequestError, SetupError},
     http::{self, Authentication, Body, Method, Response, StatusCode, Url},
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const BULK_FILTER: &str = "errors,error,items.*.status,items.*.error.type,items.*.error.reason";
+const BULK_FILTER: &str = "errors,error,items.*.status,items.*.error.type,items.*.error.reason,items.*.failure_store";
 
 pub struct Client {
     http: http::Client,
     compression: RequestCompression,
+}
+
+/// The client with the node that a request goes to, for the calls that go with that request.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub client: &'a Client,
+    pub host: &'a Url,
+}
+
+impl Node<'_> {
+    /// Fails unless the answer is [`conclusive`].
+    pub async fn ask(
+        self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<Response, RequestError> {
+        conclusive(self.client.call(method, http::url(self.host, path, query), body).await?)
+    }
+
+    pub async fn get(self, path: &str, query: &[(&str, &str)]) -> Result<Response, RequestError> {
+        self.ask(Method::GET, path, query, None).await
+    }
+
+    pub async fn put(self, path: &str, body: &Value) -> Result<Response, RequestError> {
+        self.ask(Method::PUT, path, &[], Some(body)).await
+    }
+
+    pub async fn delete(self, path: &str) -> Result<Response, RequestError> {
+        self.ask(Method::DELETE, path, &[], None).await
+    }
 }
 
 impl Client {
@@ -41,14 +73,27 @@ impl Client {
     }
 }
 
-/// The status, and what the store said or the start of it.
+/// The status and the error's type. The rest of an answer may quote events.
 pub fn describe(response: &Response) -> String {
-    let error = &response.json()["error"];
-    let said = match (error["type"].as_str(), error["reason"].as_str()) {
-        (Some(kind), Some(reason)) => format!("{kind}: {reason}"),
-        _ => String::from_utf8_lossy(&response.body).replace(char::is_control, " "),
-    };
-    format!("{}: {said:.400}", response.status)
+    match error_type(&response.json()["error"]) {
+        "" => response.status.to_string(),
+        kind => format!("{}: {kind}", response.status),
+    }
+}
+
+/// Empty unless it looks like the name of one of the store's exceptions.
+pub fn error_type(error: &Value) -> &str {
+    let is_name = |kind: &&str| kind.len() <= 80 && kind.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    error["type"].as_str().filter(is_name).unwrap_or_default()
+}
+
+/// Fails for an answer that may be different another time.
+fn conclusive(response: Response) -> Result<Response, RequestError> {
+    let status = response.status;
+    if status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::UNAUTHORIZED) {
+        return Err(RequestError { kind: ErrorKind::Unavailable, ..error_of(&response) });
+    }
+    Ok(response)
 }
 
 /// For a response that is not a success.

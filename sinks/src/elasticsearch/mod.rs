@@ -4,7 +4,13 @@ mod bulk;
 mod client;
 mod dead_letters;
 mod encoder;
+mod findings;
+mod index;
+mod index_time;
+mod mapping;
 pub mod names;
+mod repeats;
+mod submission;
 mod template;
 
 use millrace_crds::{
@@ -19,9 +25,12 @@ use crate::{
     driver::{PreparedSink, SinkConfig},
     http::{self, Url},
 };
-use client::Client;
+use client::{Client, Node};
 use dead_letters::DeadLetterIndex;
 use encoder::BulkEncoder;
+use findings::Findings;
+use repeats::Repeats;
+use submission::Submission;
 use template::IndexTemplates;
 
 impl SinkConfig for ElasticsearchSink {
@@ -39,12 +48,14 @@ impl SinkConfig for ElasticsearchSink {
     }
 
     fn prepare(&self, environment: &SinkEnvironment) -> Result<PreparedSink, SetupError> {
-        let encoder = BulkEncoder::new(Template::new(self.index()).at("index")?);
+        let encoder = BulkEncoder::new(Template::new(self.index()).at("index")?, self.backfill);
         let dead_letters = DeadLetterIndex::new(environment, encoder.index_prefix());
         let sink = Elasticsearch {
             hosts: http::parse_urls(&self.hosts, "hosts")?,
             client: Client::new(self)?,
             templates: IndexTemplates::new(self, &environment.name),
+            repeats: Repeats::default(),
+            findings: Findings::new(self, environment),
             encoder,
         };
         Ok(PreparedSink::with_dead_letter_store(sink, dead_letters, environment))
@@ -55,6 +66,8 @@ struct Elasticsearch {
     hosts: Vec<Url>,
     client: Client,
     templates: IndexTemplates,
+    repeats: Repeats,
+    findings: Findings,
     encoder: BulkEncoder,
 }
 
@@ -79,7 +92,7 @@ impl Sink for Elasticsearch {
     }
 
     fn encoder(&self) -> BulkEncoder {
-        self.encoder.clone()
+        self.encoder.for_batch()
     }
 
     fn endpoints(&self) -> Vec<Endpoint<Url>> {
@@ -87,10 +100,6 @@ impl Sink for Elasticsearch {
     }
 
     async fn send(&self, host: Url, request: Request<'_, BulkEncoder>) -> Result<Response, RequestError> {
-        for (pattern, index) in &request.batch.encoder.families {
-            self.templates.ensure(&self.client, &host, pattern, index).await?;
-        }
-        let response = self.client.bulk(&host, request.body(), request.timeout).await?;
-        bulk::read_response(&response, request.indices.len())
+        Submission::new(self, Node { client: &self.client, host: &host }, request).send().await
     }
 }

@@ -34,6 +34,16 @@ pub fn with_open_times(format: &str) -> String {
 /// Stands for `*` while a pattern is made legal, which would replace a real one.
 pub const STAR: char = '\u{e000}';
 
+/// Whether a pattern, in which `*` is any text, covers `name`.
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
+    let Some((first, others)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, last) = others.rsplit_once('*').unwrap_or(("", others));
+    let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    between
+        .and_then(|between| middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -59,21 +59,46 @@ fn close(out: &mut Vec<u8>) {
     out.push(b'}');
 }
 
+#[inline]
+fn write_pod(out: &mut Vec<u8>, pod: &[u8]) {
+    if !pod.is_empty() {
+        out.extend_from_slice(b"\"kubernetes\":");
+        out.extend_from_slice(pod);
+        out.push(b',');
+    }
+}
+
 impl Event {
     /// Appends the event as one line of JSON, without a line end.
     pub fn write_document(&mut self, out: &mut Vec<u8>) {
-        self.write_document_avoiding(&[], out);
-    }
-
-    /// As [`Self::write_document`], with the prefix `app_` on the `reserved` names, each of which begins with `_`.
-    pub fn write_document_avoiding(&mut self, reserved: &[&[u8]], out: &mut Vec<u8>) {
         self.open_document(out);
-        self.write_fields(out, reserved);
-        self.write_kubernetes(out);
+        self.write_fields(out, &[]);
+        write_pod(out, self.pod_json());
         self.close_document(out);
     }
 
-    /// Appends a document that no mapping can clash with: the line as it was read, and metadata in which
+    /// As [`Self::write_document`], for a store with rules about names. The `reserved` ones, each of which begins with
+    /// `_`, get the prefix `app_`, and `pod` stands for [`Self::pod_json`].
+    pub fn write_document_with(&mut self, reserved: &[&[u8]], pod: &[u8], out: &mut Vec<u8>) {
+        self.open_document(out);
+        self.write_fields(out, reserved);
+        write_pod(out, pod);
+        self.close_document(out);
+    }
+
+    /// The document's `kubernetes` object. Empty if it has none.
+    #[inline]
+    pub fn pod_json(&mut self) -> &[u8] {
+        if self.envelope.kubernetes.is_none() || self.removed_metadata.contains(Metadata::Kubernetes) {
+            return &[];
+        }
+        match self.removed_metadata.kubernetes {
+            Some(object) => self.bytes(object),
+            None => self.metadata.kubernetes(&self.envelope),
+        }
+    }
+
+    /// Appends a document with no names but Millrace's own: the line as it was read, and metadata in which
     /// the pod's labels are a list of `key=value`.
     pub fn write_plain_document(&mut self, out: &mut Vec<u8>) {
         self.open_document(out);
@@ -81,17 +106,12 @@ impl Event {
         out.extend_from_slice(b"\"message\":");
         self.write_value(out, Value::Text(text));
         out.push(b',');
-        let start = out.len();
-        self.write_kubernetes(out);
-        if let Some(object) = out.get(start + b"\"kubernetes\":".len()..out.len() - 1).filter(|_| out.len() > start) {
-            let mut pod: serde_json::Map<_, _> = serde_json::from_slice(object).unwrap_or_default();
+        if let Ok(mut pod) = serde_json::from_slice::<serde_json::Map<_, _>>(self.pod_json()) {
             if let Some(serde_json::Value::Object(labels)) = pod.shift_remove("labels") {
                 let pairs = labels.iter().map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()));
                 pod.insert("label_list".into(), pairs.collect());
             }
-            out.truncate(start + b"\"kubernetes\":".len());
-            serde_json::to_writer(&mut *out, &pod).expect("writing to memory");
-            out.push(b',');
+            write_pod(out, &serde_json::to_vec(&pod).expect("plain data"));
         }
         self.close_document(out);
     }
@@ -248,18 +268,6 @@ impl Event {
                 out.truncate(out.len() - chunk.len() + span.len());
             }
             _ => out.extend_from_slice(self.bytes(span)),
-        }
-    }
-
-    #[inline]
-    fn write_kubernetes(&mut self, out: &mut Vec<u8>) {
-        if self.envelope.kubernetes.is_some() && !self.removed_metadata.contains(Metadata::Kubernetes) {
-            out.extend_from_slice(b"\"kubernetes\":");
-            match self.removed_metadata.kubernetes {
-                Some(object) => out.extend_from_slice(self.bytes(object)),
-                None => out.extend_from_slice(self.metadata.kubernetes(&self.envelope)),
-            }
-            out.push(b',');
         }
     }
 

@@ -1,29 +1,11 @@
-//! The `elasticsearch` sink on real stores.
+//! Each event is stored once, whatever the store does.
 
 use millrace_e2e::{LineCheck, Rig, Search, contains, equal, eventually, example, free_port, numbered};
 use serde_json::{Value, json};
 
-/// A rig whose pipeline parses `a.log` as JSON. `fields` are further fields of its sink.
-fn writing_to(search: &Search, fields: &str) -> Rig {
-    let tls = match &search.ca_file {
-        Some(file) => format!("tls: {{ca: {{file: {file:?}}}}},"),
-        None => String::new(),
-    };
-    let url = search.url();
-    let rig = Rig::optimized();
-    rig.pipeline(&format!(
-        "sources: [{{name: app, file: {{paths: [a.log]}}}}],
-         transforms: [{{json: {{}}, when: {{field: message, matches: '^[{{]'}}}}],
-         sinks: [{{name: search, elasticsearch: {{hosts: ['{url}'], {tls} {fields}}}}}]"
-    ));
-    rig
-}
+use crate::{days_ago, lines, writing_to};
 
-fn lines(documents: impl IntoIterator<Item = Value>) -> String {
-    documents.into_iter().map(|document| format!("{document}\n")).collect()
-}
-
-fn check_each_once(search: &Search) {
+pub fn check_each_once(search: &Search) {
     let rig = writing_to(search, "index: 'once-%Y', compression: gzip");
     rig.append("a.log", numbered(0..20_000));
     contains(rig.once("").log(), "installed the index template").unwrap();
@@ -34,7 +16,7 @@ fn check_each_once(search: &Search) {
 }
 
 /// The default mapping refuses most of these.
-fn check_mapping_conflicts(search: &Search) {
+pub fn check_mapping_conflicts(search: &Search) {
     let rig = writing_to(search, "index: conflicts");
     let mut documents = vec![
         json!({"user": {"id": 7}, "code": 200, "host": "a", "a.b": 1, "a_b": 2}),
@@ -65,7 +47,7 @@ fn check_mapping_conflicts(search: &Search) {
     }
 }
 
-fn check_nanoseconds(search: &Search) {
+pub fn check_nanoseconds(search: &Search) {
     let rig = writing_to(search, "index: order");
     let time = |nanoseconds| format!("2027-01-01T00:00:00.000000{nanoseconds}Z");
     rig.append("a.log", lines([200, 100, 200].map(|nanoseconds| json!({"@timestamp": time(nanoseconds)}))));
@@ -73,33 +55,8 @@ fn check_nanoseconds(search: &Search) {
     assert_eq!(search.count("order", json!({"range": {"@timestamp": {"gt": time(150)}}})), 2);
 }
 
-fn check_all(search: &Search) {
-    check_each_once(search);
-    check_mapping_conflicts(search);
-    check_nanoseconds(search);
-}
-
-#[test]
-fn opensearch_2_stores_every_event_once() {
-    check_all(&Search::shared());
-}
-
-#[test]
-fn opensearch_3_stores_every_event_once() {
-    check_all(&Search::start("opensearch-3", &Rig::optimized()));
-}
-
-#[test]
-fn elasticsearch_7_stores_every_event_once() {
-    check_all(&Search::start("elasticsearch-7", &Rig::optimized()));
-}
-
-#[test]
-fn elasticsearch_8_stores_every_event_once_over_tls_and_for_a_user_with_few_permissions() {
-    let folder = Rig::optimized();
-    let search = Search::start("elasticsearch-8", &folder);
-    check_all(&search);
-    let rig = writing_to(&search, "index: guarded, username: ann, password: {file: secret}");
+pub fn check_a_user_with_few_permissions(search: &Search) {
+    let rig = writing_to(search, "index: guarded, username: ann, password: {file: secret}");
     rig.write("secret", "not right");
     rig.append("a.log", "a line\n");
     let run = rig.run();
@@ -109,7 +66,7 @@ fn elasticsearch_8_stores_every_event_once_over_tls_and_for_a_user_with_few_perm
 }
 
 #[test]
-fn a_data_stream_takes_a_repeated_batch_once_within_a_backing_index() {
+fn a_data_stream_takes_a_repeated_batch_once_also_after_a_rollover() {
     let search = Search::shared();
     let rig = writing_to(&search, "dataStream: true");
     rig.append("a.log", numbered(0..100));
@@ -121,7 +78,8 @@ fn a_data_stream_takes_a_repeated_batch_once_within_a_backing_index() {
     assert_eq!(send_from_the_start(), 100);
     assert_eq!(send_from_the_start(), 100);
     search.call("POST /logs-millrace-default/_rollover", None);
-    assert_eq!(send_from_the_start(), 200);
+    rig.append("a.log", numbered(100..150));
+    assert_eq!(send_from_the_start(), 150);
 }
 
 #[test]
@@ -166,9 +124,10 @@ fn the_imported_search_agent_indexes_by_a_header() {
     let changes = [("41414", &*port.to_string()), ("localhost:9200", &format!("127.0.0.1:{}", search.port))];
     let flume = example("legacy/collectors.flume.conf", &changes);
     rig.write("pipeline.yaml", rig.call("import - --agent search", flume).out);
-    rig.write("headers", "type=Orders\ntimestamp=1434346266000");
+    let (seconds, date) = days_ago(3);
+    rig.write("headers", format!("type=Orders\ntimestamp={seconds}000"));
     let _run = rig.run();
     rig.call(&format!("send -H localhost -p {port} -R headers"), numbered(0..10));
-    let messages = || search.messages("orders-2015.06.15", json!({"match_all": {}}));
+    let messages = || search.messages(&format!("orders-{date}"), json!({"match_all": {}}));
     eventually(60, || LineCheck::of_numbered(10, messages()).each_once());
 }
