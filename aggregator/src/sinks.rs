@@ -58,7 +58,7 @@ struct Prepared {
 impl PreparedSinks {
     /// Does everything that can fail. If it does fail, nothing has changed.
     pub fn prepare(pipeline: &LogPipeline, settings: &Settings, queue: &Queue) -> Result<Self, Error> {
-        let processor = Processor::new(&pipeline.spec.transforms)?;
+        let processor = Processor::new(&pipeline.spec.transforms)?.raising_faults(pipeline.name());
         let mut sinks = Vec::new();
         for config in &pipeline.spec.sinks {
             let place = settings.storage.dead_letter_place();

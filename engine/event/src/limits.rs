@@ -24,3 +24,5 @@ pub const TAG_BYTES: usize = 1024;
 pub const QUEUE_MIN_BYTES: u64 = 1 << 20;
 /// The steps that a regular expression may backtrack on one event.
 pub const PATTERN_STEPS: u32 = 2_000_000;
+/// The same, for a stream whose events keep running into that limit.
+pub const THROTTLED_PATTERN_STEPS: u32 = 4_000;

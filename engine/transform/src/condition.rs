@@ -66,7 +66,10 @@ impl Condition {
                 .get_text(path)
                 .is_some_and(|text| values.binary_search_by(|value| value.as_slice().cmp(event.bytes(text))).is_ok()),
             Self::Matches(path, pattern) => match event.get_text(path) {
-                Some(text) => pattern.is_match(event.bytes(text))?,
+                Some(text) => {
+                    let matched = pattern.is_match_in(event.bytes(text), event.patterns);
+                    matched.inspect_err(|_| event.patterns.has_hit_limit = true)?
+                }
                 None => false,
             },
             Self::Exists(path, wanted) => event.get(path).is_some() == *wanted,

@@ -9,7 +9,10 @@ use millrace_event::{Constants, Event, FieldPath, Key, Value, limits, time};
 use std::io::Write;
 
 use super::Failure;
-use crate::template::Template;
+use crate::{
+    originals::{Originals, Secret, WITHHELD},
+    template::Template,
+};
 
 /// Compiles each entry of a transform's `fields`.
 fn each<'a, V, T>(
@@ -139,21 +142,27 @@ impl Rename {
 }
 
 #[derive(Clone)]
-pub(super) struct Remove(Vec<FieldPath>);
+pub(super) struct Remove(Vec<Secret>);
 
 impl Remove {
-    pub fn new(spec: &RemoveTransform) -> Result<Self, Problem> {
-        each(spec.fields.iter().map(|name| (name, ())), |name, ()| removable(name)).map(Self)
+    pub fn new(spec: &RemoveTransform, originals: &mut Originals) -> Result<Self, Problem> {
+        each(spec.fields.iter().map(|name| (name, ())), |name, ()| Ok(originals.secret(name, removable(name)?)))
+            .map(Self)
     }
 
-    pub fn apply(&mut self, event: &mut Event) -> Result<(), Failure> {
-        for path in &self.0 {
-            if !path.is_metadata() {
-                event.withhold_line();
+    pub fn apply(&mut self, event: &mut Event, originals: &mut Originals) -> Result<(), Failure> {
+        let has_withheld = originals.has_secrets() && originals.conceal(event, &self.0);
+        for secret in &self.0 {
+            event.remove(&secret.path);
+            if secret.path.is_metadata() {
+                continue;
             }
-            event.remove(path);
+            event.withhold_line();
+            if secret.path.is_dotted() {
+                event.map_at(&secret.path, |event, string, _| originals.conceal_in(event, string, secret));
+            }
         }
-        Ok(())
+        if has_withheld { Err(WITHHELD.into()) } else { Ok(()) }
     }
 }
 

@@ -3,25 +3,36 @@
 mod condition;
 mod edit;
 mod logfmt;
+mod originals;
 mod parse;
 pub mod pattern;
 mod presets;
 mod redact;
 pub mod template;
+mod text;
+mod throttle;
 
 pub use condition::Condition;
 
+use millrace_common::alarm::Alarm;
 use millrace_crds::{
     Transform, TransformKind,
+    report::Component,
     validation::{At, Problem},
 };
-use millrace_event::{Constants, Event, avro::Malformed, batch::Batch};
+use millrace_event::{Constants, Event, PatternUse, avro::Malformed, batch::Batch};
+use std::{sync::Arc, time::Instant};
+
+use originals::{Effect, Originals};
+use throttle::Throttle;
 
 /// The transforms with a workspace to run them in. Each thread needs a clone of its own.
 #[derive(Clone)]
 pub struct Processor {
     steps: Vec<Step>,
     event: Event,
+    originals: Originals,
+    throttle: Arc<Throttle>,
 }
 
 #[derive(Clone)]
@@ -30,6 +41,7 @@ struct Step {
     name: String,
     when: Option<Condition>,
     action: Action,
+    effect: Effect,
 }
 
 #[derive(Clone)]
@@ -55,11 +67,21 @@ pub enum Disposition {
 }
 
 impl Step {
-    fn new(at: usize, transform: &Transform, constants: &mut Constants) -> Result<Self, Problem> {
-        Self::compile(at, transform, constants).at(format_args!("spec.transforms[{at}]"))
+    fn new(
+        at: usize,
+        transform: &Transform,
+        constants: &mut Constants,
+        originals: &mut Originals,
+    ) -> Result<Self, Problem> {
+        Self::compile(at, transform, constants, originals).at(format_args!("spec.transforms[{at}]"))
     }
 
-    fn compile(at: usize, transform: &Transform, constants: &mut Constants) -> Result<Self, Problem> {
+    fn compile(
+        at: usize,
+        transform: &Transform,
+        constants: &mut Constants,
+        originals: &mut Originals,
+    ) -> Result<Self, Problem> {
         let kind = transform.kind()?;
         let action = match kind {
             TransformKind::Json(spec) => parse::Parse::json(spec).map(Action::Parse),
@@ -69,8 +91,8 @@ impl Step {
             TransformKind::Set(spec) => edit::Set::new(spec, constants).map(Action::Set),
             TransformKind::Rename(spec) => edit::Rename::new(spec, constants).map(Action::Rename),
             TransformKind::Convert(spec) => edit::Convert::new(spec).map(Action::Convert),
-            TransformKind::Remove(spec) => edit::Remove::new(spec).map(Action::Remove),
-            TransformKind::Redact(spec) => redact::Redact::new(spec).map(Action::Redact),
+            TransformKind::Remove(spec) => edit::Remove::new(spec, originals).map(Action::Remove),
+            TransformKind::Redact(spec) => redact::Redact::new(spec, originals).map(Action::Redact),
             TransformKind::Drop(_) if transform.when.is_none() => {
                 Err("needs a when, or it would drop every event".into())
             }
@@ -80,6 +102,7 @@ impl Step {
             name: format!("transforms[{at}].{}", kind.name()),
             action: action.at(kind.name())?,
             when: transform.when.as_ref().map(Condition::new).transpose().at("when")?,
+            effect: originals.effect_of(transform),
         })
     }
 
@@ -98,14 +121,24 @@ impl Step {
 impl Processor {
     pub fn new(transforms: &[Transform]) -> Result<Self, Problem> {
         let mut constants = Constants::default();
-        let steps = transforms.iter().enumerate().map(|(at, transform)| Step::new(at, transform, &mut constants));
-        Ok(Self { steps: steps.collect::<Result<_, _>>()?, event: Event::new(constants) })
+        let mut originals = Originals::new(transforms);
+        let compile = |(at, transform)| Step::new(at, transform, &mut constants, &mut originals);
+        let steps = transforms.iter().enumerate().map(compile).collect::<Result<_, _>>()?;
+        Ok(Self { steps, event: Event::new(constants), originals, throttle: Arc::default() })
+    }
+
+    /// Makes it a fault of `pipeline` when a stream's events keep running a pattern into its limit.
+    pub fn raising_faults(self, pipeline: &str) -> Self {
+        let alarm = Alarm::new(pipeline, Component::Other("patterns".into()));
+        Self { throttle: Throttle::with_alarm(alarm).into(), ..self }
     }
 
     /// The first problem of each transform.
     pub fn problems(transforms: &[Transform]) -> impl Iterator<Item = Problem> {
         let mut constants = Constants::default();
-        transforms.iter().enumerate().filter_map(move |(at, transform)| Step::new(at, transform, &mut constants).err())
+        let mut originals = Originals::new(transforms);
+        let compile = move |(at, transform)| Step::new(at, transform, &mut constants, &mut originals).err();
+        transforms.iter().enumerate().filter_map(compile)
     }
 
     /// The fields that a valid `regex` transform can make.
@@ -125,28 +158,50 @@ impl Processor {
     /// Transforms each event of `batch` and shows it to `visit`.
     #[inline]
     pub fn process(&mut self, batch: &Batch, mut visit: impl FnMut(&mut Event, Disposition)) -> Result<(), Malformed> {
-        self.event.read_batch(batch, |event| {
+        let Self { steps, event, originals, throttle } = self;
+        let mut is_throttled = None;
+        event.read_batch(batch, |event| {
+            let is_throttled =
+                is_throttled.get_or_insert_with(|| throttle.is_throttled(event.envelope(), Instant::now));
+            event.patterns = PatternUse { is_throttled: *is_throttled, has_hit_limit: false };
             let disposition =
-                if self.steps.is_empty() { Disposition::Kept } else { Self::transform(&mut self.steps, event) };
+                if steps.is_empty() { Disposition::Kept } else { Self::transform(steps, event, originals) };
             visit(event, disposition);
+            // After the visit, so that a sink's `when` counts too.
+            if event.patterns.has_hit_limit && !*is_throttled {
+                *is_throttled = throttle.note_hit(event.envelope(), Instant::now());
+            }
         })
     }
 
-    fn transform(steps: &mut [Step], event: &mut Event) -> Disposition {
+    fn transform(steps: &mut [Step], event: &mut Event, originals: &mut Originals) -> Disposition {
+        let is_tracked = originals.has_secrets();
+        if is_tracked {
+            originals.begin_event();
+        }
         for (at, step) in steps.iter_mut().enumerate() {
-            if !step.applies_to(event) {
-                continue;
-            }
-            let result = match &mut step.action {
-                Action::Parse(action) => action.apply(event),
-                Action::Timestamp(action) => action.apply(event),
-                Action::Set(action) => action.apply(event),
-                Action::Rename(action) => action.apply(event),
-                Action::Convert(action) => action.apply(event),
-                Action::Remove(action) => action.apply(event),
-                Action::Redact(action) => action.apply(event),
-                Action::Drop => return Disposition::Dropped(at),
+            let applies = step.applies_to(event);
+            let result = match (&mut step.action, &step.effect) {
+                _ if !applies => Ok(()),
+                (Action::Parse(action), &Effect::Parses(original)) if is_tracked => {
+                    let (result, text) = action.apply_tracked(event);
+                    originals.note_parsed(original, text);
+                    result
+                }
+                (Action::Parse(action), _) => action.apply(event),
+                (Action::Timestamp(action), _) => action.apply(event),
+                (Action::Set(action), _) => action.apply(event),
+                (Action::Rename(action), _) => action.apply(event),
+                (Action::Convert(action), _) => action.apply(event),
+                (Action::Remove(action), _) => action.apply(event, originals),
+                (Action::Redact(action), _) => action.apply(event, originals),
+                (Action::Drop, _) => return Disposition::Dropped(at),
             };
+            match &step.effect {
+                Effect::Parses(_) if event.patterns.has_hit_limit => originals.note_undecided(),
+                effect if is_tracked && applies => originals.note_applied(effect),
+                _ => {}
+            }
             if let Err(failure) = result {
                 event.note_error(format_args!("{}: {failure}", step.name));
             }
@@ -155,5 +210,7 @@ impl Processor {
     }
 }
 
+#[cfg(test)]
+mod secret_tests;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,10 @@ use millrace_crds::{
 use millrace_event::{Constants, Event, FieldPath, Key, Span, Value, json};
 
 use super::{Failure, logfmt, presets};
-use crate::pattern::{Pattern, Subject};
+use crate::{
+    originals::Text,
+    pattern::{Pattern, Subject},
+};
 
 #[derive(Clone)]
 pub(super) struct Parse {
@@ -48,6 +51,19 @@ impl Parse {
         Self::new(&ParseTransform { field: spec.field.clone(), keep: spec.keep }, Syntax::Regex(pattern.into(), keys))
     }
 
+    /// As [`Self::apply`], and says what has become of the text.
+    pub fn apply_tracked(&mut self, event: &mut Event) -> (Result<(), Failure>, Text) {
+        let before = event.get(&self.field);
+        let result = self.apply(event);
+        let text = match (&result, &self.syntax) {
+            (Err(_), _) => Text::Unparsed,
+            _ if !self.keep || event.get(&self.field) != before => Text::Gone,
+            (_, Syntax::Json) => Text::ValidJson,
+            _ => Text::Unparsed,
+        };
+        (result, text)
+    }
+
     #[inline]
     pub fn apply(&mut self, event: &mut Event) -> Result<(), Failure> {
         let text = event.get_text(&self.field).ok_or_else(|| format!("there is no field {}", self.field.name()))?;
@@ -57,8 +73,9 @@ impl Parse {
             Syntax::Logfmt => logfmt::find_pairs(event, text, &mut self.found).map(|()| text)?,
             Syntax::Regex(pattern, _) => {
                 let text = event.valid_text(text);
-                let matched = pattern.find(Subject::new(event.bytes(text)), 0).map_err(|limit| limit.to_string())?;
-                matched.then_some(text).ok_or("the pattern does not match")?
+                let matched = pattern.find(Subject::new(event.bytes(text), event.patterns), 0);
+                event.patterns.has_hit_limit |= matched.is_err();
+                matched.map_err(|limit| limit.to_string())?.then_some(text).ok_or("the pattern does not match")?
             }
         };
         if !self.keep {

@@ -4,24 +4,47 @@ use millrace_crds::{
     RedactPreset, RedactTransform,
     validation::{At, Problem},
 };
-use millrace_event::{Event, Field, FieldPath, Span, Value, json, limits};
+use millrace_event::{Event, Field, FieldPath, PatternUse, Reached, Span, Value, json, limits};
 
 use super::{Failure, presets};
-use crate::pattern::{MatchLimit, Pattern, Subject};
+use crate::{
+    originals::{Originals, Secret, WITHHELD},
+    pattern::{MatchLimit, Pattern, Subject},
+    text::{Colours, Edits, Unescaped, pieces},
+};
+
+/// How far a secret that was cut in two is taken to reach into a piece, before the rest of its word. A card's number
+/// is the longest of the presets with blanks in it.
+const PRESET_REACH: usize = 32;
+const PATTERN_REACH: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Redact {
-    field: Option<FieldPath>,
-    pattern: Box<Pattern>,
+    field: Option<Box<Secret>>,
+    matcher: Box<Matcher>,
+    reach: usize,
+    failed: bool,
+}
+
+#[derive(Clone)]
+struct Matcher {
+    pattern: Pattern,
     /// Literal text, each followed by a group of the match, if any.
     with: Vec<(String, Option<usize>)>,
     check_digit: bool,
-    failed: bool,
-    replaced: Vec<u8>,
+    unescaped: Unescaped,
+    edits: Edits,
+}
+
+/// How a text is searched.
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    AsWritten,
+    Unescaped,
 }
 
 impl Redact {
-    pub fn new(spec: &RedactTransform) -> Result<Self, Problem> {
+    pub fn new(spec: &RedactTransform, originals: &mut Originals) -> Result<Self, Problem> {
         let pattern = match (&spec.pattern, spec.preset) {
             (Some(pattern), None) => Pattern::new(pattern).at("pattern")?,
             (None, Some(preset)) => Pattern::new(presets::redacting(preset)).at("preset")?,
@@ -46,16 +69,21 @@ impl Redact {
             return Err(Problem::new("field", "metadata cannot be redacted; use remove"));
         }
         let check_digit = spec.preset == Some(RedactPreset::Card);
-        Ok(Self { field, pattern: pattern.into(), with, check_digit, failed: false, replaced: Vec::new() })
+        let matcher = Matcher { pattern, with, check_digit, unescaped: Unescaped::default(), edits: Edits::default() };
+        Ok(Self {
+            field: spec.field.as_deref().zip(field).map(|(name, path)| originals.secret(name, path).into()),
+            matcher: matcher.into(),
+            reach: if spec.preset.is_some() { PRESET_REACH } else { PATTERN_REACH },
+            failed: false,
+        })
     }
 
-    pub fn apply(&mut self, event: &mut Event) -> Result<(), Failure> {
+    pub fn apply(&mut self, event: &mut Event, originals: &mut Originals) -> Result<(), Failure> {
         event.withhold_line();
-        if let Some(path) = self.field.take() {
-            if let Some(value) = event.get(&path).and_then(|value| self.in_value(event, value)) {
-                event.replace(&path, value);
-            }
-            self.field = Some(path);
+        let mut has_withheld = false;
+        if let Some(secret) = self.field.take() {
+            has_withheld = self.in_field(event, &secret, originals);
+            self.field = Some(secret);
         } else {
             event.map_fields(|event, Field { key, value }| Field {
                 key: self.in_key(event, key).unwrap_or(key),
@@ -64,8 +92,24 @@ impl Redact {
         }
         match std::mem::take(&mut self.failed) {
             true => Err(format!("{MatchLimit}, so the whole value was replaced").into()),
+            false if has_withheld => Err(WITHHELD.into()),
             false => Ok(()),
         }
+    }
+
+    /// Returns whether text was withheld.
+    fn in_field(&mut self, event: &mut Event, secret: &Secret, originals: &mut Originals) -> bool {
+        // The originals are searched for the value as it was, so it changes only afterwards.
+        let before = event.get(&secret.path);
+        let after = before.and_then(|value| self.in_value(event, value));
+        let has_withheld =
+            (before.is_none() || after.is_some()) && originals.conceal(event, std::slice::from_ref(secret));
+        event.map_at(&secret.path, |event, value, reached| match reached {
+            Reached::Value if Some(value) == before => after,
+            Reached::Value => self.in_value(event, value),
+            Reached::Text => originals.conceal_in(event, value, secret),
+        });
+        has_withheld
     }
 
     /// Only data can be secret. A key that is one word is a name, as `token` is, and a pattern such as `\d+` is
@@ -85,9 +129,30 @@ impl Redact {
             }
             _ => {
                 let text = event.text(value);
-                self.in_text(event, text).map(Value::Text)
+                let redacted = self.in_text(event, text);
+                if event.is_piece() {
+                    return self.at_edges(event, value, redacted.unwrap_or(text)).or(redacted).map(Value::Text);
+                }
+                redacted.map(Value::Text)
             }
         }
+    }
+
+    /// Takes out what may be half of a secret. `text` is what has become of `value`.
+    #[cold]
+    fn at_edges(&mut self, event: &mut Event, value: Value, text: Span) -> Option<Span> {
+        let Value::Text(span) = value else { return None };
+        let content = event.content();
+        // What a step has made may hold either end.
+        let place = content.range_of(span).or((span.len() > self.reach).then(|| 0..content.len()))?;
+        let [head, tail] = pieces::edges(event.bytes(text), self.reach);
+        self.matcher.edits.clear();
+        for (edge, is_at_cut) in [(head, place.start == 0), (tail, place.end == content.len())] {
+            if is_at_cut && !edge.is_empty() {
+                self.matcher.replace_blindly(edge);
+            }
+        }
+        self.matcher.edited(event, text)
     }
 
     /// Goes through the strings and numbers of valid JSON, without recursion.
@@ -117,45 +182,68 @@ impl Redact {
     /// The text with its matches replaced, or `None` if there are none.
     fn in_text(&mut self, event: &mut Event, text: Span) -> Option<Span> {
         let text = event.valid_text(text);
-        match self.replace(event.bytes(text)) {
-            Ok(false) => return None,
-            Ok(true) => {}
-            Err(MatchLimit) => {
-                self.failed = true;
-                self.replaced = self.with.iter().flat_map(|(literal, _)| literal.bytes()).collect();
-            }
+        if self.matcher.find_all(event.bytes(text), event.patterns).is_err() {
+            self.failed = true;
+            event.patterns.has_hit_limit = true;
+            self.matcher.edits.clear();
+            self.matcher.replace_blindly(0..text.len());
         }
-        Some(event.store(&self.replaced))
+        self.matcher.edited(event, text)
+    }
+}
+
+impl Matcher {
+    fn replace_blindly(&mut self, part: std::ops::Range<usize>) {
+        self.edits.add(part, self.with.iter().map(|(literal, _)| literal.as_bytes()));
     }
 
-    fn replace(&mut self, text: &[u8]) -> Result<bool, MatchLimit> {
-        self.replaced.clear();
-        let subject = Subject::new(text);
-        let mut copied = 0;
+    fn edited(&mut self, event: &mut Event, text: Span) -> Option<Span> {
+        (!self.edits.is_empty()).then(|| event.store_with(|event, out| self.edits.apply(event.bytes(text), out)))
+    }
+
+    /// What looks like an escape may be none, so whatever matches in any reading goes.
+    fn find_all(&mut self, text: &[u8], usage: PatternUse) -> Result<(), MatchLimit> {
+        self.edits.clear();
+        if self.unescaped.read(text, Colours::Dropped) {
+            self.find(text, Reading::Unescaped, usage)?;
+        }
+        self.find(text, Reading::AsWritten, usage)?;
+        if self.unescaped.has_colours() {
+            self.unescaped.read(text, Colours::AsBlanks);
+            self.find(text, Reading::Unescaped, usage)?;
+        }
+        Ok(())
+    }
+
+    fn find(&mut self, original: &[u8], reading: Reading, usage: PatternUse) -> Result<(), MatchLimit> {
+        let Self { pattern, with, check_digit, unescaped, edits } = self;
+        let text = if reading == Reading::Unescaped { unescaped.text() } else { original };
+        let in_original = |part| if reading == Reading::Unescaped { unescaped.original(part) } else { part };
+        let subject = Subject::new(text, usage);
+        let earlier = edits.len();
         let mut from = 0;
-        while from < text.len() && self.pattern.find(subject, from)? {
-            let found = self.pattern.group(0).filter(|found| found.start >= from).ok_or(MatchLimit)?;
-            if found.is_empty() || self.check_digit && !could_be_card(&text[found.clone()]) {
+        while from < text.len() && pattern.find(subject, from)? {
+            let found = pattern.group(0).filter(|found| found.start >= from).ok_or(MatchLimit)?;
+            if found.is_empty() || *check_digit && !could_be_card(&text[found.clone()]) {
                 let continuation = text.iter().skip(found.start + 1).take_while(|&&byte| byte & 0xc0 == 0x80);
                 from = found.start + 1 + continuation.count();
                 continue;
             }
-            self.replaced.extend_from_slice(&text[copied..found.start]);
-            for (literal, group) in &self.with {
-                self.replaced.extend_from_slice(literal.as_bytes());
-                self.replaced
-                    .extend_from_slice(&text[group.and_then(|group| self.pattern.group(group)).unwrap_or(0..0)]);
+            from = found.end;
+            let found = in_original(found);
+            // The `n` of an escaped line end is no part of the address after it, and the escape must stay whole.
+            if unescaped.end_of_escape_around(found.start).is_some_and(|end| edits.covers(earlier, end..found.end)) {
+                continue;
             }
-            if self.replaced.len() > limits::MESSAGE_BYTES {
+            let captured =
+                |group: Option<usize>| group.and_then(|group| pattern.group(group)).map_or(0..0, in_original);
+            edits
+                .add(found, with.iter().flat_map(|(literal, group)| [literal.as_bytes(), &original[captured(*group)]]));
+            if edits.size() > limits::MESSAGE_BYTES {
                 return Err(MatchLimit);
             }
-            copied = found.end;
-            from = found.end;
         }
-        if copied > 0 {
-            self.replaced.extend_from_slice(&text[copied..]);
-        }
-        Ok(copied > 0)
+        Ok(())
     }
 }
 

@@ -11,7 +11,7 @@ use super::*;
 /// 2027-01-01T00:00:00Z
 const NOW: i64 = 1_798_761_600 * SECOND;
 
-fn compile(transforms: &str) -> Result<Processor, Problem> {
+pub(super) fn compile(transforms: &str) -> Result<Processor, Problem> {
     Processor::new(&yaml::from_str::<Vec<Transform>>(&format!("[{transforms}]")).unwrap())
 }
 
@@ -40,7 +40,7 @@ fn document(transforms: &str, line: impl AsRef<[u8]>) -> String {
 }
 
 /// The application's fields exactly as written, then any error, then the time if it has changed.
-fn fields(transforms: &str, line: impl AsRef<[u8]>) -> String {
+pub(super) fn fields(transforms: &str, line: impl AsRef<[u8]>) -> String {
     let text = document(transforms, line);
     let parsed: Value = serde_json::from_str(&text).unwrap();
     let own = text["{\"@timestamp\":\"2027-01-01T00:00:00.000000000Z\",".len()
@@ -55,7 +55,7 @@ fn fields(transforms: &str, line: impl AsRef<[u8]>) -> String {
 }
 
 #[track_caller]
-fn check(transforms: &str, line: &str, expected: &str) {
+pub(super) fn check(transforms: &str, line: &str, expected: &str) {
     assert_eq!(fields(transforms, line), expected);
 }
 

@@ -1,6 +1,6 @@
 //! Reading, replacing and removing fields by name.
 
-use super::{Event, FieldPath, Span, Value, nested, path::Metadata};
+use super::{Event, FieldPath, Reached, Span, Value, nested, path::Metadata};
 use crate::json;
 
 impl Event {
@@ -79,6 +79,48 @@ impl Event {
             let json = self.store_with(|event, out| event.write_value(out, value));
             self.rewrite_nested(path, Some(json));
         }
+    }
+
+    /// Puts all that `path` leads to through `change`, also inside arrays. Metadata stays as it is.
+    pub fn map_at(&mut self, path: &FieldPath, mut change: impl FnMut(&mut Self, Value, Reached) -> Option<Value>) {
+        for at in 0..self.fields.len() {
+            let field = self.fields[at];
+            let changed = match (nested::below(&path.key, self.bytes(field.key)), field.value) {
+                (None, _) => None,
+                (Some([]), value) => change(self, value, Reached::Value),
+                (Some(_), Value::Text(_)) => change(self, field.value, Reached::Text),
+                (Some(inner), Value::Json(json)) => self.map_inside(json, inner, &mut change).map(Value::Json),
+            };
+            self.fields[at].value = changed.unwrap_or(field.value);
+        }
+    }
+
+    fn map_inside(
+        &mut self,
+        json: Span,
+        path: &[u8],
+        change: &mut impl FnMut(&mut Self, Value, Reached) -> Option<Value>,
+    ) -> Option<Span> {
+        let mut found = std::mem::take(&mut self.found);
+        let bytes = self.bytes(json);
+        nested::find_all(bytes, path, 0, &mut |part, reached| {
+            let span = json.of_part(bytes, part);
+            found.push((span, reached, Value::Json(span)));
+        });
+        found.retain_mut(|(_, reached, value)| change(self, *value, *reached).map(|new| *value = new).is_some());
+        let rewritten = (!found.is_empty()).then(|| {
+            self.store_with(|event, out| {
+                let mut rest = json;
+                for (old, _, new) in found.drain(..) {
+                    out.extend_from_slice(event.bytes(Span { end: old.start, ..rest }));
+                    event.write_value(out, new);
+                    rest.start = old.end;
+                }
+                out.extend_from_slice(event.bytes(rest));
+            })
+        });
+        self.found = found;
+        rewritten
     }
 
     /// Without a pod, `kubernetes` is an ordinary field, such as one that another collector added.

@@ -14,6 +14,7 @@ mod path;
 
 pub use fields::{Constants, Key};
 pub use id::parse_id;
+pub use nested::Reached;
 pub use path::FieldPath;
 
 use std::{fmt::Display, io::Write, ops::Range, sync::Arc};
@@ -48,6 +49,11 @@ impl Span {
         Self { start: self.start + within.start, end: self.start + within.end }
     }
 
+    /// Where `part` lies in this span, if it does.
+    pub fn range_of(self, part: Self) -> Option<Range<usize>> {
+        (self.start <= part.start && part.end <= self.end).then(|| part.start - self.start..part.end - self.start)
+    }
+
     /// The span of `part`, which is a subslice of `whole`, the bytes of `self`.
     #[inline]
     pub fn of_part(self, whole: &[u8], part: &[u8]) -> Self {
@@ -71,6 +77,14 @@ pub struct Field {
     pub value: Value,
 }
 
+/// What the patterns that look at an event and the one who runs them tell each other.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PatternUse {
+    /// They get only [`limits::THROTTLED_PATTERN_STEPS`](crate::limits::THROTTLED_PATTERN_STEPS).
+    pub is_throttled: bool,
+    pub has_hit_limit: bool,
+}
+
 #[derive(Clone)]
 pub struct Event {
     buffer: Vec<u8>,
@@ -88,6 +102,8 @@ pub struct Event {
     content: Span,
     /// The message as it arrived, unless a transform has taken something out that this would give away.
     line: Option<Span>,
+    is_piece: bool,
+    pub patterns: PatternUse,
     fields: Vec<Field>,
     headers: Vec<(Span, Span)>,
     key_bits: fields::KeyBits,
@@ -96,6 +112,7 @@ pub struct Event {
     metadata: document::RenderedMetadata,
     clock: Rfc3339,
     scratch: Vec<u8>,
+    found: Vec<(Span, Reached, Value)>,
 }
 
 /// Where the next event of the loaded batch is.
@@ -139,6 +156,8 @@ impl Event {
             time: 0,
             content: Span::default(),
             line: None,
+            is_piece: false,
+            patterns: PatternUse::default(),
             fields: Vec::new(),
             headers: Vec::new(),
             key_bits: Default::default(),
@@ -147,6 +166,7 @@ impl Event {
             metadata: Default::default(),
             clock: Rfc3339::default(),
             scratch: Vec::new(),
+            found: Vec::new(),
         }
     }
 
@@ -210,7 +230,8 @@ impl Event {
         if head & batch::HAS_FIELDS != 0 {
             self.read_fields()?;
         }
-        if head & batch::SPLIT != 0 {
+        self.is_piece = head & batch::SPLIT != 0;
+        if self.is_piece {
             self.note_error("split: part of an event that was over the size limit");
         }
         Ok(true)
@@ -249,6 +270,16 @@ impl Event {
     /// The time that the event arrived with, whatever the transforms have made of it.
     pub fn arrival_time(&self) -> i64 {
         self.batch.time
+    }
+
+    /// Whether it is one of several that something over the size limit was split into. Which one is not known.
+    pub fn is_piece(&self) -> bool {
+        self.is_piece
+    }
+
+    /// All of the event's bytes as they arrived.
+    pub fn content(&self) -> Span {
+        self.content
     }
 
     pub fn envelope(&self) -> &Envelope {

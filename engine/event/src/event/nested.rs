@@ -1,9 +1,17 @@
 //! Dotted paths inside JSON objects. Keys may hold dots themselves, so `a.b.c` is also `{"a.b": {"c": 1}}`.
 
-use crate::json;
+use crate::{json, limits};
 
-/// Deeper than any path that people write, and a bound on recursion.
-const DEPTH: usize = 32;
+/// A bound on recursion that no valid value reaches.
+const DEPTH: usize = limits::NESTING + 1;
+
+/// What a path has led to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reached {
+    Value,
+    /// A string on the way, which may hold the rest as text.
+    Text,
+}
 
 /// What remains of `path` below `key`: `Some("")` if the path ends there.
 pub(super) fn below<'p>(path: &'p [u8], key: &[u8]) -> Option<&'p [u8]> {
@@ -44,9 +52,36 @@ pub(super) fn find<'a>(object: &'a [u8], path: &[u8]) -> Option<&'a [u8]> {
     descend(object, path, 0)
 }
 
-/// Writes `object` with the value at `path` replaced, or removed if there is no `replacement`.
+/// Visits all that `path` leads to in any JSON value, in order, through every item of an array on the way.
+pub(super) fn find_all<'a>(json: &'a [u8], path: &[u8], depth: usize, visit: &mut impl FnMut(&'a [u8], Reached)) {
+    match json {
+        _ if path.is_empty() => visit(json, Reached::Value),
+        [b'"', ..] => visit(json, Reached::Text),
+        _ if depth > DEPTH => {}
+        [b'[', ..] => json::items(json, |item| find_all(item, path, depth + 1, visit)),
+        _ => {
+            let Some(object) = as_object(json) else { return };
+            let _ = json::members(object, |key, value| {
+                if let Some(rest) = below_quoted(path, key) {
+                    find_all(value, rest, depth + 1, visit);
+                }
+            });
+        }
+    }
+}
+
+/// Writes `object` with the value at `path` replaced. With no `replacement` it is removed, also from an array's items.
 pub(super) fn rewrite(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement: Option<&[u8]>) {
     fn descend(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement: Option<&[u8]>, depth: usize) {
+        if object.starts_with(b"[") && replacement.is_none() && depth <= DEPTH {
+            out.push(b'[');
+            json::items(object, |item| {
+                descend(out, item, path, None, depth + 1);
+                out.push(b',');
+            });
+            out.pop_if(|last| *last == b',');
+            return out.push(b']');
+        }
         let Some(text) = as_object(object).filter(|_| depth <= DEPTH) else { return out.extend_from_slice(object) };
         out.push(b'{');
         let first = out.len();

@@ -86,6 +86,10 @@ impl FieldPath {
         String::from_utf8_lossy(&self.key)
     }
 
+    pub fn is_dotted(&self) -> bool {
+        self.is_dotted
+    }
+
     pub fn is_metadata(&self) -> bool {
         self.metadata.is_some()
     }

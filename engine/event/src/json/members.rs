@@ -34,6 +34,15 @@ pub fn members<'a>(text: &'a str, mut member: impl FnMut(&'a [u8], &'a [u8])) ->
     walk().ok_or_else(|| explain(text))
 }
 
+/// Calls `item` with each value of a valid JSON array, as written.
+pub fn items<'a>(array: &'a [u8], mut item: impl FnMut(&'a [u8])) {
+    let mut start = after_blanks(array, 1);
+    while let Some(end) = value(array, start) {
+        item(&array[start..end]);
+        start = after_blanks(array, after_blanks(array, end) + 1);
+    }
+}
+
 #[cold]
 fn explain(text: &str) -> Invalid {
     match serde_json::from_str::<serde::de::IgnoredAny>(text) {

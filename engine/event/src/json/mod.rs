@@ -2,7 +2,7 @@
 
 mod members;
 
-pub use members::{Invalid, members};
+pub use members::{Invalid, items, members};
 
 use serde::de::{Deserializer as _, Visitor};
 use std::fmt;

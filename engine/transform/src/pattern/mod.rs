@@ -2,9 +2,12 @@
 
 mod dialect;
 
-use millrace_event::limits;
+use millrace_event::{PatternUse, limits};
 use pcre2::bytes::{CaptureLocations, Regex, RegexBuilder};
-use std::ops::Range;
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the pattern ran into its match limit")]
@@ -13,11 +16,34 @@ pub struct MatchLimit;
 /// A compiled pattern with room for one match's groups. Clones share the compiled code.
 #[derive(Clone)]
 pub struct Pattern {
+    source: Arc<str>,
+    compiled: Compiled,
+    /// With a much lower limit. Few patterns ever need it.
+    throttled: Arc<OnceLock<Option<Compiled>>>,
+    groups: Groups,
+    names: Vec<Option<String>>,
+}
+
+#[derive(Clone)]
+struct Compiled {
     /// Matching bytes is faster, and gives the same result on ASCII text.
     ascii: Option<Regex>,
     unicode: Regex,
-    groups: Groups,
-    names: Vec<Option<String>>,
+}
+
+impl Compiled {
+    fn new(source: &str, steps: u32) -> Result<Self, pcre2::Error> {
+        let build = |utf| {
+            let mut builder = RegexBuilder::new();
+            builder.utf(utf).jit_if_available(true).max_jit_stack_size(Some(32 << 20));
+            builder.build(&format!("{}{source}", limit_prefix(steps)))
+        };
+        Ok(Self { unicode: build(true)?, ascii: source.is_ascii().then(|| build(false).ok()).flatten() })
+    }
+}
+
+fn limit_prefix(steps: u32) -> String {
+    format!("(*LIMIT_MATCH={steps})")
 }
 
 /// A clone gets match data of its own, as PCRE2's JIT stack must not be shared between threads.
@@ -32,21 +58,16 @@ impl Clone for Groups {
 impl Pattern {
     pub fn new(pattern: &str) -> Result<Self, String> {
         let translated = dialect::translate(pattern);
-        let prefix = format!("(*LIMIT_MATCH={})", limits::PATTERN_STEPS);
-        let build = |utf| {
-            let mut builder = RegexBuilder::new();
-            builder.utf(utf).jit_if_available(true).max_jit_stack_size(Some(32 << 20));
-            builder.build(&format!("{prefix}{}", translated.pattern))
-        };
-        let unicode = build(true).map_err(|error| {
+        let compiled = Compiled::new(&translated.pattern, limits::PATTERN_STEPS).map_err(|error| {
             let message = error.to_string();
             let reason = message.splitn(3, ": ").last().unwrap_or_default();
-            let offset = error.offset().unwrap_or_default().saturating_sub(prefix.len());
+            let offset = error.offset().unwrap_or_default().saturating_sub(limit_prefix(limits::PATTERN_STEPS).len());
             format!("is not a valid regular expression: {reason}, near character {}", offset.min(pattern.len()))
         })?;
-        let names = unicode.capture_names().iter().map(|name| name.as_ref().map(|name| translated.original_name(name)));
-        let ascii = pattern.is_ascii().then(|| build(false).ok()).flatten();
-        Ok(Self { ascii, names: names.collect(), groups: Groups(None), unicode })
+        let names = compiled.unicode.capture_names().iter();
+        let names = names.map(|name| name.as_ref().map(|name| translated.original_name(name))).collect();
+        let source = translated.pattern.as_str().into();
+        Ok(Self { source, compiled, throttled: Arc::default(), groups: Groups(None), names })
     }
 
     /// Each group's name, if it has one. Group 0 is the whole match.
@@ -56,17 +77,27 @@ impl Pattern {
 
     /// Looks for the pattern anywhere in `text`, whose bytes need not be UTF-8.
     pub fn is_match(&mut self, text: &[u8]) -> Result<bool, MatchLimit> {
+        self.is_match_in(text, PatternUse::default())
+    }
+
+    pub(crate) fn is_match_in(&mut self, text: &[u8], usage: PatternUse) -> Result<bool, MatchLimit> {
+        let is_throttled = usage.is_throttled;
         if text.is_ascii() {
-            return self.find(Subject { text, is_ascii: true }, 0);
+            return self.find(Subject { text, is_ascii: true, is_throttled }, 0);
         }
-        self.find(Subject { text: String::from_utf8_lossy(text).as_bytes(), is_ascii: false }, 0)
+        self.find(Subject { text: String::from_utf8_lossy(text).as_bytes(), is_ascii: false, is_throttled }, 0)
     }
 
     /// Looks for the pattern from byte `start` on, and keeps the groups for [`Self::group`].
     #[inline]
     pub fn find(&mut self, subject: Subject, start: usize) -> Result<bool, MatchLimit> {
-        let regex = self.ascii.as_ref().filter(|_| subject.is_ascii).unwrap_or(&self.unicode);
-        let groups = self.groups.0.get_or_insert_with(|| self.unicode.capture_locations());
+        let compile = || Compiled::new(&self.source, limits::THROTTLED_PATTERN_STEPS).ok();
+        let compiled = match subject.is_throttled {
+            true => self.throttled.get_or_init(compile).as_ref().ok_or(MatchLimit)?,
+            false => &self.compiled,
+        };
+        let regex = compiled.ascii.as_ref().filter(|_| subject.is_ascii).unwrap_or(&compiled.unicode);
+        let groups = self.groups.0.get_or_insert_with(|| compiled.unicode.capture_locations());
         regex.captures_read_at(groups, subject.text, start).map(|found| found.is_some()).map_err(|_| MatchLimit)
     }
 
@@ -81,12 +112,13 @@ impl Pattern {
 pub struct Subject<'a> {
     text: &'a [u8],
     is_ascii: bool,
+    is_throttled: bool,
 }
 
 impl<'a> Subject<'a> {
     #[inline]
-    pub fn new(text: &'a [u8]) -> Self {
-        Self { text, is_ascii: text.is_ascii() }
+    pub fn new(text: &'a [u8], usage: PatternUse) -> Self {
+        Self { text, is_ascii: text.is_ascii(), is_throttled: usage.is_throttled }
     }
 }
 
@@ -96,7 +128,7 @@ mod tests {
 
     fn groups(pattern: &str, text: &str) -> Option<String> {
         let mut pattern = Pattern::new(pattern).unwrap_or_else(|error| panic!("{pattern} {error}"));
-        pattern.find(Subject::new(text.as_bytes()), 0).unwrap().then(|| {
+        pattern.find(Subject::new(text.as_bytes(), PatternUse::default()), 0).unwrap().then(|| {
             let named = pattern.names().iter().enumerate().filter_map(|(number, name)| {
                 Some(format!("{}={}", name.as_deref().unwrap_or("_"), &text[pattern.group(number)?]))
             });

@@ -1,0 +1,242 @@
+//! A field that is removed or redacted can live on in the text that it was parsed from, or should have been: the line
+//! did not parse, was kept, or was copied first. This follows such texts through the steps, and cuts the field out.
+
+use memchr::memmem::{self, Finder};
+use millrace_crds::{Transform, TransformKind};
+use millrace_event::{Event, FieldPath, Span, Value};
+
+use crate::{
+    parse,
+    template::{Piece, Template},
+    text::{
+        Edits, Unescaped,
+        named::{Keys, REMOVED, cut_values},
+        pieces,
+    },
+};
+
+/// What a field that parsers read, or a copy of one, holds for the event in hand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Text {
+    /// It was parsed, and whatever has its name now is an ordinary field.
+    Gone,
+    Untouched,
+    /// It was parsed as JSON, and kept.
+    ValidJson,
+    Unparsed,
+}
+
+#[derive(Clone)]
+struct Original {
+    path: FieldPath,
+    at_first: Text,
+    now: Text,
+    before_step: Text,
+}
+
+/// What a step does to the originals, each by its index.
+#[derive(Clone)]
+pub(super) enum Effect {
+    None,
+    Parses(usize),
+    Moves(Vec<(usize, usize)>),
+    Copies(Vec<(usize, usize)>),
+}
+
+/// A field that must not leave, as the originals know it.
+#[derive(Clone)]
+pub(super) struct Secret {
+    pub path: FieldPath,
+    names: Vec<Finder<'static>>,
+    /// A `regex` makes it, so a text has the value without any name.
+    is_captured: bool,
+    follows_parser: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Originals {
+    all: Vec<Original>,
+    /// What the steps so far have done, while they are compiled.
+    renames: Vec<(String, String)>,
+    captured: Vec<String>,
+    has_parser: bool,
+    /// Without a secret there is no need to follow anything.
+    has_secrets: bool,
+    /// A pattern could not tell whether the event has its fields.
+    is_undecided: bool,
+    unescaped: Unescaped,
+    edits: Edits,
+}
+
+fn parsed_field(transform: &Transform) -> Option<&str> {
+    match transform.kind().ok()? {
+        TransformKind::Json(spec) | TransformKind::Logfmt(spec) => Some(&spec.field),
+        TransformKind::Regex(spec) => Some(&spec.field),
+        _ => None,
+    }
+}
+
+impl Originals {
+    pub fn new(transforms: &[Transform]) -> Self {
+        let mut originals = Self::default();
+        for name in transforms.iter().filter_map(parsed_field).chain(["message"]) {
+            originals.add(name, Text::Untouched);
+        }
+        originals
+    }
+
+    fn index(&self, path: &FieldPath) -> Option<usize> {
+        self.all.iter().position(|original| original.path.name() == path.name())
+    }
+
+    fn add(&mut self, name: &str, at_first: Text) -> Option<usize> {
+        let path = FieldPath::new(name).ok().filter(|path| !path.is_metadata())?;
+        self.index(&path).or_else(|| {
+            self.all.push(Original { path, at_first, now: at_first, before_step: at_first });
+            Some(self.all.len() - 1)
+        })
+    }
+
+    /// To be called for each step in turn, once it has compiled.
+    pub fn effect_of(&mut self, transform: &Transform) -> Effect {
+        if let Some(field) = parsed_field(transform) {
+            self.has_parser = true;
+            let groups = transform.regex.as_ref().and_then(|spec| parse::groups(spec).ok());
+            self.captured.extend(groups.into_iter().flat_map(|(_, groups)| groups).map(|(_, name)| name));
+            return self.add(field, Text::Untouched).map_or(Effect::None, Effect::Parses);
+        }
+        if let Some(rename) = &transform.rename {
+            self.renames.extend(rename.fields.clone());
+            let moves = rename.fields.iter().filter_map(|(from, to)| self.link(&FieldPath::new(from).ok()?, to));
+            return Effect::Moves(moves.collect());
+        }
+        let mut copies = Vec::new();
+        for (to, value) in transform.set.iter().flat_map(|set| &set.fields) {
+            for piece in Template::new(&value.text()).iter().flat_map(Template::pieces) {
+                if let Piece::Field(from) = piece {
+                    copies.extend(self.link(from, to));
+                }
+            }
+        }
+        if copies.is_empty() { Effect::None } else { Effect::Copies(copies) }
+    }
+
+    fn link(&mut self, from: &FieldPath, to: &str) -> Option<(usize, usize)> {
+        Some((self.index(from)?, self.add(to, Text::Gone)?))
+    }
+
+    /// For the step that is being compiled.
+    pub fn secret(&mut self, name: &str, path: FieldPath) -> Secret {
+        self.has_secrets |= !path.is_metadata();
+        let mut names = vec![name];
+        for (from, to) in self.renames.iter().rev() {
+            if names.contains(&to.as_str()) && !names.contains(&from.as_str()) {
+                names.push(from);
+            }
+        }
+        let key = |name: &&str| Finder::new(name.rsplit('.').find(|key| !key.is_empty()).unwrap_or(name)).into_owned();
+        Secret {
+            path,
+            is_captured: names.iter().any(|name| self.captured.iter().any(|captured| captured == name)),
+            names: names.iter().map(key).collect(),
+            follows_parser: self.has_parser,
+        }
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.has_secrets
+    }
+
+    pub fn begin_event(&mut self) {
+        self.is_undecided = false;
+        self.all.iter_mut().for_each(|original| original.now = original.at_first);
+    }
+
+    pub fn note_parsed(&mut self, index: usize, text: Text) {
+        self.all[index].now = text;
+    }
+
+    pub fn note_undecided(&mut self) {
+        self.is_undecided = true;
+    }
+
+    /// For a `rename` or a `set`, all of whose fields change at once.
+    pub fn note_applied(&mut self, effect: &Effect) {
+        let (Effect::Moves(links) | Effect::Copies(links)) = effect else { return };
+        self.all.iter_mut().for_each(|original| original.before_step = original.now);
+        for &(from, to) in links {
+            match self.all[from].before_step {
+                Text::Gone => {}
+                // The parser that comes later will take away only the other.
+                _ if matches!(effect, Effect::Copies(_)) => self.all[to].now = Text::Unparsed,
+                text => self.all[to].now = text,
+            }
+        }
+    }
+
+    /// Cuts `secrets`, which the event may still have as fields, out of the originals. Returns whether more had to go
+    /// than could be told to be theirs.
+    pub fn conceal(&mut self, event: &mut Event, secrets: &[Secret]) -> bool {
+        let mut has_withheld = false;
+        for at in 0..self.all.len() {
+            if self.all[at].now == Text::Gone {
+                continue;
+            }
+            let Some(text) = event.get_text(&self.all[at].path) else { continue };
+            self.edits.clear();
+            for secret in secrets.iter().filter(|secret| !secret.path.is_metadata()) {
+                if secret.path.name() != self.all[at].path.name() {
+                    has_withheld |= self.cut(event, text, self.all[at].now, secret);
+                }
+            }
+            if let Some(value) = self.edited(event, text) {
+                event.replace(&self.all[at].path, value);
+            }
+        }
+        has_withheld
+    }
+
+    fn cut(&mut self, event: &mut Event, text: Span, state: Text, secret: &Secret) -> bool {
+        let value = event.get(&secret.path);
+        // Then it came from elsewhere, as a header does.
+        if state == Text::Untouched && value.is_some() {
+            return false;
+        }
+        let value = value.filter(|_| secret.is_captured).map(|value| event.text(value));
+        let bytes = event.bytes(text);
+        let keys = if state == Text::ValidJson { Keys::Quoted } else { Keys::Any };
+        cut_values(bytes, &secret.names, keys, &mut self.unescaped, &mut self.edits);
+        if let Some(value) = value.filter(|value| !value.is_empty()) {
+            match text.range_of(value) {
+                Some(place) => self.edits.add(place, [REMOVED]),
+                None => memmem::find_iter(bytes, event.bytes(value))
+                    .for_each(|start| self.edits.add(start..start + value.len(), [REMOVED])),
+            }
+        }
+        let in_doubt = match secret.is_captured && value.is_none() {
+            true if self.is_undecided || event.is_piece() => bytes.len(),
+            _ if secret.follows_parser && event.is_piece() => pieces::unnamed_start(bytes),
+            _ => 0,
+        };
+        if in_doubt > 0 {
+            self.edits.add(0..in_doubt, [REMOVED]);
+        }
+        in_doubt > 0
+    }
+
+    /// For a string that a secret's path leads into, as when JSON holds JSON.
+    pub fn conceal_in(&mut self, event: &mut Event, string: Value, secret: &Secret) -> Option<Value> {
+        let text = event.text(string);
+        self.edits.clear();
+        cut_values(event.bytes(text), &secret.names, Keys::Any, &mut self.unescaped, &mut self.edits);
+        self.edited(event, text)
+    }
+
+    fn edited(&mut self, event: &mut Event, text: Span) -> Option<Value> {
+        let edits = Some(&mut self.edits).filter(|edits| !edits.is_empty())?;
+        Some(Value::Text(event.store_with(|event, out| edits.apply(event.bytes(text), out))))
+    }
+}
+
+/// What a step says when [`Originals::conceal`] has withheld something.
+pub(super) const WITHHELD: &str = "text that could not be parsed may have held the field, so it was left out";

@@ -1,0 +1,185 @@
+//! What is removed or redacted is in no form of an event that a sink can ask for.
+
+use millrace_event::{
+    Event,
+    batch::{BatchBuilder, BatchGroup, Envelope, StreamKey},
+};
+use proptest::{
+    prelude::*,
+    sample::{Index, select},
+};
+use serde_json::{Value, json};
+
+use crate::tests::{check, compile, fields};
+
+/// Nothing else in any line, or in what Millrace adds, has these characters.
+const MARKS: &str = "QWXY";
+
+/// Each of `pieces` as a document, as the raw line of a second try, and as a body. Several are one line that was split.
+fn all_forms(transforms: &str, pieces: &[&str]) -> String {
+    let mut batch = BatchBuilder::default();
+    for piece in pieces {
+        batch.append(piece.as_bytes());
+        if pieces.len() > 1 { batch.end_split_event(0, 0) } else { batch.end_event(0, 0) }
+    }
+    let group = BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).unwrap();
+    let mut out = Vec::new();
+    let write = |event: &mut Event, _| {
+        event.write_document(&mut out);
+        event.write_body(&mut out);
+        let line = event.raw_line();
+        out.extend(event.bytes(line));
+    };
+    compile(transforms).unwrap().process(&group.batches()[0], write).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn has_secret(text: &str) -> bool {
+    text.contains(|character| MARKS.contains(character))
+        || MARKS.bytes().any(|mark| text.contains(&format!("u00{mark:x}")))
+}
+
+fn message(transforms: &str, line: &str) -> String {
+    let own = fields(transforms, line);
+    let document: Value = serde_json::from_str(&format!("{{{}}}", own.split(" ! ").next().unwrap())).unwrap();
+    document["message"].as_str().unwrap().into()
+}
+
+#[test]
+fn remove_cuts_its_field_out_of_a_line_that_did_not_parse_and_leaves_the_rest() {
+    for (line, expected) in [
+        (r#"{"n":NaN,"password":"a\"b","u":1}"#, r#"{"n":NaN,"password":"[removed]","u":1}"#),
+        (r#"[{"pass\u0077ord": {"a":"}"}, "u":1}]"#, r#"[{"pass\u0077ord": null, "u":1}]"#),
+        (r#"got "{\"password\":\"a\\\"b\",\"u\":1}""#, r#"got "{\"password\":\"[removed]\",\"u\":1}""#),
+        (r#"{"password":"a"b","u":1}"#, r#"{"password":"[removed]","u":1}"#),
+        (r#"{"u":1,"password":"cut sh"#, r#"{"u":1,"password":"[removed]"#),
+        ("{'password': 'a', 'u': None}", "{'password': '[removed]', 'u': None}"),
+        ("login password=a u=1", "login password=[removed] u=1"),
+        ("wrong password: try again, old_password=1", "wrong password: try again, old_password=1"),
+    ] {
+        assert_eq!(message("{json: {}}, {remove: {fields: [password]}}", line), expected);
+    }
+}
+
+#[test]
+fn remove_reaches_kept_lines_arrays_and_json_in_strings() {
+    check(
+        "{json: {keep: true}}, {remove: {fields: [pw]}}",
+        r#"{"pw":7,"q":"pw=1"}"#,
+        r#""message":"{\"pw\":null,\"q\":\"pw=1\"}","q":"pw=1""#,
+    );
+    check(
+        "{json: {}}, {remove: {fields: [a.pw, b.pw]}}",
+        r#"{"a":[{"pw":1,"u":2}, [{"pw":3}], 4, []],"b":"{\"pw\":\"x\"}"}"#,
+        r#""a":[{"u":2},[{}],4,[]],"b":"{\"pw\":\"[removed]\"}""#,
+    );
+    check(
+        r"{regex: {pattern: '(?<pin>\d+) (?<n>\d+)', keep: true}}, {remove: {fields: [pin]}}",
+        "1 11",
+        r#""message":"[removed] 11","n":"11""#,
+    );
+}
+
+#[test]
+fn remove_leaves_the_applications_own_message_alone() {
+    check("{json: {}}, {remove: {fields: [host]}}", r#"{"message":"to host=db"}"#, r#""message":"to host=db""#);
+}
+
+#[test]
+fn a_line_goes_whole_if_the_pattern_that_would_find_the_field_gave_up() {
+    let steps = r"{regex: {pattern: '^(?<pin>\w+\s?)*$'}}, {remove: {fields: [pin]}}";
+    assert_eq!(message(steps, &format!("{}!", "Q".repeat(80))), "[removed]");
+}
+
+#[test]
+fn the_last_piece_of_a_split_object_keeps_its_whole_members() {
+    let forms = all_forms("{json: {}}, {remove: {fields: [pw]}}", &[r#"{"a":1,"pw":["Q"#, r#"W","X"],"b":2}"#]);
+    assert!(forms.contains(r#"{"a":1,"pw":null"#) && forms.contains(r#"[removed],"b":2}"#), "{forms}");
+}
+
+#[test]
+fn redact_sees_through_escapes_and_colours_and_leaves_them_whole() {
+    for (line, expected) in [
+        ("a\x1b[1mBearer \x1b[32mabc\x1b[0m b", "a\x1b[1mBearer \x1b[32m[redacted]\x1b[0m b"),
+        (r#"{"h":"a\nBearer ab\/cd\u003d"}"#, r#"{"h":"a\nBearer [redacted]"}"#),
+        (r#"{"to":"a\nann\u0040example.com\tbob@example.com"}"#, r#"{"to":"a\n[redacted]\t[redacted]"}"#),
+        (r"C:\temp 100% \u12", r"C:\temp 100% \u12"),
+    ] {
+        assert_eq!(message("{redact: {preset: bearer}}, {redact: {preset: email}}", line), expected);
+    }
+}
+
+/// Writes some of the secret's characters, and some others, as JSON's longer escapes.
+fn escaped(json: &str, choices: u64) -> String {
+    let spell = |(at, character): (usize, char)| match character {
+        _ if choices >> (at % 64) & 1 == 0 => character.to_string(),
+        '/' => r"\/".into(),
+        '@' | 'Q' | 'X' | 'w' | 'B' => format!("\\u{:04x}", character as u32),
+        _ => character.to_string(),
+    };
+    json.char_indices().map(spell).collect()
+}
+
+/// An object as it may reach a log: whole, invalid, cut short, wrapped or split.
+fn mangled(object: &Value, shape: usize, choices: u64, cut: Index) -> Vec<String> {
+    let line = escaped(&object.to_string(), choices);
+    let (head, tail) = line.split_at(1 + cut.index(line.len() - 1));
+    match shape {
+        0 => vec![line],
+        1 => vec![line.replacen('{', r#"{"n":NaN,"#, 1)],
+        2 => vec![format!("[{line}]")],
+        3 => vec![format!("got {line} back")],
+        4 => vec![format!("body {}", json!(line))],
+        5 => vec![format!("body {}", json!(json!(line).to_string()))],
+        6 => vec![format!("{object:#},")],
+        _ => vec![head.into(), tail.into()],
+    }
+}
+
+fn assert_hidden(transforms: &str, pieces: &[String]) -> Result<(), TestCaseError> {
+    let pieces: Vec<_> = pieces.iter().map(String::as_str).collect();
+    prop_assert!(has_secret(&all_forms("", &pieces)));
+    let forms = all_forms(transforms, &pieces);
+    prop_assert!(!has_secret(&forms), "{:?} gave {}", pieces, forms);
+    Ok(())
+}
+
+const FILLER: &str = r#"[a-c "\\{}\[\],:=%\n]{0,12}"#;
+
+proptest! {
+    #![proptest_config(millrace_common::testing::seeded(1500))]
+
+    #[test]
+    fn a_removed_value_is_in_no_form_of_the_event(
+        secret in r#"Q[QWXY "\\{}\[\],:/']{0,12}X"#,
+        (value_shape, user_shape, line_shape) in (0..3usize, 0..3usize, 0..9usize),
+        (before, after, choices, cut) in (FILLER, FILLER, any::<u64>(), any::<Index>()),
+        steps in select(&[
+            "{json: {}}, {remove: {fields: [user.password]}}",
+            "{json: {keep: true}}, {remove: {fields: [user.password]}}",
+            "{json: {}, when: {field: message, matches: '^\\{'}}, {remove: {fields: [user.password]}}",
+            "{set: {fields: {raw: '${message}'}}}, {json: {}}, {remove: {fields: [user.password]}}",
+            "{json: {keep: true}}, {rename: {fields: {message: raw, user: u}}}, {remove: {fields: [u]}}",
+            "{json: {keep: true}}, {redact: {field: user.password, pattern: '(?s).+'}}",
+        ][..]),
+    ) {
+        let value = [json!(secret), json!([secret, secret]), json!({"k": {"k": secret}})][value_shape].clone();
+        let user = json!({"a": before, "password": value});
+        let user = [user.clone(), json!([1, user, [user]]), json!(user.to_string())][user_shape].clone();
+        assert_hidden(steps, &mangled(&json!({"a": before, "user": user, "b": after}), line_shape, choices, cut))?;
+    }
+
+    #[test]
+    fn a_redacted_value_is_in_no_form_of_the_event(
+        (preset, secret) in prop_oneof![
+            (Just("bearer"), "Bearer( |\n| \x1b\\[32m)Q[QWXY/.-]{4,60}X"),
+            (Just("email"), "[QWXY]{1,30}(\x1b\\[1m)?@[QWXY]{1,30}\\.[QWXY]{2}"),
+        ],
+        gap in select(&[" ", "\n", "\t", "\x1b[0m", "=", "%20"][..]),
+        (before, after, choices, cut, line_shape) in (FILLER, FILLER, any::<u64>(), any::<Index>(), 0..9usize),
+        parser in select(&["", "{json: {}},", "{json: {keep: true}},"][..]),
+    ) {
+        let object = json!({"pad": "c ".repeat(40), "list": [{"text": format!("{before}c{gap}{secret} {after}")}]});
+        assert_hidden(&format!("{parser} {{redact: {{preset: {preset}}}}}"), &mangled(&object, line_shape, choices, cut))?;
+    }
+}
