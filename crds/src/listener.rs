@@ -26,8 +26,8 @@ macro_rules! listener {
             $($own)*
         }
 
-        impl $name {
-            pub fn listener(&self) -> Listener<'_> {
+        impl Listens for $name {
+            fn listener(&self) -> Listener<'_> {
                 Listener { port: self.port, listen_on: self.listen_on, bind: self.bind, tls: self.tls.as_ref() }
             }
         }
@@ -65,6 +65,11 @@ listener!(NetcatSource {
 });
 
 credentials!(NetcatSource { tls = "tls" });
+
+/// A kind of source that listens on a port.
+pub trait Listens {
+    fn listener(&self) -> Listener<'_>;
+}
 
 /// What all listening sources have.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -101,7 +101,7 @@ fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
     ));
     let time = "2027-01-01T00:00:00.000000100Z";
     for number in 0..1000 {
-        let event = json!({"@timestamp": time, "message": format!("line {number}"), "city": "Zürich"});
+        let event = json!({"@timestamp": time, "message": format!("line {number}"), "city": "Zürich", "n": 7});
         rig.append("a.log", format!("{event}\n"));
     }
     rig.once("");
@@ -110,6 +110,9 @@ fn headers_times_and_ids_survive_a_relay_through_flume_with_deflate_and_tls() {
     assert_eq!(first["@timestamp"], time);
     assert_eq!(first["city"], "Zürich");
     assert_eq!(first["millrace"]["offset"], 0);
+    // Flume has had only headers of text.
+    assert_eq!(first["n"], "7");
+    assert_eq!(first.as_object().unwrap().len(), 5, "{first}");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use millrace_event::{
-    batch::{BatchBuilder, BatchGroup, BatchGroupBuilder, Envelope, StreamKey},
+    batch::{BatchBuilder, BatchGroup, BatchGroupBuilder, Envelope, Pod, StreamKey},
     limits,
 };
 
@@ -8,12 +8,27 @@ use millrace_event::{
 #[error("{0} is over the limit")]
 pub struct TooLarge(pub &'static str);
 
+/// Where an event comes from, as another Millrace has told it.
+#[derive(Default)]
+pub struct Origin<'a> {
+    pub host: Option<&'a [u8]>,
+    pub file: Option<&'a [u8]>,
+    pub stream: Option<&'a [u8]>,
+    /// As JSON.
+    pub kubernetes: Option<&'a [u8]>,
+}
+
+const LARGEST_NAME: usize = 4096;
+const LARGEST_POD: usize = 64 << 10;
+
 /// Turns the events of one connection or partition into batch groups.
 pub struct Batcher {
     envelope: Envelope,
     encoded_envelope: Vec<u8>,
     /// The host as the connection gave it, before any event named another.
     own_host: String,
+    /// What `envelope.kubernetes` was made from. `None` in a pod, whose own it stays.
+    relayed_pod: Option<Vec<u8>>,
     /// Mixed into the identities that clients give, so that two sources' cannot collide.
     scope: StreamKey,
     own_stream: StreamKey,
@@ -24,6 +39,9 @@ pub struct Batcher {
     group: BatchGroupBuilder,
     groups: Vec<BatchGroup>,
     size: usize,
+    inflated: usize,
+    /// The most that one message may take once inflated.
+    pub(crate) room: usize,
 }
 
 impl Batcher {
@@ -32,6 +50,7 @@ impl Batcher {
         Self {
             encoded_envelope: envelope.encode(),
             own_host: envelope.host.clone(),
+            relayed_pod: envelope.kubernetes.is_none().then(Vec::new),
             envelope,
             scope,
             own_stream,
@@ -42,6 +61,8 @@ impl Batcher {
             group: BatchGroupBuilder::default(),
             groups: Vec::new(),
             size: 0,
+            inflated: 0,
+            room: limits::MESSAGE_BYTES,
         }
     }
 
@@ -50,16 +71,26 @@ impl Batcher {
         StreamKey::of(&[&self.scope.0, name])
     }
 
-    /// Says where the next events come from, for those that another Millrace has passed on.
-    pub fn set_origin(&mut self, host: Option<&[u8]>, file: Option<&[u8]>) {
-        let is_same = host.unwrap_or(self.own_host.as_bytes()) == self.envelope.host.as_bytes();
-        if !is_same || file != self.envelope.file.as_deref().map(str::as_bytes) {
+    /// Says where the next events come from. Returns whether their envelope has the origin's pod.
+    pub fn set_origin(&mut self, Origin { host, file, stream, kubernetes }: Origin) -> bool {
+        let pod = kubernetes.filter(|json| json.len() <= LARGEST_POD).unwrap_or_default();
+        let is_same = host.unwrap_or(self.own_host.as_bytes()) == self.envelope.host.as_bytes()
+            && file == self.envelope.file.as_deref().map(str::as_bytes)
+            && stream == self.envelope.stream.as_deref().map(str::as_bytes)
+            && self.relayed_pod.as_ref().is_none_or(|known| known == pod);
+        if !is_same {
             self.close_batch();
-            let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(4096)]).into_owned();
+            let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(LARGEST_NAME)]).into_owned();
             self.envelope.host = host.map_or_else(|| self.own_host.clone(), text);
             self.envelope.file = file.map(text);
+            self.envelope.stream = stream.map(text);
+            if let Some(known) = self.relayed_pod.as_mut().filter(|known| *known != pod) {
+                pod.clone_into(known);
+                self.envelope.kubernetes = Pod::from_json(pod);
+            }
             self.encoded_envelope = self.envelope.encode();
         }
+        self.relayed_pod.is_some() && self.envelope.kubernetes.is_some()
     }
 
     /// Begins an event, with the stream and offset that its client gave it or else with new ones.
@@ -77,14 +108,32 @@ impl Batcher {
 
     #[inline]
     pub fn end(&mut self, time: i64) -> Result<(), TooLarge> {
+        if self.batch.fields() > self.event_room() / limits::BYTES_TO_FIELD {
+            return Err(TooLarge("the number of an event's fields (a million)"));
+        }
         self.batch.end_event(self.offset, time);
-        if self.batch.size() + self.group.raw_length() > limits::RECORD_BYTES - limits::BATCH_BYTES {
+        if self.batch.size() + self.group.raw_length() > self.event_room() + 3 * limits::BATCH_BYTES {
             return Err(TooLarge("the size of an event (32 MiB)"));
         }
-        if self.size + self.batch.size() > limits::MESSAGE_EVENT_BYTES {
-            return Err(TooLarge("the size of a message's events (128 MiB)"));
-        }
-        Ok(())
+        self.check_total(self.size + self.batch.size())
+    }
+
+    /// The most that one event may take.
+    #[inline]
+    pub(crate) fn event_room(&self) -> usize {
+        self.room.min(millrace_transport::net::largest_event())
+    }
+
+    /// Counts what was decompressed, which may give no event at all.
+    pub(crate) fn note_inflated(&mut self, bytes: usize) -> Result<(), TooLarge> {
+        self.inflated += bytes;
+        self.check_total(self.inflated)
+    }
+
+    #[inline]
+    fn check_total(&self, bytes: usize) -> Result<(), TooLarge> {
+        let is_within = bytes <= limits::EVENTS_TO_MESSAGE * self.room;
+        is_within.then_some(()).ok_or(TooLarge("the size of a message's events (128 MiB)"))
     }
 
     fn close_batch(&mut self) {
@@ -101,6 +150,7 @@ impl Batcher {
     pub fn take(&mut self) -> Vec<BatchGroup> {
         self.close_batch();
         self.groups.extend(std::mem::take(&mut self.group).finish());
+        self.inflated = 0;
         // With thousands of connections, each may keep only a little.
         if std::mem::take(&mut self.size) > 32 << 10 {
             self.batch = BatchBuilder::default();
@@ -114,5 +164,6 @@ impl Batcher {
         self.group = BatchGroupBuilder::default();
         self.groups.clear();
         self.size = 0;
+        self.inflated = 0;
     }
 }

@@ -1,6 +1,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
-use millrace_event::{avro::put_bytes, limits, testing::group_of, time};
+use millrace_event::{Event, avro::put_bytes, limits, testing::group_of, time};
+use millrace_transport::flume::{EventWriter, without_exact};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use std::io::Write;
@@ -209,6 +210,16 @@ fn forward_takes_every_mode_and_a_chunk_that_is_sent_again_keeps_its_ids() {
 }
 
 #[test]
+fn equal_records_from_fluent_bit_stay_apart_though_their_chunks_are_equal() {
+    let chunk = b"cf83e1357eefb8bdf1542850d66d8007";
+    let message = [&b"\x94\xa1t\xce\x6b\x49\xd1\xff\x81\xa1k\x01\x81\xa5chunk\xd9\x20"[..], chunk].concat();
+    let Exchange { documents, replies, .. } = TestListener::new(FORWARD).exchange(&message.repeat(5), 100);
+    let ids: std::collections::HashSet<_> = documents.iter().map(|document| &document["millrace"]["id"]).collect();
+    assert_eq!(ids.len(), 5);
+    assert_eq!(replies, [&b"\x81\xa3ack\xd9\x20"[..], chunk].concat().repeat(5));
+}
+
+#[test]
 fn a_bad_forward_message_ends_its_connection_and_takes_no_good_one_with_it() {
     let listening = TestListener::new(FORWARD);
     let good = b"\x93\xa1t\x05\x80";
@@ -229,19 +240,57 @@ fn a_bad_forward_message_ends_its_connection_and_takes_no_good_one_with_it() {
     assert_eq!(listening.exchange(&[b'['; 1000], 7).rejection, Some("too_deep"));
 }
 
+fn frame(body: &[u8]) -> Vec<u8> {
+    [&[0, 0, 0, 9, 0, 0, 0, 1][..], &(body.len() as u32).to_be_bytes(), body].concat()
+}
+
+#[test]
+fn large_flume_calls_keep_their_order_and_one_that_inflates_too_far_fails_alone() {
+    let append = |body: &[u8]| {
+        let mut call = b"\0\x0cappend\0".to_vec();
+        put_bytes(&mut call, body);
+        frame(&call)
+    };
+    let first = recording("flume-avro-client", "client.bin");
+    let calls = [first, append(&gzip(&vec![b'x'; 1 << 20])), append(&bomb()), append(b"last")];
+    let Exchange { documents, replies, .. } = TestListener::new(AVRO).exchange(&calls.concat(), 1 << 20);
+    let lengths: Vec<_> = documents[3..].iter().map(|document| document["message"].as_str().unwrap().len()).collect();
+    assert_eq!(lengths, [1 << 20, 4]);
+    assert!(frames(&replies).contains(&(9, vec![0, 0, millrace_transport::flume::FAILED])));
+}
+
+#[test]
+fn an_event_from_another_millrace_keeps_its_labels_and_has_the_id_of_its_flume_form() {
+    let document = json!({
+        "@timestamp": "2027-01-01T00:00:00.000000007Z", "message": "paid", "n": 7, "o": {"a": [null]},
+        "kubernetes": {"namespace_name": "shop", "pod_name": "cart-0", "pod_id": "7", "labels": {"app": "cart"}},
+        "millrace": {"source": "", "host": "cart-0", "stream": "stderr", "offset": 5120, "error": "why"},
+    });
+    let mut event = Event::from_document("1ptpfUx5y0t1Fk2XAAAAABQAZnQY", &document.to_string()).unwrap();
+    let mut exact = Vec::new();
+    EventWriter::default().write_with_exact(&mut event, &mut exact);
+    let mut for_flume = Vec::new();
+    EventWriter::default().write(&mut event, &mut for_flume);
+    assert_eq!(without_exact(&exact), for_flume);
+
+    let [mut exact, as_text] = [exact, for_flume].map(|event| {
+        let calls = [recording("flume-avro-client", "client.bin"), frame(&[b"\0\x0cappend", &event[..]].concat())];
+        TestListener::new(AVRO).exchange(&calls.concat(), 100).documents.remove(3)
+    });
+    assert_eq!(exact["millrace"].as_object_mut().unwrap().shift_remove("id").unwrap(), as_text["millrace"]["id"]);
+    assert_eq!(exact, document);
+    assert_eq!(as_text["n"], "7");
+}
+
 #[test]
 fn a_bad_flume_frame_ends_its_connection_and_takes_no_good_one_with_it() {
     let listening = TestListener::new(AVRO);
     let good = recording("flume-avro-client", "client.bin");
-    let frame = |body: &[u8]| [&[0, 0, 0, 9, 0, 0, 0, 1][..], &(body.len() as u32).to_be_bytes(), body].concat();
-    let mut inflating = b"\0\x0cappend\0".to_vec();
-    put_bytes(&mut inflating, &bomb());
     for (bad, reason) in [
         (b"GET / HTTP/1.1\r\n\r\n".to_vec(), "too_large"),
         (b"\0\0\0\x09\0\0\0\x01\x7f\xff\xff\xff".to_vec(), "too_large"),
         (frame(b"\0\x16appendBatch\xfe\xff\xff\xff\x0f\0\0"), "malformed"),
         (frame(b"\0\x0cappend\0\x01"), "malformed"),
-        (frame(&inflating), "too_large"),
     ] {
         let conversation = listening.exchange(&[&good[..], &bad].concat(), 1 << 16);
         assert_eq!((conversation.rejection, conversation.documents.len()), (Some(reason), 3));
@@ -287,6 +336,13 @@ fn http_takes_json_text_and_fluentds_forms() {
         let Exchange { replies, documents, .. } = listening.exchange(&request, 1 << 16);
         assert!(replies[9..].starts_with(answer.as_bytes()) && documents.is_empty(), "{}", replies.escape_ascii());
     }
+}
+
+#[test]
+fn a_body_that_stalls_gets_an_answer_that_senders_retry_and_one_with_wrong_chunks_does_not() {
+    let answer = |request| TestListener::new("http: {port: 1}").answer_to_stalled(request)[9..12].to_vec();
+    assert_eq!(answer(b"POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf"), b"408");
+    assert_eq!(answer(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n"), b"400");
 }
 
 #[test]

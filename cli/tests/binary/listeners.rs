@@ -7,6 +7,7 @@ use std::{
     fs,
     io::{Read, Write},
     net::{TcpStream, UdpSocket},
+    process::Command,
     time::Duration,
 };
 
@@ -105,6 +106,80 @@ fn bad_and_slow_clients_hold_up_nobody_and_are_counted() {
     for source in ["avro", "forward", "http"] {
         assert_eq!(run.metric(&format!("millrace_listener_rejected_total source=\"{source}\"")), 1, "{source}");
     }
+}
+
+#[test]
+fn idle_connections_beyond_the_descriptors_stop_neither_files_nor_clients_nor_probes() {
+    millrace_common::disk::raise_descriptor_limit();
+    let port = free_port();
+    let admin = free_port();
+    let rig =
+        with_sources(&format!("{{name: in, netcat: {{port: {port}}}}}, {{name: app, file: {{paths: ['logs/*']}}}}"));
+    let mut command = Command::new("prlimit");
+    command.args(["--nofile=1024", env!("CARGO_BIN_EXE_millrace")]).current_dir(rig.path(""));
+    command.args(format!("run -f pipeline.yaml --data-dir run --admin 127.0.0.1:{admin}").split(' '));
+    let mut run = Process::start(command, &rig.path("run"));
+    run.admin_port = Some(admin);
+    let mut in_use = connect(port);
+    in_use.write_all(b"line 0\n").unwrap();
+    until_printed(&run, 1);
+
+    let _idle: Vec<_> = [port, admin].repeat(1100).into_iter().map(connect).collect();
+    for number in 1..100 {
+        rig.write(&format!("logs/{number}"), numbered(number..number + 1));
+    }
+    in_use.write_all(b"line 100\n").unwrap();
+    connect(port).write_all(b"line 101\n").unwrap();
+    until_printed(&run, 102);
+    run.admin("/healthz").unwrap();
+    assert!(run.descriptors() < 512, "{}", run.descriptors());
+}
+
+#[test]
+fn a_sidecar_acknowledges_small_messages_while_it_decodes_a_large_one() {
+    let port = free_port();
+    let rig = with_sources(&format!("{{name: in, http: {{port: {port}}}}}"));
+    let sidecar = rig.sidecar(&[free_port()], "").until_ready();
+    rig.write("many", "{}\n".repeat(3_000_000));
+    rig.shell("gzip many");
+    let post = || CLIENT.post(format!("http://127.0.0.1:{port}/"));
+    connect(port);
+    let idle = sidecar.cpu_seconds();
+    std::thread::scope(|scope| {
+        let large = post().header("content-encoding", "gzip").body(fs::read(rig.path("many.gz")).unwrap());
+        let large = scope.spawn(|| large.send().unwrap().status());
+        eventually(60, || equal(sidecar.cpu_seconds() > idle + 0.05, true));
+        assert_eq!(post().body("small").send().unwrap().status(), 200);
+        assert_eq!(sidecar.metric("millrace_listener_events_total"), 1);
+        assert_eq!(large.join().unwrap(), 200);
+    });
+}
+
+#[test]
+fn a_flume_client_that_gives_up_and_sends_again_doubles_nothing() {
+    let rig = rig();
+    let store = MockStore::closed();
+    let port = free_port();
+    rig.pipeline(&format!(
+        "sources: [{{name: in, avro: {{port: {port}, listenOn: aggregator}}}}], sinks: [{}]",
+        store.sink()
+    ));
+    let aggregator = rig.aggregator("aggregator", free_port(), "--ephemeral");
+    let send = |lines| {
+        rig.write("lines", numbered(lines));
+        Process::start(rig.command(&format!("send -H 127.0.0.1 -p {port} -F lines")), &rig.path("send"))
+    };
+    let first = send(0..3);
+    aggregator.until_metric(PENDING, 3);
+    // Flume's shortest time-out.
+    sleep(1000);
+    drop(first);
+    aggregator.until_metric("millrace_listener_connections", 0);
+    let second = send(0..5);
+    aggregator.until_metric(PENDING, 5);
+    store.open();
+    second.until_success();
+    until_stored(&store, 5);
 }
 
 #[test]

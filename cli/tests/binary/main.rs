@@ -12,6 +12,7 @@ mod hop;
 mod import;
 mod listeners;
 mod model;
+mod redaction;
 mod relay;
 mod rolling;
 mod shutdown;

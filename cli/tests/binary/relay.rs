@@ -4,7 +4,7 @@ use millrace_e2e::{LineCheck, Process, Rig, contains, equal, eventually, example
 use serde_json::json;
 use std::collections::BTreeSet;
 
-use crate::{PENDING, rig, sending_to, until_printed};
+use crate::{CONSOLE, PENDING, rig, sending_to, until_printed};
 
 /// A pipeline that prints what its `avro` source gets, and its folder. `more` is further fields of the source.
 pub fn receiver(port: u16, more: &str, format: &str) -> (Process, Rig) {
@@ -91,11 +91,35 @@ fn a_relay_keeps_times_fields_and_origins_over_tls_and_deflate() {
     let documents = next.documents();
     for (document, time) in documents.iter().zip(times) {
         assert_eq!([&document["@timestamp"], &document["message"], &document["city"]], [&time, "é", "Zürich"]);
-        assert_eq!(document["app_timestamp"], "12");
+        assert_eq!(document["timestamp"], 12);
         assert_eq!(document["millrace"]["file"], json!(rig.path("logs/a.log")));
     }
     let offsets: BTreeSet<_> = documents.iter().map(|document| document["millrace"]["offset"].as_u64()).collect();
     assert_eq!(offsets.len(), 3);
+}
+
+#[test]
+fn between_millraces_an_event_arrives_as_it_was() {
+    let port = free_port();
+    let (next, _folder) = receiver(port, "", "json");
+    let rig = rig();
+    rig.pipeline(&format!(
+        "sources: [{{name: in, stdout: {{}}}}], transforms: [{{json: {{}}}}],
+         sinks: [{{name: next, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}]}}}}, {CONSOLE}]"
+    ));
+    let lines = [
+        r#"stdout F {"n":1.50,"id":12345678901234567890,"o":{"a":[true,null]},"none":null,"guId":"x","message":7}"#,
+        r#"stderr F {"level":"INFO","message":"a\nb","millrace":1}"#,
+        r#"stderr F {"no \"message\"":"é"}"#,
+        "stdout F not JSON",
+    ];
+    for line in lines {
+        rig.append("shop_cart-0_uid/app/0.log", format!("2027-01-01T00:00:00.000000007Z {line}\n"));
+    }
+    let sent = rig.once("--pod-logs shop_cart-0_uid").lines();
+    assert!(sent.concat().contains(r#""labels":{"#) && sent.concat().contains(r#""stream":"stderr""#), "{sent:?}");
+    assert_eq!(sent.len(), lines.len());
+    eventually(20, || equal(next.lines(), sent.clone()));
 }
 
 #[test]

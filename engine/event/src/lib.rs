@@ -9,4 +9,4 @@ pub mod limits;
 pub mod testing;
 pub mod time;
 
-pub use event::{Constants, Event, Field, FieldPath, Key, PatternUse, Reached, Span, Value, parse_id};
+pub use event::{Constants, Event, Exact, Field, FieldPath, Key, PatternUse, Reached, Span, Value, id_hash, parse_id};

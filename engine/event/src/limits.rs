@@ -12,10 +12,12 @@ pub const BATCH_EVENTS: usize = 4096;
 pub const MESSAGE_BYTES: usize = 32 << 20;
 /// A batch or queue record, which one event from a listener can fill.
 pub const RECORD_BYTES: usize = MESSAGE_BYTES + (1 << 20);
-/// The events of one message, which can take more room than the message did.
-pub const MESSAGE_EVENT_BYTES: usize = 4 * MESSAGE_BYTES;
-/// The unfinished messages of all of a listener's clients.
-pub const LISTENER_BYTES: usize = 256 << 20;
+/// The events of one message can take this many times the room that the message may.
+pub const EVENTS_TO_MESSAGE: usize = 4;
+/// An event from a listener may have one field for this many of the bytes that it may have. Each takes a sink more.
+pub const BYTES_TO_FIELD: usize = 32;
+/// The messages that all listeners have in hand, where the memory limit allows it.
+pub const LISTENER_BYTES: usize = 512 << 20;
 /// Arrays and maps inside each other, in MessagePack.
 pub const NESTING: usize = 100;
 /// A Fluentd tag, which every event of a message repeats.

@@ -143,8 +143,9 @@ impl Redact {
     fn at_edges(&mut self, event: &mut Event, value: Value, text: Span) -> Option<Span> {
         let Value::Text(span) = value else { return None };
         let content = event.content();
-        // What a step has made may hold either end.
-        let place = content.range_of(span).or((span.len() > self.reach).then(|| 0..content.len()))?;
+        // What a step has made may hold either end, and so may what another Millrace has passed on.
+        let is_whole = event.message() == Some(value) || content.range_of(span).is_none() && span.len() > self.reach;
+        let place = if is_whole { 0..content.len() } else { content.range_of(span)? };
         let [head, tail] = pieces::edges(event.bytes(text), self.reach);
         self.matcher.edits.clear();
         for (edge, is_at_cut) in [(head, place.start == 0), (tail, place.end == content.len())] {

@@ -8,7 +8,7 @@ use millrace_crds::report::Report;
 use std::{collections::HashMap, convert::Infallible, sync::Arc};
 use tokio::net::TcpListener;
 
-use crate::net::{self, http};
+use crate::net::{Admission, http};
 
 pub type Query = HashMap<String, String>;
 pub type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -30,7 +30,7 @@ pub trait Handler: Send + Sync {
 pub async fn serve(listener: TcpListener, handlers: Vec<Arc<dyn Handler>>) {
     let handlers: Arc<[_]> = handlers.into();
     loop {
-        let (stream, _) = net::accept(&listener).await;
+        let (stream, _) = Admission::of_admin().accept(&listener, drop).await;
         let handlers = handlers.clone();
         tokio::spawn(http::serve(stream, move |request| std::future::ready(answer(&request, &handlers))));
     }

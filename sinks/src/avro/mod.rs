@@ -62,7 +62,7 @@ impl Avro {
             let options = ConnectOptions {
                 dialer: Dialer::Tcp { tls, deflate: self.config.compression == AvroCompression::Deflate },
                 protocol: &flume::PROTOCOL,
-                metadata: rpc::Meta::new(),
+                metadata: rpc::Meta::from([(rpc::EXACT_EVENTS.into(), "1".into())]),
                 timeout: self.limits().timeout,
                 max_backoff: self.config.max_backoff.0,
             };
@@ -116,7 +116,13 @@ impl Sink for Avro {
     }
 
     async fn send(&self, link: Link, request: Request<'_, EventWriter>) -> Result<Response, RequestError> {
-        let Err(error) = flume::append_batch(&link.client, request.indices.len(), &request.body()).await else {
+        // Events are encoded before it is known who gets them.
+        let events = if link.metadata.contains_key(rpc::EXACT_EVENTS) {
+            request.body()
+        } else {
+            request.events().map(|event| flume::without_exact(event.bytes)).collect::<Vec<_>>().concat().into()
+        };
+        let Err(error) = flume::append_batch(&link.client, request.indices.len(), &events).await else {
             return Ok(Response::new());
         };
         let kind = if matches!(error, rpc::Error::Refused(_)) { ErrorKind::Overloaded } else { ErrorKind::Unavailable };
@@ -126,6 +132,6 @@ impl Sink for Avro {
 
 impl Encoder for EventWriter {
     fn encode(&mut self, event: &mut Event, out: &mut Vec<u8>) {
-        self.write(event, out);
+        self.write_with_exact(event, out);
     }
 }

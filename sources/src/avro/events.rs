@@ -2,15 +2,16 @@
 
 use bytes::Bytes;
 use millrace_event::{
+    Exact,
     avro::{Malformed, Reader},
-    batch::FieldKind,
-    parse_id, time,
+    batch::{self, FieldKind},
+    id_hash, parse_id, time,
 };
 use millrace_transport::flume::header;
 
 use crate::{
-    batcher::Batcher,
-    listener::{Rejection, inflate},
+    batcher::{Batcher, Origin},
+    listener::{Rejection, decoding::inflate},
 };
 
 /// The parameters of a call.
@@ -34,6 +35,7 @@ struct Known<'a> {
     log4j2_id: Option<&'a [u8]>,
     host: Option<&'a [u8]>,
     file: Option<&'a [u8]>,
+    exact: Option<&'a [u8]>,
     is_log4j: bool,
 }
 
@@ -53,10 +55,12 @@ fn for_each_header<'a>(from: &mut Reader<'a>, mut visit: impl FnMut(&'a [u8], &'
 }
 
 impl Events {
+    /// Shows `visit` each event with its place in the call.
     pub fn for_each<'a>(
         &'a self,
-        mut visit: impl FnMut(FlumeEvent<'a>) -> Result<(), Rejection>,
+        mut visit: impl FnMut(usize, FlumeEvent<'a>) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
+        let mut places = 0..;
         let mut one = |from: &mut Reader<'a>| {
             let start = from.0;
             let mut known = Known::default();
@@ -70,55 +74,102 @@ impl Events {
                 header::ID => known.id = Some(value),
                 header::HOST => known.host = Some(value),
                 header::FILE => known.file = Some(value),
+                header::EXACT => known.exact = Some(value),
                 b"guId" => known.log4j2_id = Some(value),
                 _ => {}
             })?;
             let body = from.bytes()?;
-            visit(FlumeEvent { encoded: &start[..start.len() - from.0.len()], body, known })
+            visit(
+                places.next().unwrap_or_default(),
+                FlumeEvent { encoded: &start[..start.len() - from.0.len()], body, known },
+            )
         };
         if self.is_array { Reader(&self.parameters).items(one) } else { one(&mut Reader(&self.parameters)) }
     }
 }
 
-pub fn add_event(
-    batcher: &mut Batcher,
-    FlumeEvent { encoded, mut body, known }: FlumeEvent,
-    now: i64,
-    inflated: &mut Vec<u8>,
-) -> Result<(), Rejection> {
-    let is_gzip = body.starts_with(&[0x1f, 0x8b]);
+impl FlumeEvent<'_> {
+    pub fn is_named(&self) -> bool {
+        self.known.id.is_some() || self.known.log4j2_id.is_some()
+    }
+
+    pub fn has_time(&self) -> bool {
+        self.known.milliseconds.is_some()
+    }
+
+    /// The fields that its headers give. `message` is what has become of its body.
+    fn for_each_field(&self, message: &[u8], mut visit: impl FnMut(&[u8], &[u8], FieldKind)) -> Result<(), Malformed> {
+        if let Some(level) = syslog_level(message).filter(|_| self.known.is_log4j) {
+            visit(b"level", level.as_bytes(), FieldKind::Text);
+        }
+        for_each_header(&mut Reader(self.encoded), |key, value| match (key, key.strip_prefix(LOG4J1)) {
+            (header::NANOSECONDS | header::ID | header::SOURCE | header::HOST | header::FILE | header::EXACT, _) => {}
+            (header::TIMESTAMP, _) if milliseconds(value).is_some() => {}
+            (b"timeStamp", _) if milliseconds(value).is_some() => visit(key, value, FieldKind::Header),
+            (b"message", _) => visit(b"app_message", value, FieldKind::Text),
+            (_, Some(name @ (b"log.level" | b"logger.name" | b"timestamp" | b"message.encoding"))) => {
+                visit(key, value, FieldKind::Header);
+                match name {
+                    b"log.level" => visit(b"level", log4j1_level(value), FieldKind::Text),
+                    b"logger.name" => visit(b"logger", value, FieldKind::Text),
+                    _ => {}
+                }
+            }
+            _ => visit(key, value, FieldKind::Text),
+        })
+    }
+}
+
+/// Memory that the events of one call use in turn.
+#[derive(Default)]
+pub struct Scratch {
+    inflated: Vec<u8>,
+    content: Vec<u8>,
+}
+
+pub fn add_event(batcher: &mut Batcher, event: &FlumeEvent, now: i64, scratch: &mut Scratch) -> Result<(), Rejection> {
+    let Scratch { inflated, content } = scratch;
+    let known = &event.known;
+    let mut message = event.body;
+    let is_gzip = message.starts_with(&[0x1f, 0x8b]);
     // Log4j 2 compresses bodies without saying so. What only looks compressed stays as it is.
-    match is_gzip.then(|| inflate(flate2::bufread::GzDecoder::new(body), inflated)) {
-        Some(Ok(())) => body = inflated,
+    match is_gzip.then(|| inflate(flate2::bufread::GzDecoder::new(message), inflated, batcher)) {
+        Some(Ok(())) => message = inflated,
         Some(Err(too_large @ Rejection::TooLarge(_))) => return Err(too_large),
         _ => {}
     }
     if known.is_log4j {
-        body = body.strip_suffix(b"\r\n").or(body.strip_suffix(b"\n")).unwrap_or(body);
+        message = message.strip_suffix(b"\r\n").or(message.strip_suffix(b"\n")).unwrap_or(message);
     }
-    batcher.set_origin(known.host, known.file);
+    let exact = known.exact.map(Exact::read).transpose()?;
+    let kubernetes = exact.as_ref().and_then(|exact| exact.kubernetes);
+    let stream = exact.as_ref().and_then(|exact| exact.stream);
+    let has_pod = batcher.set_origin(Origin { host: known.host, file: known.file, stream, kubernetes });
     let relayed = known.id.and_then(parse_id).map(|(stream, offset)| (batcher.named_stream(&stream.0), offset));
     let identity = relayed.or(known.log4j2_id.map(|id| (batcher.named_stream(id), 0)));
     let batch = batcher.begin(identity);
-    batch.append(body);
-    if let Some(level) = syslog_level(body).filter(|_| known.is_log4j) {
-        batch.field(b"level", level.as_bytes(), FieldKind::Text);
-    }
-    for_each_header(&mut Reader(encoded), |key, value| match (key, key.strip_prefix(LOG4J1)) {
-        (header::NANOSECONDS | header::ID | header::SOURCE | header::HOST | header::FILE, _) => {}
-        (header::TIMESTAMP, _) if milliseconds(value).is_some() => {}
-        (b"timeStamp", _) if milliseconds(value).is_some() => batch.field(key, value, FieldKind::Header),
-        (b"message", _) => batch.field(b"app_message", value, FieldKind::Text),
-        (_, Some(name @ (b"log.level" | b"logger.name" | b"timestamp" | b"message.encoding"))) => {
-            batch.field(key, value, FieldKind::Header);
-            match name {
-                b"log.level" => batch.field(b"level", log4j1_level(value), FieldKind::Text),
-                b"logger.name" => batch.field(b"logger", value, FieldKind::Text),
-                _ => {}
-            }
+    if let Some(exact) = exact {
+        if exact.is_only_body() {
+            batch.append(event.body);
+        } else {
+            exact.for_each_field(event.body, |key, value, kind| batch.field(key, value, kind))?;
         }
-        _ => batch.field(key, value, FieldKind::Text),
-    })?;
+        if let Some(pod) = kubernetes.filter(|_| !has_pod) {
+            batch.field(b"kubernetes", pod, FieldKind::Json);
+        }
+        if let Some(error) = exact.error {
+            batch.field(batch::header::ERROR, error, FieldKind::Header);
+        }
+        // Its id is that of its Flume form, so that it is the same through Flume and from an older sender.
+        message.clone_into(content);
+        event.for_each_field(message, |key, value, _| [key, value].iter().for_each(|part| content.extend(*part)))?;
+        if batch.fields() > 0 || content != event.body {
+            batch.field(batch::header::ID_HASH, &id_hash(content), FieldKind::Header);
+        }
+    } else {
+        batch.append(message);
+        event.for_each_field(message, |key, value, kind| batch.field(key, value, kind))?;
+    }
     // An agent on the way may have set a new time, and then the nanoseconds are stale.
     let is_current = |&exact: &i64| known.milliseconds.is_none_or(|time| exact / 1_000_000 == time / 1_000_000);
     Ok(batcher.end(known.nanoseconds.filter(is_current).or(known.milliseconds).unwrap_or(now))?)

@@ -4,6 +4,7 @@ use millrace_common::lock;
 use millrace_event::time;
 use millrace_transport::{
     flume,
+    net::OverBudget,
     rpc::{self, Answer, Call, Protocol, Service},
 };
 use std::{
@@ -11,15 +12,19 @@ use std::{
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
+use tokio::sync::Mutex as Turn;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    events::{Events, add_event},
-    in_doubt::{InDoubt, fingerprint},
+    events::{Events, Scratch, add_event},
+    in_doubt::{CallOrder, InDoubt, Repeats},
 };
 use crate::{
     batcher::Batcher,
-    listener::{ListenerContext, READ_TIMEOUT, Rejection, WAIT_FOR_ROOM},
+    listener::{
+        ListenerContext, READ_TIMEOUT, Rejection, WAIT_FOR_ROOM,
+        decoding::{self, Decoded, Message},
+    },
     queue_writer::{QueueWriter, Receipt},
 };
 
@@ -33,8 +38,26 @@ pub struct FlumeReceiver {
     pub(super) in_doubt: Arc<Mutex<InDoubt>>,
 }
 
-/// Events of a call that an earlier call has stored, each by its fingerprint.
-type Repeats = Vec<(u64, Receipt)>;
+struct Append {
+    events: Events,
+    repeats: Repeats,
+}
+
+impl Message for Append {
+    fn size(&self) -> usize {
+        self.events.parameters.len()
+    }
+
+    fn decode(&self, batcher: &mut Batcher, _: &mut Vec<u8>) -> Result<(), Rejection> {
+        let now = time::now();
+        let mut scratch = Scratch::default();
+        let added = self.events.for_each(|place, event| match self.repeats.has(place, event.is_named()) {
+            true => Ok(()),
+            false => add_event(batcher, &event, now, &mut scratch),
+        });
+        added.inspect_err(|_| batcher.discard())
+    }
+}
 
 impl FlumeReceiver {
     pub fn new(writer: QueueWriter) -> Self {
@@ -42,28 +65,14 @@ impl FlumeReceiver {
     }
 
     pub fn service(&self, peer: SocketAddr) -> impl Service + use<> {
-        FlumeService { receiver: self.clone(), peer, batcher: None }
+        FlumeService { receiver: self.clone(), peer, batcher: None, turn: Arc::default() }
     }
 
-    /// Puts the events into `batcher`, but for those that are in the queue already.
-    fn read_new(&self, events: &Events, batcher: &mut Batcher, peer: SocketAddr) -> Result<Repeats, Rejection> {
-        let mut in_doubt = Some(lock(&self.in_doubt));
-        // Nearly always there are none, and then connections need not wait for each other.
-        in_doubt.take_if(|in_doubt| in_doubt.is_empty());
-        let now = time::now();
-        let mut repeats = Repeats::new();
-        let mut inflated = Vec::new();
-        events.for_each(|event| {
-            if let Some(in_doubt) = &mut in_doubt {
-                let fingerprint = fingerprint(peer.ip(), event.encoded);
-                if let Some(receipt) = in_doubt.take(fingerprint, self.context.writer.queue_id()) {
-                    repeats.push((fingerprint, receipt));
-                    return Ok(());
-                }
-            }
-            add_event(batcher, event, now, &mut inflated)
-        })?;
-        Ok(repeats)
+    async fn store(&self, decoded: Decoded) -> Result<Receipt, Rejection> {
+        decoded.outcome?;
+        let receipt = self.context.store(decoded.groups, WAIT_FOR_ROOM).await?;
+        drop(decoded.room);
+        Ok(receipt)
     }
 
     /// Whether the events are safe, or `None` if the client has given up before that was known.
@@ -74,14 +83,6 @@ impl FlumeReceiver {
             answer => answer,
         }
     }
-
-    fn note_in_doubt(&self, events: &Events, peer: SocketAddr, receipt: Receipt) {
-        let mut in_doubt = lock(&self.in_doubt);
-        let _ = events.for_each(|event| {
-            in_doubt.add(fingerprint(peer.ip(), event.encoded), receipt);
-            Ok(())
-        });
-    }
 }
 
 struct FlumeService {
@@ -89,6 +90,8 @@ struct FlumeService {
     peer: SocketAddr,
     /// Made on first use, as most of the hop's connections never need it.
     batcher: Option<Box<Batcher>>,
+    /// Held by a call that is decoded on a thread, so that no later one passes it.
+    turn: Arc<Turn<()>>,
 }
 
 impl Service for FlumeService {
@@ -105,28 +108,46 @@ impl Service for FlumeService {
         let peer = self.peer;
         let hung_up = hung_up.clone();
         let began = Instant::now();
-        let batcher = self.batcher.get_or_insert_with(|| receiver.context.writer.batcher(peer.ip()).into());
-        let repeats = receiver.read_new(&events, batcher, peer).map_err(|rejection| match rejection {
-            Rejection::Malformed(error) => error.into(),
-            _ => rpc::Error::TooLarge,
-        })?;
-        let groups = batcher.take();
+        let order = if self.batcher.is_none() { CallOrder::First } else { CallOrder::Later };
+        let writer = &receiver.context.writer;
+        let batcher = self.batcher.get_or_insert_with(|| writer.batcher(peer.ip()).into());
+        let repeats = lock(&receiver.in_doubt).take_repeats(peer.ip(), &events, order, writer.queue_id());
+        let append = Arc::new(Append { events, repeats });
+        let turn = self.turn.clone();
+        let own_turn = turn.clone().try_lock_owned().ok();
+        let decoded = own_turn.as_ref().and_then(|_| decoding::in_place(&*append, batcher));
+        let own_turn = own_turn.filter(|_| decoded.is_none());
+        if let Some(Decoded { outcome: Err(Rejection::Malformed(error)), .. }) = decoded {
+            return Err(error.into());
+        }
         Ok(Box::pin(async move {
             let _reservation = reservation;
-            let mut receipt = match receiver.context.store(groups, WAIT_FOR_ROOM).await {
+            let decode = async {
+                if let Some(decoded) = decoded {
+                    return decoded;
+                }
+                let _turn = match own_turn {
+                    Some(own_turn) => own_turn,
+                    None => turn.lock_owned().await,
+                };
+                decoding::on_thread(append.clone(), receiver.context.writer.batcher(peer.ip())).await
+            };
+            let stored = match tokio::time::timeout(WAIT_FOR_ROOM, decode).await {
+                Ok(decoded) => receiver.store(decoded).await,
+                Err(_) => Err(OverBudget::ForNow.into()),
+            };
+            let mut receipt = match stored {
                 Ok(receipt) => receipt,
-                Err(error) => {
-                    for (fingerprint, receipt) in repeats {
-                        lock(&receiver.in_doubt).add(fingerprint, receipt);
-                    }
-                    receiver.context.note_rejection(peer, &error.into());
+                Err(rejection) => {
+                    lock(&receiver.in_doubt).put_back(&append.repeats);
+                    receiver.context.note_rejection(peer, &rejection);
                     return Ok(vec![flume::FAILED]);
                 }
             };
-            receipt.position = repeats.iter().map(|(_, earlier)| earlier.position).fold(receipt.position, u64::max);
+            receipt.position = receipt.position.max(append.repeats.position());
             let is_safe = receiver.await_safe(receipt, began, &hung_up).await;
             if is_safe.is_none() {
-                receiver.note_in_doubt(&events, peer, receipt);
+                lock(&receiver.in_doubt).add_call(peer.ip(), &append.events, receipt);
             }
             Ok(vec![if is_safe == Some(true) { flume::OK } else { flume::FAILED }])
         }))

@@ -44,7 +44,7 @@ pub(super) async fn admit(
     if !said_hello || !with_timeout(READ_TIMEOUT, message_reader.fill()).await? {
         return Ok(false);
     }
-    let verdict = check_ping(message_reader.messages().1[0], &nonce, &auth, spec);
+    let verdict = check_ping(message_reader.first(), &nonce, &auth, spec);
     message_reader.consume(1);
     let mut pong = Vec::new();
     write_array_len(&mut pong, 5).map_err(io::Error::from)?;

@@ -1,16 +1,17 @@
 //! A message is `[tag, time, record, options?]`, or `[tag, entries, options?]` where the entries are an array of
 //! `[time, record]` or a string of them, perhaps compressed.
 
-use millrace_event::time;
+use millrace_event::{limits, time};
 use serde_json::value::RawValue;
 
 use crate::{
     batcher::Batcher,
     listener::{
-        Rejection, inflate,
+        Rejection,
+        decoding::{as_text, inflate},
         message_reader::Syntax,
         msgpack::{Token, Tokens},
-        record::Records,
+        record::{Records, for_each_item},
     },
 };
 
@@ -20,8 +21,14 @@ const SHAPE: &str = "a forward message is an array that begins with a tag";
 pub(super) fn read(syntax: Syntax, message: &[u8], batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result<(), Rejection> {
     match syntax {
         Syntax::MessagePack => read_msgpack(Tokens(message), batcher, acks),
-        Syntax::Json | Syntax::Lines => read_json(&String::from_utf8_lossy(message), batcher, acks),
+        Syntax::Json | Syntax::Lines => read_json(&as_text(message, batcher.room)?, batcher, acks),
     }
+}
+
+/// Whether a message with this `chunk` is a repeat of any other that has it. Fluentd and its loggers make one of the time
+/// and chance. Fluent Bit's, in hex, is a hash of the content, or of nothing: equal records that are new have it too.
+fn is_unique(chunk: &[u8]) -> bool {
+    chunk.len() != 32 || !chunk.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 #[derive(Default)]
@@ -36,6 +43,7 @@ fn read_options(mut from: Tokens<'_>) -> Result<Options<'_>, Rejection> {
     let Token::Map(members) = from.next()? else { return Ok(options) };
     for _ in 0..members {
         match (Tokens(from.skip(1)?).next()?, from.skip(1)?) {
+            (Token::Bytes(b"chunk"), value) if value.len() > limits::TAG_BYTES => return Err(Rejection::NameTooLong),
             (Token::Bytes(b"chunk"), value) if value != [rmp::Marker::Null.to_u8()] => options.chunk = Some(value),
             (Token::Bytes(b"compressed"), value) => options.compressed = Some(Tokens(value).next()?),
             _ => {}
@@ -60,23 +68,18 @@ fn read_msgpack(mut from: Tokens, batcher: &mut Batcher, acks: &mut Vec<u8>) -> 
     } else {
         Options::default()
     };
-    let mut records = Records::new(batcher, tag, options.chunk)?;
+    // A number is a counter, which starts over with its client.
+    let name = options.chunk.filter(|chunk| matches!(Tokens(chunk).next(), Ok(Token::Bytes(text)) if is_unique(text)));
     let mut inflated = Vec::new();
-    match from.next()? {
+    let first = match from.next()? {
+        Token::Bytes(packed) => Token::Bytes(unpack(packed, options.compressed, &mut inflated, batcher)?),
+        other => other,
+    };
+    let mut records = Records::new(batcher, tag, name)?;
+    match first {
         Token::Array(entries) => (0..entries).try_for_each(|_| read_entry(&mut from, &mut records))?,
-        Token::Bytes(packed) => {
-            let mut entries = Tokens(match options.compressed {
-                None | Some(Token::Nil | Token::Bytes(b"text")) => packed,
-                Some(Token::Bytes(b"gzip")) => {
-                    inflate(flate2::bufread::MultiGzDecoder::new(packed), &mut inflated).map(|()| &inflated)?
-                }
-                Some(Token::Bytes(b"zstd")) => {
-                    let mut decoder = zstd::Decoder::with_buffer(packed)?;
-                    decoder.window_log_max(millrace_event::limits::MESSAGE_BYTES.ilog2())?;
-                    inflate(decoder, &mut inflated).map(|()| &inflated)?
-                }
-                Some(_) => return Err(Rejection::malformed("compressed is not one of text, gzip and zstd")),
-            });
+        Token::Bytes(entries) => {
+            let mut entries = Tokens(entries);
             while !entries.0.is_empty() {
                 read_entry(&mut entries, &mut records)?;
             }
@@ -88,6 +91,25 @@ fn read_msgpack(mut from: Tokens, batcher: &mut Batcher, acks: &mut Vec<u8>) -> 
         acks.extend([b"\x81\xa3ack", chunk].into_iter().flatten());
     }
     Ok(())
+}
+
+fn unpack<'a>(
+    packed: &'a [u8],
+    compressed: Option<Token>,
+    inflated: &'a mut Vec<u8>,
+    batcher: &mut Batcher,
+) -> Result<&'a [u8], Rejection> {
+    match compressed {
+        None | Some(Token::Nil | Token::Bytes(b"text")) => return Ok(packed),
+        Some(Token::Bytes(b"gzip")) => inflate(flate2::bufread::MultiGzDecoder::new(packed), inflated, batcher)?,
+        Some(Token::Bytes(b"zstd")) => {
+            let mut decoder = zstd::Decoder::with_buffer(packed)?;
+            decoder.window_log_max(limits::MESSAGE_BYTES.ilog2())?;
+            inflate(decoder, inflated, batcher)?;
+        }
+        Some(_) => return Err(Rejection::malformed("compressed is not one of text, gzip and zstd")),
+    }
+    Ok(inflated)
 }
 
 #[inline]
@@ -114,17 +136,30 @@ fn read_json(message: &str, batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result
         serde_json::from_str(json)
             .map_err(|error| Rejection::malformed(format!("{SHAPE}; column {} is not", error.column())))
     }
-    let parts: Vec<&RawValue> = parse(message)?;
-    let (tag, entries, rest): (_, Vec<(&RawValue, &RawValue)>, _) = match &parts[..] {
-        [tag, entries, rest @ ..] if entries.get().starts_with('[') => (tag, parse(entries.get())?, rest),
-        [tag, time, record, rest @ ..] => (tag, vec![(time, record)], rest),
+    let mut parts = Vec::new();
+    for_each_item(message, |part| {
+        parts.extend((parts.len() < 4).then_some(part));
+        Ok(())
+    })?;
+    let (tag, entries, record, rest) = match parts[..] {
+        [tag, entries, ref rest @ ..] if entries.starts_with('[') => (tag, entries, None, rest),
+        [tag, time, record, ref rest @ ..] => (tag, time, Some(record), rest),
         _ => return Err(Rejection::malformed(SHAPE)),
     };
-    let tag: String = parse(tag.get())?;
-    let chunk = rest.first().and_then(|options| parse::<Options>(options.get()).ok()?.chunk);
-    let mut records = Records::new(batcher, tag.as_bytes(), chunk.as_deref().map(str::as_bytes))?;
-    for (time, record) in entries {
-        records.add_json(record.get(), time::parse_instant(time.get().as_bytes()))?;
+    let tag: String = parse(tag)?;
+    let chunk = rest.first().and_then(|options| parse::<Options>(options).ok()?.chunk);
+    if chunk.as_ref().is_some_and(|chunk| chunk.len() > limits::TAG_BYTES) {
+        return Err(Rejection::NameTooLong);
+    }
+    let name = chunk.as_deref().map(str::as_bytes).filter(|chunk| is_unique(chunk));
+    let mut records = Records::new(batcher, tag.as_bytes(), name)?;
+    let mut add = |time: &str, record: &str| records.add_json(record, time::parse_instant(time.as_bytes()));
+    match record {
+        Some(record) => add(entries, record)?,
+        None => for_each_item(entries, |entry| {
+            let (time, record): (&RawValue, &RawValue) = parse(entry)?;
+            add(time.get(), record.get())
+        })?,
     }
     acks.extend(chunk.into_iter().flat_map(|chunk| serde_json::json!({"ack": chunk}).to_string().into_bytes()));
     Ok(())

@@ -6,38 +6,26 @@ mod message;
 use futures::future::BoxFuture;
 use millrace_crds::{
     ForwardSource,
-    validation::{Checked, Platform, require},
+    validation::{Checked, require},
 };
 use std::{io, net::SocketAddr};
 use tokio::net::UdpSocket;
 
-use crate::{
-    contract::{SourceConfig, SourceTask, StartError, TaskSource},
-    listener::{self, Connection, Protocol, Rejection, exchange, message_reader::MessageReader},
-    queue_writer::QueueWriter,
-};
-
-impl SourceConfig for ForwardSource {
-    fn validate(&self, platform: Platform) -> Checked {
-        require(self.users.is_empty() || self.shared_key.is_some(), "users", "needs sharedKey")?;
-        listener::validate(self.listener(), platform)
-    }
-
-    fn as_task(&self) -> Option<&dyn TaskSource> {
-        Some(self)
-    }
-}
-
-impl TaskSource for ForwardSource {
-    fn start(&self, writer: QueueWriter) -> Result<SourceTask, StartError> {
-        listener::start(self.listener(), self.clone(), writer)
-    }
-}
+use crate::listener::{Connection, Protocol, Rejection, exchange, message_reader::MessageReader};
 
 impl Protocol for ForwardSource {
-    async fn serve(&self, Connection { stream, peer, context, stop }: Connection<'_>) -> Result<(), Rejection> {
+    type State = ();
+
+    fn validate_own(&self) -> Checked {
+        require(self.users.is_empty() || self.shared_key.is_some(), "users", "needs sharedKey")
+    }
+
+    async fn serve(
+        &self,
+        Connection { stream, peer, context, stop, .. }: Connection<'_, Self>,
+    ) -> Result<(), Rejection> {
         let (from, mut to) = tokio::io::split(stream);
-        let mut reader = MessageReader::new(from, &context.budget, stop);
+        let mut reader = MessageReader::new(from, stop);
         if self.shared_key.is_some() && !handshake::admit(&mut reader, &mut to, self).await? {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! The form fields in which Fluentd's clients send events.
 
 use bytes::Bytes;
+use futures::FutureExt;
 
 use crate::listener::Rejection;
 
@@ -34,9 +35,9 @@ pub fn form_fields(form: &[u8]) -> Fields {
         .collect()
 }
 
-pub async fn multipart_fields(content_type: &str, body: Bytes) -> Result<Fields, Rejection> {
+pub fn multipart_fields(content_type: &str, body: &[u8]) -> Result<Fields, Rejection> {
     let read = async {
-        let once = futures::stream::once(std::future::ready(Ok::<_, std::io::Error>(body)));
+        let once = futures::stream::once(std::future::ready(Ok::<_, std::io::Error>(Bytes::copy_from_slice(body))));
         let mut form = multer::Multipart::new(once, multer::parse_boundary(content_type)?);
         let mut fields = Fields::new();
         while let Some(field) = form.next_field().await?.filter(|_| fields.len() < 64) {
@@ -44,5 +45,7 @@ pub async fn multipart_fields(content_type: &str, body: Bytes) -> Result<Fields,
         }
         Ok(fields)
     };
-    read.await.map_err(|error: multer::Error| Rejection::malformed(error.to_string()))
+    // The whole body is there, so nothing waits.
+    let read = read.now_or_never().unwrap_or(Err(multer::Error::IncompleteStream));
+    read.map_err(|error| Rejection::malformed(error.to_string()))
 }

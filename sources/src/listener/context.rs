@@ -2,7 +2,7 @@ use millrace_common::{
     error_chain, lock,
     metrics::prometheus::{IntCounter, IntGauge},
 };
-use millrace_event::{batch::BatchGroup, limits};
+use millrace_event::batch::BatchGroup;
 use millrace_queue::AppendError;
 use millrace_transport::net::MemoryBudget;
 use std::{
@@ -28,7 +28,6 @@ pub const WAIT_FOR_ROOM: Duration = Duration::from_secs(15);
 /// What all connections of one listener share.
 pub struct ListenerContext {
     pub writer: QueueWriter,
-    pub budget: MemoryBudget,
     accepted: IntCounter,
     last_warning: Mutex<Option<Instant>>,
 }
@@ -47,13 +46,13 @@ impl ListenerContext {
         Self {
             accepted: ACCEPTED.with_label_values(&[writer.pipeline(), writer.source()]),
             writer,
-            budget: MemoryBudget::refusing(limits::LISTENER_BYTES),
             last_warning: Mutex::default(),
         }
     }
 
     pub async fn store(&self, groups: Vec<BatchGroup>, timeout: Duration) -> Result<Receipt, AppendError> {
         let events: usize = groups.iter().map(BatchGroup::events).sum();
+        let _draining = MemoryBudget::of_listeners().draining();
         let receipt = self.writer.store(groups, timeout).await?;
         self.accepted.inc_by(events as u64);
         Ok(receipt)

@@ -2,12 +2,13 @@
 
 use futures::{StreamExt, stream::FuturesOrdered};
 use millrace_transport::net::{Stream, with_timeout};
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
 use super::{
     context::{ListenerContext, READ_TIMEOUT},
-    message_reader::{MessageReader, Syntax},
+    decoding::{self, Decoded, Message},
+    message_reader::{MessageReader, Messages, Syntax},
     rejection::Rejection,
 };
 use crate::batcher::Batcher;
@@ -18,16 +19,14 @@ const WAIT_FOR_ROOM: Duration = Duration::from_secs(365 * 86_400);
 const UNACKNOWLEDGED_ROUNDS: usize = 64;
 
 /// Adds a whole message's events to the batcher, and appends the acknowledgement that it asks for.
-pub trait Read: Fn(Syntax, &[u8], &mut Batcher, &mut Vec<u8>) -> Result<(), Rejection> {}
-
-impl<F: Fn(Syntax, &[u8], &mut Batcher, &mut Vec<u8>) -> Result<(), Rejection>> Read for F {}
+pub type Read = fn(Syntax, &[u8], &mut Batcher, &mut Vec<u8>) -> Result<(), Rejection>;
 
 pub async fn run(
     mut message_reader: MessageReader<'_>,
     mut to: WriteHalf<Stream>,
     peer: SocketAddr,
     context: &ListenerContext,
-    read: impl Read,
+    read: Read,
 ) -> Result<(), Rejection> {
     let mut batcher = context.writer.batcher(peer.ip());
     let mut acknowledgements = FuturesOrdered::new();
@@ -44,11 +43,20 @@ pub async fn run(
                 with_timeout(READ_TIMEOUT, async { to.write_all(&acks).await.and(to.flush().await) }).await?;
             }
             more = message_reader.fill(), if ended.is_none() && acknowledgements.len() < UNACKNOWLEDGED_ROUNDS => {
-                let (acks, outcome) = read_up_to_error(&message_reader, &mut batcher, &read);
-                message_reader.consume_all();
-                let receipt = context.store(batcher.take(), WAIT_FOR_ROOM).await?;
+                let round = Arc::new(Round { messages: message_reader.lend(), read });
+                let Decoded { groups, acks, outcome, room } = match decoding::in_place(&*round, &mut batcher) {
+                    Some(decoded) => decoded,
+                    None => decoding::on_thread(round.clone(), context.writer.batcher(peer.ip())).await,
+                };
+                let Some(round) = Arc::into_inner(round) else { return outcome };
+                message_reader.consume_lent(round.messages);
+                let receipt = context.store(groups, WAIT_FOR_ROOM).await?;
                 if !acks.is_empty() {
-                    acknowledgements.push_back(async move { (context.writer.is_safe(receipt).await, acks) });
+                    let room = room.and_then(|mut room| room.split(acks.len()));
+                    acknowledgements.push_back(async move {
+                        let _room = room;
+                        (context.writer.is_safe(receipt).await, acks)
+                    });
                 }
                 ended = match outcome.and(more) {
                     Ok(true) => None,
@@ -61,20 +69,29 @@ pub async fn run(
     }
 }
 
-/// A bad message leaves none of its own events, and takes none of the good ones before it.
-fn read_up_to_error(
-    message_reader: &MessageReader,
-    batcher: &mut Batcher,
-    read: &impl Read,
-) -> (Vec<u8>, Result<(), Rejection>) {
-    let (syntax, mut messages) = message_reader.messages();
-    let mut outcome = Ok(());
-    loop {
-        let mut acks = Vec::new();
-        let mut results = messages.iter().map(|bytes| read(syntax, bytes, batcher, &mut acks)).enumerate();
-        let Some((at, error)) = results.find(|(_, result)| result.is_err()) else { return (acks, outcome) };
-        outcome = error;
-        messages.truncate(at);
-        batcher.discard();
+/// The messages that one read has completed.
+struct Round {
+    messages: Messages,
+    read: Read,
+}
+
+impl Message for Round {
+    fn size(&self) -> usize {
+        self.messages.size()
+    }
+
+    /// A bad message leaves none of its own events, and takes none of the good ones before it.
+    fn decode(&self, batcher: &mut Batcher, acks: &mut Vec<u8>) -> Result<(), Rejection> {
+        let mut good = usize::MAX;
+        let mut outcome = Ok(());
+        loop {
+            let messages = self.messages.iter().take(good);
+            let mut results = messages.map(|bytes| (self.read)(self.messages.syntax, bytes, batcher, acks)).enumerate();
+            let Some((at, error)) = results.find(|(_, result)| result.is_err()) else { return outcome };
+            outcome = error;
+            good = at;
+            batcher.discard();
+            acks.clear();
+        }
     }
 }

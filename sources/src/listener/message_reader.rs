@@ -2,7 +2,7 @@
 
 use bytes::BufMut;
 use millrace_event::limits;
-use millrace_transport::net::{MemoryBudget, Reservation, Stream, with_timeout};
+use millrace_transport::net::{MemoryBudget, Reservation, Stream, grow, with_timeout};
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, ReadHalf};
 use tokio_util::sync::CancellationToken;
@@ -15,6 +15,8 @@ use super::{
 
 const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 256 << 10;
+/// A connection that is quiet this long gives back the room for its next read.
+const READ_AHEAD_FOR: Duration = Duration::from_secs(1);
 /// After a stop, a connection is read until it has been quiet this long. Its client may not send again.
 const LAST_CALL: Duration = Duration::from_millis(200);
 
@@ -26,9 +28,26 @@ pub enum Syntax {
     Lines,
 }
 
+/// Whole messages, and perhaps the start of another.
+pub struct Messages {
+    pub syntax: Syntax,
+    buffer: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Messages {
+    pub fn size(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = std::iter::once(0).chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|(start, &end)| &self.buffer[start..end])
+    }
+}
+
 pub struct MessageReader<'a> {
     from: ReadHalf<Stream>,
-    budget: &'a MemoryBudget,
     stop: &'a CancellationToken,
     stopped_at: Option<tokio::time::Instant>,
     reservation: Reservation,
@@ -44,13 +63,12 @@ pub struct MessageReader<'a> {
 }
 
 impl<'a> MessageReader<'a> {
-    pub fn new(from: ReadHalf<Stream>, budget: &'a MemoryBudget, stop: &'a CancellationToken) -> Self {
+    pub fn new(from: ReadHalf<Stream>, stop: &'a CancellationToken) -> Self {
         Self {
             from,
-            budget,
             stop,
             stopped_at: None,
-            reservation: budget.reserve(),
+            reservation: MemoryBudget::of_listeners().reserve(),
             buffer: Vec::new(),
             read_size: SMALLEST_READ,
             syntax: None,
@@ -69,7 +87,16 @@ impl<'a> MessageReader<'a> {
     /// Reads until there is a whole message, or returns `false` at a clean end. It is safe to cancel.
     pub async fn fill(&mut self) -> Result<bool, Rejection> {
         while self.ends.is_empty() {
-            let count = match self.read().await {
+            self.make_room().await?;
+            let read = match self.read_size {
+                SMALLEST_READ => Ok(self.read().await),
+                _ => tokio::time::timeout(READ_AHEAD_FOR, self.read()).await,
+            };
+            let Ok(read) = read else {
+                self.stop_reading_ahead();
+                continue;
+            };
+            let count = match read {
                 // However a connection ends, so does its last line.
                 Ok(0) | Err(_) if self.syntax == Some(Syntax::Lines) => {
                     self.buffer.extend((!self.buffer.is_empty()).then_some(b'\n'));
@@ -86,7 +113,6 @@ impl<'a> MessageReader<'a> {
                 };
             }
             self.read_size = (2 * count).clamp(SMALLEST_READ, LARGEST_READ);
-            self.reservation.add(count)?;
             match self.syntax.get_or_insert(if matches!(self.buffer[0], b'[' | b'{') {
                 Syntax::Json
             } else {
@@ -100,9 +126,35 @@ impl<'a> MessageReader<'a> {
         Ok(true)
     }
 
+    /// A client that asks for no acknowledgement cannot send again, so it waits for room where that will come.
+    async fn make_room(&mut self) -> Result<(), Rejection> {
+        let may_read_ahead = MemoryBudget::of_listeners().is_mostly_free();
+        if !may_read_ahead || self.reservation.try_cover(self.buffer.len() + self.read_size).is_err() {
+            self.read_size = self.read_size.min(2 * SMALLEST_READ).max(self.buffer.len().min(LARGEST_READ) / 2);
+            self.give_back();
+            self.reservation.cover(self.buffer.len() + self.read_size).await?;
+        }
+        Ok(())
+    }
+
+    fn stop_reading_ahead(&mut self) {
+        self.read_size = SMALLEST_READ;
+        self.give_back();
+    }
+
+    /// Keeps only the memory that the next read needs.
+    fn give_back(&mut self) {
+        let needed = self.buffer.len() + self.read_size;
+        if self.buffer.len() < LARGEST_READ {
+            self.buffer.shrink_to(2 * needed);
+        }
+        self.ends.shrink_to(needed / 16);
+        self.reservation.shrink_to(needed);
+    }
+
     async fn read(&mut self) -> std::io::Result<usize> {
         let is_between_messages = self.buffer.trim_ascii().is_empty();
-        self.buffer.reserve(self.read_size);
+        grow(&mut self.buffer, self.read_size);
         let mut room = (&mut self.buffer).limit(self.read_size);
         let read = async {
             let read = self.from.read_buf(&mut room);
@@ -122,10 +174,9 @@ impl<'a> MessageReader<'a> {
     }
 
     fn check_size(&self, end: usize) -> Result<(), Rejection> {
-        if end - self.ends.last().unwrap_or(&0) > limits::MESSAGE_BYTES {
-            Err(Rejection::MESSAGE_TOO_LARGE)
-        } else {
-            Ok(())
+        match end - self.ends.last().unwrap_or(&0) {
+            size if size > limits::MESSAGE_BYTES => Err(Rejection::MESSAGE_TOO_LARGE),
+            size => Ok(MemoryBudget::of_listeners().check_size(size)?),
         }
     }
 
@@ -174,13 +225,20 @@ impl<'a> MessageReader<'a> {
         self.check_size(self.buffer.len())
     }
 
-    pub fn messages(&self) -> (Syntax, Vec<&[u8]>) {
-        let starts = std::iter::once(0).chain(self.ends.iter().copied());
-        let messages = starts.zip(&self.ends).map(|(start, &end)| &self.buffer[start..end]);
-        (self.syntax.unwrap_or(Syntax::MessagePack), messages.collect())
+    /// There is one after [`Self::fill`] has returned `true`.
+    pub fn first(&self) -> &[u8] {
+        &self.buffer[..self.ends[0]]
     }
 
-    pub fn consume_all(&mut self) {
+    /// Gives the messages to whoever decodes them. Nothing may be read until [`Self::consume_lent`].
+    pub fn lend(&mut self) -> Messages {
+        let syntax = self.syntax.unwrap_or(Syntax::MessagePack);
+        Messages { syntax, buffer: std::mem::take(&mut self.buffer), ends: std::mem::take(&mut self.ends) }
+    }
+
+    pub fn consume_lent(&mut self, messages: Messages) {
+        self.buffer = messages.buffer;
+        self.ends = messages.ends;
         self.consume(self.ends.len());
     }
 
@@ -188,9 +246,7 @@ impl<'a> MessageReader<'a> {
         let Some(length) = self.ends.drain(..messages).next_back() else { return };
         self.ends.iter_mut().for_each(|end| *end -= length);
         self.buffer.drain(..length);
-        self.buffer.shrink_to(2 * self.read_size);
         self.scanned -= length;
-        // What is left is less than one read, and the next read is counted again.
-        self.reservation = self.budget.reserve();
+        self.give_back();
     }
 }

@@ -1,6 +1,7 @@
 //! What the sources that listen on a port share: binding, TLS, accepting, limits and stopping.
 
 mod context;
+pub mod decoding;
 pub mod exchange;
 pub mod message_reader;
 pub mod msgpack;
@@ -8,31 +9,46 @@ pub mod record;
 mod rejection;
 
 pub use context::{ListenerContext, READ_TIMEOUT, WAIT_FOR_ROOM};
-pub use rejection::{Rejection, inflate};
+pub use rejection::Rejection;
 
 use futures::future::{BoxFuture, OptionFuture};
 use millrace_crds::{
-    ADMIN_PORT, HOP_PORT,
+    ADMIN_PORT, HOP_PORT, Listens,
     validation::{Checked, Platform, require},
 };
-use millrace_transport::net::{self, BindError, Stream, tls::Tls};
+use millrace_transport::net::{self, Accepted, Admission, BindError, Stream, tls::Tls};
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
+    time::Duration,
 };
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    contract::{Exit, SourceTask, StartError},
+    contract::{Exit, SourceConfig, SourceTask, StartError, TaskSource},
     queue_writer::QueueWriter,
 };
 
-/// What is spoken on a listener's connections.
-pub trait Protocol: Send + Sync + 'static {
+/// zlib's state for both directions takes about as much memory as this many connections.
+const COMPRESSED_WEIGHT: usize = 4;
+
+/// What is spoken on a listener's connections. Implemented by the kind's type in `crds`, which makes that a source.
+pub trait Protocol: Listens + Clone + Send + Sync + 'static {
+    /// What the connections of one listener share.
+    type State: Default + Send + Sync;
+
+    /// When the connections are at their cap, one that has been silent this long makes way for a new one.
+    const IDLE_AFTER: Duration = READ_TIMEOUT;
+
+    /// Checks the settings that other listeners lack.
+    fn validate_own(&self) -> Checked {
+        Ok(())
+    }
+
     /// Speaks it until the connection ends. Once stopped, it still answers the messages in hand.
-    fn serve(&self, connection: Connection<'_>) -> impl Future<Output = Result<(), Rejection>> + Send;
+    fn serve(&self, connection: Connection<'_, Self>) -> impl Future<Output = Result<(), Rejection>> + Send;
 
     /// Whether the whole connection is one compressed stream.
     fn is_compressed(&self) -> bool {
@@ -40,7 +56,7 @@ pub trait Protocol: Send + Sync + 'static {
     }
 
     /// Puts the layers under the protocol on a new connection.
-    fn open(&self, socket: TcpStream, tls: Option<&Tls>) -> impl Future<Output = io::Result<Stream>> + Send {
+    fn open(&self, socket: Accepted, tls: Option<&Tls>) -> impl Future<Output = io::Result<Stream>> + Send {
         async move {
             match tls {
                 Some(tls) => tls.accept(socket).await,
@@ -55,41 +71,51 @@ pub trait Protocol: Send + Sync + 'static {
     }
 }
 
-pub struct Connection<'a> {
+pub struct Connection<'a, P: Protocol> {
     pub stream: Stream,
     pub peer: SocketAddr,
     pub context: &'a Arc<ListenerContext>,
+    pub state: &'a P::State,
     pub stop: &'a CancellationToken,
 }
 
-pub fn validate(listener: millrace_crds::Listener, platform: Platform) -> Checked {
-    require(listener.port > 0, "port", "must be between 1 and 65535")?;
-    if platform == Platform::Cluster {
-        require(listener.bind.is_none(), "bind", "is for plain hosts; in a cluster, listenOn decides")?;
-        require(![HOP_PORT, ADMIN_PORT].contains(&listener.port), "port", "is Millrace's own")?;
-        require(listener.port >= 1024, "port", "must be 1024 or more, as Millrace does not run as root")?;
+impl<P: Protocol> SourceConfig for P {
+    fn validate(&self, platform: Platform) -> Checked {
+        self.validate_own()?;
+        let listener = self.listener();
+        require(listener.port > 0, "port", "must be between 1 and 65535")?;
+        if platform == Platform::Cluster {
+            require(listener.bind.is_none(), "bind", "is for plain hosts; in a cluster, listenOn decides")?;
+            require(![HOP_PORT, ADMIN_PORT].contains(&listener.port), "port", "is Millrace's own")?;
+            require(listener.port >= 1024, "port", "must be 1024 or more, as Millrace does not run as root")?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn as_task(&self) -> Option<&dyn TaskSource> {
+        Some(self)
+    }
 }
 
-pub fn start(
-    config: millrace_crds::Listener,
-    protocol: impl Protocol,
-    writer: QueueWriter,
-) -> Result<SourceTask, StartError> {
-    let tls = config.tls.map(|tls| Tls::new(None, Some((tls.cert.clone(), tls.key.clone()))));
-    tls.as_ref().map(Tls::acceptor).transpose()?;
-    let address = SocketAddr::new(config.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), config.port);
-    let socket = net::bind(address)?;
-    let companion = socket.local_addr().and_then(|bound| protocol.companion(bound));
-    let companion = companion.map_err(|cause| BindError { address, cause })?;
-    tracing::info!("source {}: listening on {address}", writer.source());
-    let context = Arc::new(ListenerContext::new(writer));
-    Ok(SourceTask::spawn(|stop| Arc::new(Listener { protocol, context, tls, stop }).run(socket, companion)))
+impl<P: Protocol> TaskSource for P {
+    fn start(&self, writer: QueueWriter) -> Result<SourceTask, StartError> {
+        let config = self.listener();
+        let tls = config.tls.map(|tls| Tls::new(None, Some((tls.cert.clone(), tls.key.clone()))));
+        tls.as_ref().map(Tls::acceptor).transpose()?;
+        let address = SocketAddr::new(config.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), config.port);
+        let socket = net::bind(address)?;
+        let companion = socket.local_addr().and_then(|bound| self.companion(bound));
+        let companion = companion.map_err(|cause| BindError { address, cause })?;
+        tracing::info!("source {}: listening on {address}", writer.source());
+        let context = Arc::new(ListenerContext::new(writer));
+        let listener = |stop| Listener { protocol: self.clone(), state: P::State::default(), context, tls, stop };
+        Ok(SourceTask::spawn(|stop| Arc::new(listener(stop)).run(socket, companion)))
+    }
 }
 
-struct Listener<P> {
+struct Listener<P: Protocol> {
     protocol: P,
+    state: P::State,
     context: Arc<ListenerContext>,
     tls: Option<Tls>,
     stop: CancellationToken,
@@ -100,9 +126,12 @@ impl<P: Protocol> Listener<P> {
         let connections = TaskTracker::new();
         let abort = CancellationToken::new();
         let _abort_on_drop = abort.drop_guard_ref();
+        let admission =
+            Admission::of_listener(if self.protocol.is_compressed() { COMPRESSED_WEIGHT } else { 1 }, P::IDLE_AFTER);
+        let note_refusal = |peer| self.context.note_rejection(peer, &Rejection::TooManyConnections);
         let accept = async {
             loop {
-                let (stream, peer) = net::accept(&socket).await;
+                let (stream, peer) = admission.accept(&socket, note_refusal).await;
                 let listener = self.clone();
                 connections.spawn(abort.clone().run_until_cancelled_owned(async move {
                     let _open = listener.context.count_connection();
@@ -119,14 +148,16 @@ impl<P: Protocol> Listener<P> {
         Exit::Success
     }
 
-    async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> Result<(), Rejection> {
+    async fn serve(&self, socket: Accepted, peer: SocketAddr) -> Result<(), Rejection> {
         // Health checks and Fluentd's heartbeats connect and leave, which is no failed handshake.
         if (self.tls.is_some() || self.protocol.is_compressed())
-            && self.stop.run_until_cancelled(socket.peek(&mut [0])).await.transpose()? != Some(1)
+            && self.stop.run_until_cancelled(socket.peek()).await.transpose()?.flatten().is_none()
         {
             return Ok(());
         }
         let stream = self.protocol.open(socket, self.tls.as_ref()).await?;
-        self.protocol.serve(Connection { stream, peer, context: &self.context, stop: &self.stop }).await
+        self.protocol
+            .serve(Connection { stream, peer, context: &self.context, state: &self.state, stop: &self.stop })
+            .await
     }
 }

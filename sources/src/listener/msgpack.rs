@@ -5,7 +5,7 @@ use millrace_event::{json, limits, time};
 use rmp::Marker;
 use std::io::Write;
 
-use super::rejection::Rejection;
+use super::{decoding::invalid_sequences, rejection::Rejection};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
@@ -105,14 +105,12 @@ impl<'a> Tokens<'a> {
         Ok(&start[..start.len() - self.0.len()])
     }
 
-    /// Writes the value that begins with `token`.
-    pub fn write_json(&mut self, token: Token, out: &mut Vec<u8>, depth: usize) -> Result<(), Rejection> {
+    /// Writes the value that begins with `token`, unless `out` would have more than `room` bytes.
+    pub fn write_json(&mut self, token: Token, out: &mut Vec<u8>, depth: usize, room: usize) -> Result<(), Rejection> {
         if depth > limits::NESTING {
             return Err(Rejection::TooDeep);
         }
-        if out.len() > limits::MESSAGE_BYTES {
-            return Err(Rejection::MESSAGE_TOO_LARGE);
-        }
+        check_room(out, b"", room)?;
         match token {
             Token::Nil => out.extend_from_slice(b"null"),
             Token::Bool(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
@@ -125,7 +123,7 @@ impl<'a> Tokens<'a> {
             }
             Token::Single(value) => write!(out, "\"{value}\"")?,
             Token::Double(value) => write!(out, "\"{value}\"")?,
-            Token::Bytes(text) => json::quote(out, text),
+            Token::Bytes(text) => check_room(out, text, room).map(|()| json::quote(out, text))?,
             Token::Extension(_, bytes) => match token.time() {
                 Some(time) => json::quote(out, time::Rfc3339::default().format(time)),
                 None => json::quote(out, STANDARD.encode(bytes).as_bytes()),
@@ -136,11 +134,14 @@ impl<'a> Tokens<'a> {
                 for item in 0..length {
                     out.extend((item > 0).then_some(b','));
                     if is_map {
-                        json::quote(out, self.key(&mut Vec::new(), depth)?);
+                        let mut scratch = Vec::new();
+                        let key = self.key(&mut scratch, depth, room)?;
+                        check_room(out, key, room)?;
+                        json::quote(out, key);
                         out.push(b':');
                     }
                     let value = self.next()?;
-                    self.write_json(value, out, depth + 1)?;
+                    self.write_json(value, out, depth + 1, room)?;
                 }
                 out.push(if is_map { b'}' } else { b']' });
             }
@@ -150,7 +151,7 @@ impl<'a> Tokens<'a> {
 
     /// A map's next key as text. One that is not a string is written to `scratch`.
     #[inline]
-    pub fn key<'s>(&mut self, scratch: &'s mut Vec<u8>, depth: usize) -> Result<&'s [u8], Rejection>
+    pub fn key<'s>(&mut self, scratch: &'s mut Vec<u8>, depth: usize, room: usize) -> Result<&'s [u8], Rejection>
     where
         'a: 's,
     {
@@ -160,10 +161,19 @@ impl<'a> Tokens<'a> {
             Token::Map(_) | Token::Array(_) if depth > 0 => Err(Rejection::malformed("a key is a map or an array")),
             other => {
                 scratch.clear();
-                self.write_json(other, scratch, depth + 1).map(|()| &scratch[..])
+                self.write_json(other, scratch, depth + 1, room).map(|()| &scratch[..])
             }
         }
     }
+}
+
+/// Whether `text` fits after `out` once it is escaped, which can make it six times as long.
+#[inline]
+fn check_room(out: &[u8], text: &[u8], room: usize) -> Result<(), Rejection> {
+    let controls = || text.iter().filter(|&&byte| byte < b' ').count();
+    let fits = |length: usize| out.len() + length <= room;
+    let is_within = fits(6 * text.len()) || fits(text.len() + 5 * controls() + 2 * invalid_sequences(text));
+    is_within.then_some(()).ok_or(Rejection::MESSAGE_TOO_LARGE)
 }
 
 impl Token<'_> {

@@ -5,6 +5,9 @@ use millrace_event::{
     json, limits, time,
 };
 
+use serde::de::{Deserializer as _, Error as _, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
 use super::{
     msgpack::{Token, Tokens},
     rejection::Rejection,
@@ -28,7 +31,7 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn new(batcher: &'a mut Batcher, tag: &'a [u8], name: Option<&[u8]>) -> Result<Self, Rejection> {
         if tag.len() > limits::TAG_BYTES {
-            return Err(Rejection::TooLarge("the length of a tag (1024 bytes)"));
+            return Err(Rejection::NameTooLong);
         }
         let stream = name.map(|name| batcher.named_stream(&[tag, b"\0", name].concat()));
         Ok(Self {
@@ -92,19 +95,20 @@ impl<'a> Records<'a> {
     /// What is not a map is a message, but for nil, which Fluentd passes over.
     #[inline]
     pub fn add_msgpack(&mut self, from: &mut Tokens, mut time: Option<i64>) -> Result<(), Rejection> {
+        let room = self.batcher.event_room();
         let members = match from.next()? {
             Token::Map(members) => members,
             Token::Nil => return Ok(()),
             Token::Bytes(text) => return self.add_text(text, time),
             other => {
                 let mut text = Vec::new();
-                return from.write_json(other, &mut text, 0).and_then(|()| self.add_text(&text, time));
+                return from.write_json(other, &mut text, 0, room).and_then(|()| self.add_text(&text, time));
             }
         };
         let identity = self.identity();
         let batch = self.batcher.begin(identity);
         for _ in 0..members {
-            let key = name_beside(self.tag, from.key(&mut self.key, 0)?);
+            let key = name_beside(self.tag, from.key(&mut self.key, 0, room)?);
             let value = from.next()?;
             if self.takes_time_field && time.is_none() && key == b"time" {
                 time = value.time();
@@ -117,12 +121,41 @@ impl<'a> Records<'a> {
                 continue;
             }
             self.value.clear();
-            from.write_json(value, &mut self.value, 1)?;
+            from.write_json(value, &mut self.value, 1, room)?;
             batch.field(key, &self.value, FieldKind::Json);
+            if batch.size() > room + limits::BATCH_BYTES {
+                return Err(Rejection::MESSAGE_TOO_LARGE);
+            }
         }
         add_tag(batch, self.tag);
         Ok(self.batcher.end(time.unwrap_or(self.now))?)
     }
+}
+
+/// Shows `visit` each value of a JSON array, of which a list would take several times the array's memory.
+pub fn for_each_item<'a>(array: &'a str, visit: impl FnMut(&'a str) -> Result<(), Rejection>) -> Result<(), Rejection> {
+    struct Items<'r, F>(F, &'r mut Result<(), Rejection>);
+
+    impl<'a, F: FnMut(&'a str) -> Result<(), Rejection>> Visitor<'a> for Items<'_, F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("an array")
+        }
+
+        fn visit_seq<A: SeqAccess<'a>>(mut self, mut items: A) -> Result<(), A::Error> {
+            while let Some(item) = items.next_element::<&RawValue>()? {
+                *self.1 = self.0(item.get());
+                self.1.as_ref().map_err(A::Error::custom)?;
+            }
+            Ok(())
+        }
+    }
+
+    let mut outcome = Ok(());
+    let read = serde_json::Deserializer::from_str(array).deserialize_seq(Items(visit, &mut outcome));
+    // The error itself may quote a value.
+    outcome.and(read.map_err(|error| Rejection::malformed(format!("not a JSON array, at column {}", error.column()))))
 }
 
 /// Routing goes by `tag`, so a record's own member of that name steps aside.

@@ -1,6 +1,9 @@
 use millrace_event::{avro::Malformed, limits};
-use millrace_transport::{net::OverBudget, rpc};
-use std::io::{self, Read};
+use millrace_transport::{
+    net::{self, OverBudget},
+    rpc,
+};
+use std::io;
 
 use crate::batcher::TooLarge;
 
@@ -11,12 +14,16 @@ pub enum Rejection {
     Malformed(#[from] Malformed),
     #[error("{0} is over the limit")]
     TooLarge(&'static str),
+    #[error("a tag or a chunk's name is over the limit of {} bytes", limits::TAG_BYTES)]
+    NameTooLong,
     #[error("values are nested more than {} deep", limits::NESTING)]
     TooDeep,
     #[error("{0}")]
     Unauthorized(&'static str),
     #[error(transparent)]
     Busy(#[from] OverBudget),
+    #[error("{}", net::AT_THE_CAP)]
+    TooManyConnections,
     #[error(transparent)]
     Unavailable(#[from] millrace_queue::AppendError),
     #[error(
@@ -37,10 +44,12 @@ impl Rejection {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Malformed(_) => "malformed",
-            Self::TooLarge(_) => "too_large",
+            Self::TooLarge(_) | Self::NameTooLong => "too_large",
             Self::TooDeep => "too_deep",
             Self::Unauthorized(_) => "unauthorized",
-            Self::Busy(_) => "busy",
+            Self::Busy(OverBudget::ForNow) => "busy",
+            Self::Busy(OverBudget::ForThisLimit(_)) => "memory_limit",
+            Self::TooManyConnections => "too_many_connections",
             Self::Unavailable(_) => "queue_full",
             Self::Undelivered => "undelivered",
             Self::Connection(error) if error.kind() == io::ErrorKind::TimedOut => "timeout",
@@ -66,17 +75,5 @@ impl From<rpc::Error> for Rejection {
             rpc::Error::Busy(error) => error.into(),
             rpc::Error::Closed | rpc::Error::Refused(_) => io::Error::from(io::ErrorKind::UnexpectedEof).into(),
         }
-    }
-}
-
-/// Decompresses into `out`, up to the size of a message.
-pub fn inflate(decoder: impl Read, out: &mut Vec<u8>) -> Result<(), Rejection> {
-    out.clear();
-    match decoder.take(limits::MESSAGE_BYTES as u64 + 1).read_to_end(out) {
-        Ok(length) if length > limits::MESSAGE_BYTES => {
-            Err(Rejection::TooLarge("the decompressed size of a message (32 MiB)"))
-        }
-        Ok(_) => Ok(()),
-        Err(error) => Err(Rejection::malformed(format!("does not decompress: {error}"))),
     }
 }

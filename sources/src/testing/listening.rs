@@ -1,18 +1,22 @@
 use millrace_crds::{Source, SourceKind, WhenFull, report::Component, yaml};
 use millrace_event::batch::Envelope;
 use millrace_queue::{AckMode, Consumer, Counts, Queue};
-use millrace_transport::net;
+use millrace_transport::net::{self, Stream};
 use serde_json::Value;
-use std::sync::Arc;
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
 use tempfile::TempDir;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf},
     runtime::{Builder, Runtime},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    avro::Avro,
     listener::{Connection, ListenerContext, Protocol, Rejection},
     queue_writer::QueueWriter,
 };
@@ -24,6 +28,14 @@ pub struct TestListener {
     consumer: Consumer,
     runtime: Runtime,
     _folder: TempDir,
+}
+
+struct TimedOut;
+
+impl AsyncRead for TimedOut {
+    fn poll_read(self: Pin<&mut Self>, _: &mut Context, _: &mut ReadBuf) -> Poll<io::Result<()>> {
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
 }
 
 #[derive(Debug)]
@@ -49,14 +61,31 @@ impl TestListener {
         }
     }
 
-    async fn serve(&self, connection: Connection<'_>) -> Result<(), Rejection> {
+    async fn serve(&self, stream: Stream) -> Result<(), Rejection> {
         match self.source.kind().unwrap() {
-            SourceKind::Avro(config) => Avro::new(config).serve(connection).await,
-            SourceKind::Forward(config) => config.serve(connection).await,
-            SourceKind::Http(config) => config.serve(connection).await,
-            SourceKind::Netcat(config) => config.serve(connection).await,
+            SourceKind::Avro(config) => self.serve_as(config, stream).await,
+            SourceKind::Forward(config) => self.serve_as(config, stream).await,
+            SourceKind::Http(config) => self.serve_as(config, stream).await,
+            SourceKind::Netcat(config) => self.serve_as(config, stream).await,
             other => panic!("{} does not listen", other.name()),
         }
+    }
+
+    async fn serve_as<P: Protocol>(&self, protocol: &P, stream: Stream) -> Result<(), Rejection> {
+        let peer = ([127, 0, 0, 1], 1).into();
+        let state = &P::State::default();
+        protocol
+            .serve(Connection { stream, peer, context: &self.context, state, stop: &CancellationToken::new() })
+            .await
+    }
+
+    /// The answer to `bytes` on a connection whose next read times out.
+    pub fn answer_to_stalled(&self, bytes: &'static [u8]) -> Vec<u8> {
+        let (mut from, answers) = tokio::io::duplex(1 << 16);
+        let mut replies = Vec::new();
+        let server = Box::new(tokio::io::join(bytes.chain(TimedOut), answers));
+        let _ = self.runtime.block_on(futures::future::join(self.serve(server), from.read_to_end(&mut replies)));
+        replies
     }
 
     /// Sends `bytes` on a new connection, at most `piece` at a time.
@@ -67,9 +96,8 @@ impl TestListener {
         let is_deflated = self.source.avro.as_ref().is_some_and(|avro| avro.compression != Default::default());
         let stream = if is_deflated { net::deflate(server) } else { Box::new(server) };
         let mut replies = Vec::new();
-        let stop = CancellationToken::new();
         let (ended, ..) = self.runtime.block_on(futures::future::join3(
-            self.serve(Connection { stream, peer: ([127, 0, 0, 1], 1).into(), context: &self.context, stop: &stop }),
+            self.serve(stream),
             async { to.write_all(bytes).await.and(to.shutdown().await) },
             from.read_to_end(&mut replies),
         ));

@@ -33,6 +33,11 @@ impl BatchBuilder {
         self.events
     }
 
+    /// Those of the event that is being made.
+    pub fn fields(&self) -> usize {
+        self.fields as usize
+    }
+
     /// The bytes so far, before compression.
     pub fn size(&self) -> usize {
         self.data.len() + self.index.len()

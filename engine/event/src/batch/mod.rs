@@ -40,6 +40,13 @@ pub enum FieldKind {
     Header = 2,
 }
 
+/// The keys of [`FieldKind::Header`]s that say something of an event that another Millrace has passed on.
+pub mod header {
+    /// The end of its id, in place of the hash of its content.
+    pub const ID_HASH: &[u8] = b"millrace.idHash";
+    pub const ERROR: &[u8] = b"millrace.error";
+}
+
 /// Names a sequence of events in which offsets are unique: one life of one file, or one connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StreamKey(pub [u8; 12]);

@@ -152,7 +152,7 @@ impl Event {
         }
     }
 
-    fn kubernetes_object(&mut self) -> Option<Span> {
+    pub(super) fn kubernetes_object(&mut self) -> Option<Span> {
         if self.removed_metadata.contains(Metadata::Kubernetes) {
             return None;
         }

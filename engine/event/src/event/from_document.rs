@@ -37,6 +37,14 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
     serde_json::from_slice(json).ok()
 }
 
+impl Pod {
+    /// From the `kubernetes` object of a document, if nothing that every pod has was removed from it.
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        let PodMetadata { namespace_name, pod_name, container_name, host, labels, more } = parse(json)?;
+        Some(Self { namespace_name, pod_name, container_name, host, labels, more })
+    }
+}
+
 impl Event {
     pub fn from_document(id: &str, document: &str) -> Result<Self, Malformed> {
         let (stream, offset) = parse_id(id.as_bytes()).ok_or(Malformed::new("the id is not one of Millrace's"))?;
@@ -49,7 +57,7 @@ impl Event {
             b"\"@timestamp\"" => time = parse::<&str>(value).and_then(|text| time::parse_instant(text.as_bytes())),
             b"\"millrace\"" => metadata = parse(value).unwrap_or_default(),
             b"\"message\"" if let Some(text) = parse::<String>(value) => batch.append(text.as_bytes()),
-            b"\"kubernetes\"" if let Some(found) = parse::<PodMetadata>(value) => pod = Some(found),
+            b"\"kubernetes\"" if let Some(found) = Pod::from_json(value) => pod = Some(found),
             _ => fields.push((key, value)),
         });
         members.map_err(|_| Malformed::new("the document is not a JSON object"))?;
@@ -63,15 +71,7 @@ impl Event {
         batch.end_event(offset, time.ok_or(Malformed::new("the document has no @timestamp"))?);
 
         let Metadata { source, host, file, stream: output, error } = metadata;
-        let kubernetes = pod.map(|PodMetadata { namespace_name, pod_name, container_name, host, labels, more }| Pod {
-            namespace_name,
-            pod_name,
-            container_name,
-            host,
-            labels,
-            more,
-        });
-        let envelope = Envelope { source, host, file, stream: output, kubernetes };
+        let envelope = Envelope { source, host, file, stream: output, kubernetes: pod };
         let group = BatchGroup::of(&mut batch, &envelope.encode(), stream).expect("an event was added");
         let mut event = Self::default();
         event.read_batch(&group.batches()[0], |_| {})?;

@@ -28,6 +28,20 @@ pub fn parse_id(id: &[u8]) -> Option<(StreamKey, u64)> {
     Some((StreamKey(*bytes.first_chunk()?), offset))
 }
 
+const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+/// The end of the id of an event with this content: its message, then each field's key and value.
+#[inline]
+pub fn id_hash(content: &[u8]) -> [u8; 4] {
+    let hash = xxh3_64(content);
+    std::array::from_fn(|digit| DIGITS[(hash >> (6 * digit)) as usize & 63])
+}
+
+/// A hash that came with an event goes into requests as it is.
+pub(super) fn checked_hash(text: &[u8]) -> Option<[u8; 4]> {
+    text.try_into().ok().filter(|_| text.iter().all(|digit| DIGITS.contains(digit)))
+}
+
 impl Event {
     /// A hex digit that depends only on the id, to spread rows over a store's ranges.
     pub fn salt(&self) -> u8 {
@@ -36,19 +50,12 @@ impl Event {
 
     #[inline]
     pub fn id(&self) -> [u8; 28] {
-        const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-        let hash = xxh3_64(self.bytes(self.content));
         let mut id = [0; 28];
         id[..16].copy_from_slice(&self.id_prefix);
         for digit in 0..8 {
             id[16 + digit] = DIGITS[(self.offset >> (42 - 6 * digit)) as usize & 63];
         }
-        for digit in 0..4 {
-            id[24 + digit] = DIGITS[(hash >> (6 * digit)) as usize & 63];
-        }
-        if let Some(original) = self.id_hash {
-            id[24..].copy_from_slice(&original);
-        }
+        id[24..].copy_from_slice(&self.id_hash.unwrap_or_else(|| id_hash(self.bytes(self.content))));
         id
     }
 }

@@ -6,14 +6,16 @@
 
 mod access;
 mod document;
+mod exact;
 mod fields;
 mod from_document;
 mod id;
 mod nested;
 mod path;
 
+pub use exact::Exact;
 pub use fields::{Constants, Key};
-pub use id::parse_id;
+pub use id::{id_hash, parse_id};
 pub use nested::Reached;
 pub use path::FieldPath;
 
@@ -24,6 +26,8 @@ use crate::{
     batch::{self, Batch, Envelope, FieldKind},
     time::Rfc3339,
 };
+
+const PIECE: &str = "split: part of an event that was over the size limit";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
@@ -196,7 +200,6 @@ impl Event {
         let index = body.slice(batch.data_length..body.len());
         self.batch = Cursor { remaining: batch.events, data, index, time: 0 };
         self.offset = 0;
-        self.id_hash = None;
         self.id_prefix = id::prefix(batch.stream);
         Ok(())
     }
@@ -215,6 +218,7 @@ impl Event {
         self.key_bits = Default::default();
         self.removed_metadata = Default::default();
         self.line = None;
+        self.id_hash = None;
 
         let mut index = Reader(&self.buffer[self.batch.index.range()]);
         let head = index.varint()?;
@@ -227,12 +231,12 @@ impl Event {
             self.line = Some(self.content);
             self.set(Key::MESSAGE, Value::Text(self.content));
         }
-        if head & batch::HAS_FIELDS != 0 {
-            self.read_fields()?;
-        }
         self.is_piece = head & batch::SPLIT != 0;
         if self.is_piece {
-            self.note_error("split: part of an event that was over the size limit");
+            self.note_error(PIECE);
+        }
+        if head & batch::HAS_FIELDS != 0 {
+            self.read_fields()?;
         }
         Ok(true)
     }
@@ -250,7 +254,7 @@ impl Event {
             }
             self.content.end = value.end;
             if value_head & 3 == FieldKind::Header as u64 {
-                self.headers.push((key, value));
+                self.add_header(key, value);
                 continue;
             }
             let key = self.key_from_text(key);
@@ -258,6 +262,17 @@ impl Event {
         }
         self.end_foreign();
         Ok(())
+    }
+
+    fn add_header(&mut self, key: Span, value: Span) {
+        match &self.buffer[key.range()] {
+            batch::header::ID_HASH => self.id_hash = id::checked_hash(self.bytes(value)),
+            batch::header::ERROR => {
+                self.buffer[value.range()].clone_into(&mut self.error);
+                self.is_piece |= self.error.starts_with(PIECE.as_bytes());
+            }
+            _ => self.headers.push((key, value)),
+        }
     }
 
     fn index_entry(&mut self) -> Result<u64, Malformed> {

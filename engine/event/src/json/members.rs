@@ -34,6 +34,11 @@ pub fn members<'a>(text: &'a str, mut member: impl FnMut(&'a [u8], &'a [u8])) ->
     walk().ok_or_else(|| explain(text))
 }
 
+/// Whether `json` is one valid value, with no line end in it.
+pub fn is_one_line_value(json: &[u8]) -> bool {
+    value(json, 0) == Some(json.len()) && !super::spans_lines(json) && simdutf8::basic::from_utf8(json).is_ok()
+}
+
 /// Calls `item` with each value of a valid JSON array, as written.
 pub fn items<'a>(array: &'a [u8], mut item: impl FnMut(&'a [u8])) {
     let mut start = after_blanks(array, 1);

@@ -2,7 +2,7 @@
 
 mod members;
 
-pub use members::{Invalid, items, members};
+pub use members::{Invalid, is_one_line_value, items, members};
 
 use serde::de::{Deserializer as _, Visitor};
 use std::fmt;

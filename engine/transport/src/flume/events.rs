@@ -1,6 +1,6 @@
 use millrace_event::{
     Event,
-    avro::{put_bytes, put_long, put_text},
+    avro::{Reader, put_bytes, put_long, put_text},
 };
 
 use super::header;
@@ -10,6 +10,7 @@ use super::header;
 pub struct EventWriter {
     headers: Vec<u8>,
     header_count: i64,
+    exact: Vec<u8>,
 }
 
 impl EventWriter {
@@ -42,6 +43,23 @@ impl EventWriter {
         let body = event.body();
         self.end_event(event.bytes(body), out);
     }
+
+    /// As [`Self::write`], after a block of headers of its own with [`header::EXACT`].
+    pub fn write_with_exact(&mut self, event: &mut Event, out: &mut Vec<u8>) {
+        self.exact.clear();
+        event.write_exact(&mut self.exact);
+        put_long(out, 1);
+        put_bytes(out, header::EXACT);
+        put_bytes(out, &self.exact);
+        self.write(event, out);
+    }
+}
+
+/// An encoded event as Flume is to get it.
+pub fn without_exact(event: &[u8]) -> &[u8] {
+    let mut reader = Reader(event);
+    let has_exact = matches!((reader.long(), reader.bytes()), (Ok(1), Ok(header::EXACT))) && reader.bytes().is_ok();
+    if has_exact { reader.0 } else { event }
 }
 
 /// The headers that an event arrived with, and its fields other than `message`.

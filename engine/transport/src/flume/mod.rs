@@ -2,7 +2,7 @@
 
 mod events;
 
-pub use events::{EventWriter, for_each_header};
+pub use events::{EventWriter, for_each_header, without_exact};
 
 use bytes::Bytes;
 use millrace_common::backoff::Backoff;
@@ -34,6 +34,8 @@ pub mod header {
     pub const SOURCE: &[u8] = b"millrace.source";
     pub const HOST: &[u8] = b"millrace.host";
     pub const FILE: &[u8] = b"millrace.file";
+    /// What headers of text cannot say, as [`millrace_event::Exact`] reads it. It is not text, so Flume never gets it.
+    pub const EXACT: &[u8] = b"millrace.exact";
 }
 
 /// Sends `count` encoded events in one call.

@@ -16,18 +16,22 @@ use tokio_util::sync::CancellationToken;
 
 use super::Duplex;
 
+/// A request's head must fit, and each connection can fill one.
+const BUFFER_BYTES: usize = 16 << 10;
+
 /// Answers requests until the client leaves.
 pub async fn serve<F, B>(stream: impl Duplex + 'static, answer: impl Fn(Request<Incoming>) -> F)
 where
     F: Future<Output = Response<B>>,
     B: Body<Error: std::error::Error + Send + Sync> + 'static,
 {
-    let _ = serve_until(stream, CancellationToken::new(), answer).await;
+    let _ = serve_until(stream, BUFFER_BYTES, CancellationToken::new(), answer).await;
 }
 
 /// As [`serve`], but once `stop` is cancelled it closes after the request in hand.
 pub async fn serve_until<F, B>(
     stream: impl Duplex + 'static,
+    buffer_bytes: usize,
     stop: CancellationToken,
     answer: impl Fn(Request<Incoming>) -> F,
 ) -> hyper::Result<()>
@@ -38,6 +42,7 @@ where
     let service = service_fn(move |request| answer(request).map(Ok::<_, Infallible>));
     let mut options = http1::Builder::new();
     options.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(300)).half_close(true);
+    options.max_buf_size(buffer_bytes);
     let mut connection = std::pin::pin!(options.serve_connection(TokioIo::new(stream), service));
     if let Some(result) = stop.run_until_cancelled(connection.as_mut()).await {
         return result;

@@ -1,17 +1,19 @@
 //! Connections: listening, dialling and TLS.
 
+mod accept;
 mod budget;
 mod dial;
 pub mod http;
 pub mod tls;
 
-pub use budget::{MemoryBudget, OverBudget, Reservation};
+pub use accept::{Accepted, Admission};
+pub use budget::{MemoryBudget, OverBudget, Reservation, grow, largest_event};
 pub use dial::{Dialer, deflate};
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, sync::Once, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpSocket, TcpStream},
+    net::{TcpListener, TcpSocket},
 };
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -22,6 +24,8 @@ pub type Stream = Box<dyn Duplex>;
 
 /// For connecting, and again for each handshake.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+
+pub const AT_THE_CAP: &str = "the connections are at their cap, which follows the limits on memory and on open files";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {cause}")]
@@ -43,20 +47,11 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
     both.and_then(Result::ok).map_or_else(|| listen(address), Ok).map_err(|cause| BindError { address, cause })
 }
 
-/// Waits out errors, such as having no descriptor left.
-pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                let _ = stream.set_nodelay(true);
-                return (stream, (peer.ip().to_canonical(), peer.port()).into());
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
-    }
+/// The next connection of the hop or the webhook that has a place.
+pub async fn accept(listener: &TcpListener) -> (Accepted, SocketAddr) {
+    let warned = Once::new();
+    let warn = |peer| warned.call_once(|| tracing::warn!("turned away {peer}: {AT_THE_CAP}"));
+    Admission::of_peers().accept(listener, warn).await
 }
 
 /// Splits `host:port` or `[v6]:port`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::Error;
-use crate::net::{Reservation, with_timeout};
+use crate::net::{Reservation, grow, with_timeout};
 
 /// Java cuts a message every 8 KiB, and adds a few empty buffers.
 const MOST_BUFFERS: u32 = 1 << 20;
@@ -48,7 +48,7 @@ pub async fn read(
                 Some(reservation) => reservation.extend(wanted).await?,
                 None => wanted,
             };
-            body.reserve(step);
+            grow(&mut body, step);
             let mut room = (&mut body).limit(step);
             while room.has_remaining_mut() {
                 if with_timeout(timeout, from.read_buf(&mut room)).await? == 0 {
@@ -56,6 +56,9 @@ pub async fn read(
                 }
             }
         }
+    }
+    if let Some(reservation) = &mut reservation {
+        reservation.finish().await?;
     }
     Ok(Some(Frame { serial, body: body.into(), reservation }))
 }

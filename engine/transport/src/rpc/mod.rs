@@ -13,6 +13,10 @@ use millrace_event::avro::Malformed;
 
 use crate::net::OverBudget;
 
+/// A key of the handshake. A client that gives it learns whether the server is a Millrace that reads
+/// [`flume::header::EXACT`](crate::flume::header::EXACT), as all of today's do.
+pub const EXACT_EVENTS: &str = "millrace.exactEvents";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -10,7 +10,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Error, Meta, Protocol,
+    EXACT_EVENTS, Error, Meta, Protocol,
     client::REFUSAL,
     frame::{self, Frame},
     handshake::{self, Match, REQUEST, RESPONSE, Response},
@@ -143,8 +143,9 @@ fn handshake(reader: &mut Reader, service: &mut impl Service) -> Result<Response
     let request = REQUEST.read(reader)?;
     let protocol = service.protocol();
     let verdict = protocol.judge(&request);
-    let (verdict, meta) = match service.handshake(&handshake::from_wire(request.meta)) {
-        Ok(meta) => (verdict, meta),
+    let mut client = handshake::from_wire(request.meta);
+    let (verdict, meta) = match service.handshake(&client) {
+        Ok(meta) => (verdict, meta.into_iter().chain(client.remove_entry(EXACT_EVENTS)).collect()),
         Err(reason) => (Match::None, Meta::from([(REFUSAL.into(), reason)])),
     };
     let must_describe = verdict != Match::Both;
