@@ -36,7 +36,7 @@ impl Handover {
         queue: Queue,
         consumers: Vec<Consumer>,
     ) -> Self {
-        let options = hop::connect_options(dialer, pipeline.qualified_name());
+        let options = hop::handover_options(dialer, pipeline.qualified_name());
         let balancer = Balancer::start(siblings, options, Alarm::new(pipeline.name(), Component::Siblings));
         let sender = millrace_common::random_id().max(1);
         let mut client = HopClient::new(balancer, sender, Alarm::new(pipeline.name(), Component::Handover));

@@ -96,6 +96,27 @@ fn events_flow_past_a_closed_index_through_a_kill_of_an_aggregator_with_storage(
     flow_past_a_blocked_index("held-volume", "--volume", [("POST /INDEX/_close", None), ("POST /INDEX/_open", None)]);
 }
 
+#[test]
+fn events_that_are_set_aside_follow_an_edit_of_the_index() {
+    let search = Search::shared();
+    let rig = Rig::optimized();
+    let write_to = |index: &str| {
+        let sink = format!("{{name: search, elasticsearch: {{hosts: ['{}'], index: {index}}}}}", search.url());
+        rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
+    };
+    search.call("PUT /held-before", Some(json!({"settings": {"index.blocks.write": true}})));
+    write_to("held-before");
+    rig.append("a.log", numbered(0..100));
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    rig.sidecar(&[port], "--once").until_success();
+    assert_eq!(aggregator.metric("millrace_sink_held_events"), 100);
+
+    write_to("held-after");
+    aggregator.until_metric("millrace_sink_delivered_events_total", 100);
+    LineCheck::of_numbered(100, search.messages("held-after", json!({"match_all": {}}))).each_once().unwrap();
+}
+
 fn write_pipeline(rig: &Rig, store: &MockStore, transforms: &str) {
     let sources = "{name: app, file: {paths: [a.log]}}";
     rig.pipeline(&format!("sources: [{sources}], transforms: [{transforms}], sinks: [{}]", store.sink()));

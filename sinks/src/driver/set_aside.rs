@@ -11,7 +11,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{DeadLetterPlace, Failure, RequestError, Sink, SinkEnvironment},
+    contract::{DeadLetterPlace, ErrorKind, Failure, RequestError, Sink, SinkEnvironment},
     dead_letters::DeadLetter,
     held::{Destinations, HeldFolder, HeldStore, Tally},
 };
@@ -63,7 +63,8 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         let waiting = format!("events wait in the queue until they can be written: {cause}; {obstacle}");
         // Dead letters need a replay, which is still better than a full queue that stops everything.
         let (bytes, capacity) = context.consumer.queue().fill();
-        if self.set_aside.place == DeadLetterPlace::Folder || !D::CAN_REPLAY || bytes < capacity / 2 {
+        let is_lasting = self.set_aside.place == DeadLetterPlace::Destination && obstacle.kind == ErrorKind::Failed;
+        if !is_lasting || !D::CAN_REPLAY || bytes < capacity / 2 {
             return Err(waiting);
         }
         self.keep_dead_letters(letters).await.map(|()| count).map_err(|_| waiting)

@@ -10,6 +10,7 @@ use crate::rpc::Meta;
 const VERSION: &str = "millrace.version";
 const MAX_VERSION: &str = "millrace.maxVersion";
 const PIPELINE: &str = "millrace.pipeline";
+const HANDOVER: &str = "millrace.handover";
 const QUEUE: &str = "millrace.queue";
 const IS_PERSISTENT: &str = "millrace.lasting";
 
@@ -18,6 +19,14 @@ pub struct ClientHello {
     pub versions: RangeInclusive<ContractVersion>,
     /// `namespace/name`, where there is a namespace.
     pub pipeline: Option<String>,
+    pub role: ClientRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClientRole {
+    Collector,
+    /// An aggregator that is shutting down. One of version 1 does not say so.
+    Sibling,
 }
 
 /// The queue behind a connection. Positions belong to it; if it is gone, so is what it had not delivered.
@@ -46,7 +55,7 @@ fn version(meta: &Meta, key: &str) -> Option<ContractVersion> {
 
 impl ClientHello {
     pub fn new(pipeline: Option<String>) -> Self {
-        Self { versions: ContractVersion::OLDEST..=ContractVersion::CURRENT, pipeline }
+        Self { versions: ContractVersion::OLDEST..=ContractVersion::CURRENT, pipeline, role: ClientRole::Collector }
     }
 
     pub fn to_meta(&self) -> Meta {
@@ -54,13 +63,19 @@ impl ClientHello {
         meta.insert(VERSION.into(), self.versions.start().to_string());
         meta.insert(MAX_VERSION.into(), self.versions.end().to_string());
         meta.extend(self.pipeline.clone().map(|name| (PIPELINE.into(), name)));
+        meta.extend((self.role == ClientRole::Sibling).then(|| (HANDOVER.into(), true.to_string())));
         meta
     }
 
     /// A stock Flume client says nothing.
     pub fn from_meta(meta: &Meta) -> Self {
         let oldest = version(meta, VERSION).unwrap_or(ContractVersion::OLDEST);
-        Self { versions: oldest..=version(meta, MAX_VERSION).unwrap_or(oldest), pipeline: meta.get(PIPELINE).cloned() }
+        let role = if meta.contains_key(HANDOVER) { ClientRole::Sibling } else { ClientRole::Collector };
+        Self {
+            role,
+            versions: oldest..=version(meta, MAX_VERSION).unwrap_or(oldest),
+            pipeline: meta.get(PIPELINE).cloned(),
+        }
     }
 
     /// The version that an aggregator of `pipeline` speaks with this client.

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     closed::ClosedQueue,
-    hello::{ClientHello, ServerHello},
+    hello::{ClientHello, ClientRole, ServerHello},
 };
 use crate::{
     balancer::{ConnectOptions, Link},
@@ -38,6 +38,12 @@ pub static PROTOCOL: LazyLock<Protocol> = LazyLock::new(|| Protocol::new(include
 pub fn connect_options(dialer: Dialer, pipeline: Option<String>) -> ConnectOptions {
     let metadata = ClientHello::new(pipeline).to_meta();
     ConnectOptions { dialer, protocol: &PROTOCOL, metadata, timeout: TIMEOUT, max_backoff: Duration::from_secs(2) }
+}
+
+/// As [`connect_options`], for an aggregator that hands over its backlog.
+pub fn handover_options(dialer: Dialer, pipeline: Option<String>) -> ConnectOptions {
+    let metadata = ClientHello { role: ClientRole::Sibling, ..ClientHello::new(pipeline.clone()) }.to_meta();
+    ConnectOptions { metadata, ..connect_options(dialer, pipeline) }
 }
 
 pub async fn append(client: &Client, sender: u64, group: &BatchGroup) -> Result<u64, rpc::Error> {

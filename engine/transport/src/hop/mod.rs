@@ -3,6 +3,7 @@
 //! An aggregator answers a batch group twice. `appendMillraceBatch` returns once it is *stored*, with its position:
 //! the number of events in the queue up to its end. `awaitDelivered` returns how far every sink has come.
 //! `report` carries a sidecar's state as JSON, and returns its sources if they have changed.
+//! `noteClosedQueue` and `findClosedQueues` pass on what became of the queue of an aggregator that has shut down.
 //! The text of an error is for people: no side goes by it.
 
 mod client;
@@ -15,10 +16,9 @@ mod stored;
 mod window;
 
 pub use client::{AckEvent, DeliveryState, Demand, HopClient};
-pub use messages::{ReportError, connect_options, report};
+pub use closed::{ClosedQueue, NEWEST_GROUPS};
+pub use messages::{ReportError, connect_options, handover_options, knows_closed_queues, note_closed_queue, report};
 pub use server::{Handler, HopServer};
 
 #[cfg(test)]
 mod tests;
-pub use closed::{ClosedQueue, NEWEST_GROUPS};
-pub use messages::{knows_closed_queues, note_closed_queue};

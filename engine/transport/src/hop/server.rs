@@ -20,7 +20,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     closed::{ClosedQueue, ClosedQueues},
-    hello::{ClientHello, ServerHello},
+    hello::{ClientHello, ClientRole, ServerHello},
     messages::{APPEND, AWAIT_DELIVERED, FIND_CLOSED_QUEUES, NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long},
 };
 use crate::{
@@ -76,8 +76,14 @@ impl HopServer {
         let mut progress = self.queue.progress();
         let queue_id = progress.borrow().queue_id;
         let flume = self.handler.flume_service(peer);
-        let service =
-            Connection { server: self.clone(), version: ContractVersion::OLDEST, queue_id, flume, stop: stop.clone() };
+        let service = Connection {
+            server: self.clone(),
+            version: ContractVersion::OLDEST,
+            role: ClientRole::Sibling,
+            queue_id,
+            flume,
+            stop: stop.clone(),
+        };
         tokio::select! {
             ended = rpc::serve(stream, service, &self.limits, stop) => ended,
             // The queue was damaged. Its senders find that out from the next handshake.
@@ -89,6 +95,7 @@ impl HopServer {
 struct Connection {
     server: HopServer,
     version: ContractVersion,
+    role: ClientRole,
     queue_id: u64,
     flume: Box<dyn Service>,
     stop: CancellationToken,
@@ -100,7 +107,9 @@ impl Service for Connection {
     }
 
     fn handshake(&mut self, client: &Meta) -> Result<Meta, String> {
-        let negotiated = ClientHello::from_meta(client).negotiate(self.server.pipeline.as_deref());
+        let hello = ClientHello::from_meta(client);
+        self.role = hello.role;
+        let negotiated = hello.negotiate(self.server.pipeline.as_deref());
         self.version = negotiated.map_err(|error| error.to_string())?;
         Ok(ServerHello { version: self.version, queue_id: self.queue_id, ack_mode: self.server.ack_mode }.to_meta())
     }
@@ -145,8 +154,11 @@ impl Connection {
         let dedup_key = DedupKey { sender, digest: if is_marked { xxh3_64(group.unmarked()) } else { digest } };
         let queue = self.server.queue.clone();
         if !self.server.handler.takes_events() {
-            // To refuse one that is here already would send it to a second aggregator.
-            return Ok(answer(queue.find(dedup_key).map(long).ok_or(SHUTTING_DOWN.into())));
+            // To refuse one that is here already would send it to a second aggregator. But a sibling, which may be
+            // this very aggregator, must not leave its backlog with one that is leaving too.
+            let is_collector = self.role == ClientRole::Collector && self.version > ContractVersion::OLDEST;
+            let position = queue.find(dedup_key).filter(|_| is_collector);
+            return Ok(answer(position.map(long).ok_or(SHUTTING_DOWN.into())));
         }
         let counted = self.server.appends.token();
         Ok(Box::pin(async move {

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::{
-    balancer::Balancer,
+    balancer::{Balancer, ConnectOptions},
     net::Dialer,
     rpc::{self, Answer, Call, Protocol, Service},
 };
@@ -93,6 +93,10 @@ struct Rig {
 
 impl Rig {
     fn new(ack_mode: AckMode) -> Self {
+        Self::connecting_with(connect_options, ack_mode)
+    }
+
+    fn connecting_with(options: fn(Dialer, Option<String>) -> ConnectOptions, ack_mode: AckMode) -> Self {
         let aggregator = Arc::new(Mutex::new(Aggregator::new(ack_mode)));
         let current = aggregator.clone();
         let dialer = Dialer::InProcess(Arc::new(move || {
@@ -106,7 +110,7 @@ impl Rig {
             Box::new(theirs)
         }));
         let alarm = Alarm::new("test", Component::Aggregators);
-        let balancer = Balancer::start(vec!["aggregator:0".into()], connect_options(dialer, None), alarm);
+        let balancer = Balancer::start(vec!["aggregator:0".into()], options(dialer, None), alarm);
         let refusals = Alarm::new("test", Component::Sending);
         Self { aggregator, client: HopClient::new(balancer, 7, refusals.clone()), refusals }
     }
@@ -220,4 +224,32 @@ fn a_group_is_the_record_that_the_protocol_declares() {
         batches.iter().map(codec).collect::<Vec<_>>(),
         [Value::Enum(0, "none".into()), Value::Enum(1, "lz4".into())]
     );
+}
+
+#[tokio::test]
+async fn a_stopping_aggregator_owns_up_to_what_it_has_to_a_sidecar_but_takes_no_handover() {
+    let group = group_of(["a"]);
+    for (options, is_answered) in [(connect_options as fn(_, _) -> _, true), (handover_options, false)] {
+        let mut rig = Rig::connecting_with(options, AckMode::Delivered);
+        let link = rig.until(|client| client.links().pop()).await;
+        assert_eq!(messages::append(&link.client, 7, &group).await.unwrap(), 1);
+        lock(&rig.aggregator).handler.is_draining.store(true, SeqCst);
+        assert_eq!(messages::append(&link.client, 7, &group).await.is_ok(), is_answered);
+        assert!(messages::append(&link.client, 7, &group_of(["b"])).await.is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_batch_group_in_doubt_is_not_sent_again_if_a_closed_queue_delivered_it() {
+    let group = group_of(["a"]);
+    let mut rig = Rig::new(AckMode::Delivered);
+    let link = rig.until(|client| client.links().pop()).await;
+    let newest_groups = vec![(7, xxhash_rust::xxh3::xxh3_64(group.bytes()), 5)];
+    let closed = ClosedQueue { id: 1, sinks: [("sink".into(), 5)].into(), newest_groups, ..ClosedQueue::default() };
+    note_closed_queue(&link.client, &closed).await.unwrap();
+
+    rig.client.restore(0, DeliveryState::Sent(link.address));
+    rig.client.send(0, group);
+    rig.until_event(|event| event == AckEvent::Settled).await;
+    assert_eq!(lock(&rig.aggregator).sink.ledger().received, 0);
 }

@@ -10,10 +10,12 @@
 //! which are found the same as keywords and as text.
 
 use elasticsearch::{CountParts, SearchParts};
-use millrace_common::lock;
+use millrace_common::disk;
 use millrace_event::time;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::{collections::HashSet, sync::Mutex, time::Duration};
+use std::{collections::HashSet, path::PathBuf, time::Duration};
+use tokio::sync::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::DeadLetterIndex;
@@ -31,18 +33,30 @@ const PAGE_BYTES: usize = 2 << 20;
 const FIRST_PAGE: usize = 8;
 const LARGEST_PAGE: usize = 2000;
 
-pub struct HeldDocuments {
+/// An index, and the name under which the sink's events are in it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Place {
+    index: String,
     owner: String,
+}
+
+pub struct HeldDocuments {
+    /// Where events can be set aside, in order of preference.
+    places: Vec<Place>,
+    /// Where this aggregator set them aside before an edit changed the sink's `index`.
+    earlier_places: Vec<Place>,
+    /// Lists each place that has been used.
+    path: PathBuf,
     /// Whoever else can write to the dead-letter index must not have this sink write outside its own indices.
     index_prefix: String,
-    /// The index in which a document was seen to be written, found and deleted.
-    usable_index: Mutex<Option<String>>,
+    /// One in which a document was seen to be written, found and deleted.
+    usable: Mutex<Option<Place>>,
 }
 
 #[derive(Default)]
 pub struct Pass {
-    /// The place in `names` of the index that is being read.
-    index: usize,
+    /// How many places have been read to their end.
+    finished: usize,
     /// The longest come first, so no event that is left is longer than this.
     longest: Option<usize>,
     last_read: Vec<Hit>,
@@ -64,13 +78,41 @@ fn matching(field: &str, text: &str) -> Value {
 }
 
 impl HeldDocuments {
-    pub fn new(environment: &SinkEnvironment, index_prefix: &str) -> Self {
-        let namespace = environment.namespace.as_deref().unwrap_or_default();
-        Self {
-            owner: format!("{namespace}/{}/{}", environment.pipeline, environment.name),
-            index_prefix: index_prefix.into(),
-            usable_index: Mutex::default(),
+    pub fn new(environment: &SinkEnvironment, index_prefix: &str, indices: &[String]) -> Self {
+        let SinkEnvironment { namespace, pipeline, name, .. } = environment;
+        // Pipelines on hosts have no namespace, and those of one name can share the last of the indices.
+        let owner = format!("{}/{pipeline}/{name}/{index_prefix}", namespace.as_deref().unwrap_or_default());
+        let places: Vec<_> = indices.iter().map(|index| Place { index: index.clone(), owner: owner.clone() }).collect();
+        let path = environment.folder.join("held.places");
+        let used = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Vec<Place>>(&bytes).ok());
+        let earlier_places = used.into_iter().flatten().filter(|place| !places.contains(place)).collect();
+        Self { places, earlier_places, path, index_prefix: index_prefix.into(), usable: Mutex::default() }
+    }
+
+    fn all_places(&self) -> impl Iterator<Item = &Place> + Send {
+        self.places.iter().chain(&self.earlier_places)
+    }
+
+    async fn usable_place(&self, sender: &Sender<Elasticsearch>, keeper: u64) -> Result<Place, RequestError> {
+        let mut usable = self.usable.lock().await;
+        if let Some(place) = usable.clone() {
+            return Ok(place);
         }
+        let mut causes = Vec::new();
+        for place in &self.places {
+            match try_out(sender, place, keeper).await {
+                Ok(()) => {
+                    self.path.parent().map(disk::make_private_folder).transpose()?;
+                    disk::replace(&self.path, json!(self.all_places().collect::<Vec<_>>()).to_string().as_bytes())?;
+                    return Ok(usable.insert(place.clone()).clone());
+                }
+                Err(error) if error.kind != ErrorKind::Failed => return Err(error),
+                Err(error) => causes.push(format!("{}: {}", place.index, summary(&error.cause))),
+            }
+        }
+        let needs =
+            "to set them aside, the sink's user must be able to write, read and delete in its dead-letter index";
+        Err(ErrorKind::Failed.because(format_args!("{needs} ({})", causes.join(", "))))
     }
 
     fn letter_of(&self, hit: &Value) -> Option<DeadLetter> {
@@ -134,8 +176,9 @@ async fn bulk(sender: &Sender<Elasticsearch>, lines: Vec<u8>) -> Result<(), Requ
     // A document that is there already, or gone already, is as it should be.
     let mut errors =
         items.iter().map(|item| item.get("create").unwrap_or(&item["delete"])).filter(|item| item["status"] != 409);
-    match errors.find_map(|item| item["error"]["type"].as_str()) {
-        Some(kind) => Err(ErrorKind::Failed.because(kind)),
+    match errors.find_map(|item| item["error"]["type"].as_str().zip(item["status"].as_u64())) {
+        Some((kind, 429 | 500..)) => Err(ErrorKind::Overloaded.because(kind)),
+        Some((kind, _)) => Err(ErrorKind::Failed.because(kind)),
         None => Ok(()),
     }
 }
@@ -164,9 +207,13 @@ fn write_document(action: &Action, id: &str, message: &str, names: [&str; 3], ou
 }
 
 /// Permissions or a template can keep documents from being found or deleted, and then they would never be released.
-async fn try_out(sender: &Sender<Elasticsearch>, index: &str, owner: &str) -> Result<(), RequestError> {
-    // Always the same document, so that trials that cannot delete it leave no more than one.
-    let name = format!("trial of {owner}");
+async fn try_out(
+    sender: &Sender<Elasticsearch>,
+    Place { index, owner }: &Place,
+    keeper: u64,
+) -> Result<(), RequestError> {
+    // Always the same document, so that an aggregator whose trials cannot delete it leaves no more than one.
+    let name = format!("trial of {owner} by {keeper}");
     let query = json!({"bool": {"filter": (["source", "file", "host"].map(|field| matching(field, &name)))}});
     if count(sender, index, query.clone()).await?.is_none() {
         return Err(ErrorKind::Failed.because("it cannot be read"));
@@ -180,25 +227,6 @@ async fn try_out(sender: &Sender<Elasticsearch>, index: &str, owner: &str) -> Re
     }
 }
 
-impl DeadLetterIndex {
-    async fn usable_index(&self, sender: &Sender<Elasticsearch>) -> Result<String, RequestError> {
-        if let Some(index) = lock(&self.held.usable_index).clone() {
-            return Ok(index);
-        }
-        let mut causes = Vec::new();
-        for index in &self.names {
-            match try_out(sender, index, &self.held.owner).await {
-                Ok(()) => return Ok(lock(&self.held.usable_index).insert(index.clone()).clone()),
-                Err(error) => causes.push(format!("{index}: {}", summary(&error.cause))),
-            }
-        }
-        let causes = causes.join(", ");
-        Err(ErrorKind::Failed.because(format_args!(
-            "to set them aside, the sink's user must be able to write, read and delete in its dead-letter index ({causes})"
-        )))
-    }
-}
-
 impl HeldStore<Elasticsearch> for DeadLetterIndex {
     type Pass = Pass;
 
@@ -208,18 +236,20 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
         keeper: u64,
         letters: &[DeadLetter],
     ) -> Result<(), RequestError> {
-        let index = self.usable_index(sender).await?;
+        let Place { index, owner } = self.held.usable_place(sender, keeper).await?;
         let action = Action::for_index(index.as_bytes());
         let keeper = keeper.to_string();
         let mut lines = Vec::new();
         for (at, letter) in letters.iter().enumerate() {
-            let names = [&self.held.owner, letter.destination.as_deref().unwrap_or_default(), &keeper];
+            let names = [&owner, letter.destination.as_deref().unwrap_or_default(), &keeper];
             write_document(&action, &letter.id, &letter.to_json(), names, &mut lines);
-            if lines.len() >= PAGE_BYTES || at + 1 == letters.len() {
-                bulk(sender, std::mem::take(&mut lines)).await.map_err(|error| {
-                    *lock(&self.held.usable_index) = None;
-                    ErrorKind::Failed.because(format_args!("cannot set them aside in {index}: {error}"))
-                })?;
+            if (lines.len() >= PAGE_BYTES || at + 1 == letters.len())
+                && let Err(error) = bulk(sender, std::mem::take(&mut lines)).await
+            {
+                // The next trial shows whether this lasts.
+                *self.held.usable.lock().await = None;
+                let kind = if error.kind == ErrorKind::TooLarge { ErrorKind::Failed } else { ErrorKind::Unavailable };
+                return Err(kind.because(format_args!("cannot set them aside in {index}: {error}")));
             }
         }
         Ok(())
@@ -227,8 +257,8 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
 
     async fn count(&self, sender: &Sender<Elasticsearch>, keeper: u64) -> Result<Tally, RequestError> {
         let mut tally = Tally::default();
-        for index in &self.names {
-            let of_owner = matching("source", &self.held.owner);
+        for Place { index, owner } in self.held.all_places() {
+            let of_owner = matching("source", owner);
             if let Some(all @ 1..) = count(sender, index, of_owner.clone()).await? {
                 let query = json!({"bool": {"filter": [of_owner, matching("host", &keeper.to_string())]}});
                 tally.own += count(sender, index, query).await?.unwrap_or(0);
@@ -246,15 +276,15 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
     ) -> Result<Vec<DeadLetter>, RequestError> {
         let blocked: Vec<_> = blocked.iter().map(|index| token(index.as_deref().unwrap_or_default())).collect();
         let is_blocked = json!({"terms": {"millrace.file": blocked}});
-        let query = json!({"bool": {"filter": matching("source", &self.held.owner), "must_not": is_blocked}});
-        while let Some(index) = self.names.get(pass.index) {
+        for Place { index, owner } in self.held.all_places().skip(pass.finished) {
+            let query = json!({"bool": {"filter": matching("source", owner), "must_not": is_blocked}});
             let size = pass.longest.map_or(FIRST_PAGE, |longest| (PAGE_BYTES / longest.max(1)).clamp(1, LARGEST_PAGE));
-            let hits = search(sender, index, query.clone(), size).await?;
+            let hits = search(sender, index, query, size).await?;
             let read = hits.iter().filter_map(|hit| Some((hit, self.held.letter_of(hit)?)));
             let (last_read, letters): (Vec<_>, Vec<_>) =
                 read.map(|(hit, letter)| (Hit::new(hit, letter.id.clone()), letter)).unzip();
             if letters.is_empty() {
-                *pass = Pass { index: pass.index + 1, ..Pass::default() };
+                *pass = Pass { finished: pass.finished + 1, ..Pass::default() };
                 continue;
             }
             pass.longest = hits.last().and_then(|hit| Some(hit["_source"]["message"].as_str()?.len()));
@@ -272,7 +302,8 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
     ) -> Result<(), RequestError> {
         // One whose destination is not as it was stored cannot be left out by that, and would be read for ever.
         if kept.iter().any(|letter| letter.destination.is_none()) {
-            pass.index += 1;
+            pass.finished += 1;
+            pass.longest = None;
         }
         let kept: HashSet<_> = kept.into_iter().map(|letter| letter.id).collect();
         let released: Vec<_> = pass.last_read.drain(..).filter(|hit| !kept.contains(&hit.event_id)).collect();

@@ -53,11 +53,8 @@ impl DeadLetterIndex {
         let mut names: Vec<_> =
             prefixes.iter().filter(|it| !it.is_empty()).map(|prefix| format!("{prefix:.200}-dead-letters")).collect();
         names.dedup();
-        Self {
-            names,
-            owner: format!("{}/{}", environment.pipeline, environment.name),
-            held: HeldDocuments::new(environment, index_prefix),
-        }
+        let held = HeldDocuments::new(environment, index_prefix, &names);
+        Self { names, owner: format!("{}/{}", environment.pipeline, environment.name), held }
     }
 }
 
