@@ -285,6 +285,11 @@ impl Aggregator {
             handover.close(self.hop.server.closed_queues()).await;
         }
         let is_ephemeral = self.settings.storage == Storage::Ephemeral;
+        for (name, ledger) in
+            self.queue.removed_consumers().into_iter().filter(|(_, it)| is_ephemeral && it.pending > 0)
+        {
+            tracing::error!("{} events that the removed sink {name} never got go with this queue", ledger.pending);
+        }
         if is_ephemeral && self.hop.has_connections() {
             sleep(LAST_ANSWERS).await;
         }

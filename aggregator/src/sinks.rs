@@ -1,5 +1,6 @@
 //! The sinks of one version of a pipeline. They are prepared beside the running ones, and then committed.
 
+use millrace_common::memory;
 use millrace_crds::{LogPipeline, Sink, WhenFull};
 use millrace_queue::{Position, Queue};
 use millrace_sinks::{
@@ -12,7 +13,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    runtime::{Builder, Runtime},
+    runtime::{Builder, Handle, Runtime},
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -32,7 +33,13 @@ const POLL: Duration = Duration::from_millis(20);
 /// Sinks read the queue, transform and compress without yielding. On threads of their own they hold up no answer to a
 /// sidecar or a client, even on one core.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread().thread_name("sinks").enable_all().build().expect("the system gives a few threads")
+    let workers = Handle::current().metrics().num_workers();
+    Builder::new_multi_thread()
+        .worker_threads(workers)
+        .thread_name("sinks")
+        .enable_all()
+        .build()
+        .expect("the system gives a few threads")
 });
 
 /// What the sinks and their aggregator tell each other.
@@ -64,6 +71,7 @@ impl PreparedSinks {
             let place = settings.storage.dead_letter_place();
             let environment = SinkEnvironment {
                 held_events: settings.storage.held_event_place(),
+                memory: memory::share(3, usize::MAX) / pipeline.spec.sinks.len(),
                 namespace: pipeline.metadata.namespace.clone(),
                 ..SinkEnvironment::new(pipeline.name(), &config.name, &settings.folder, place)
             };

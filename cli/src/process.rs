@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use millrace_common::memory;
 use millrace_transport::{
     admin,
     net::{self, tls::Tls},
@@ -17,6 +18,8 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
+const MEMORY_FOR_THREAD: usize = 64 << 20;
+
 /// Does not wait for threads that are stuck on a disk or a pipe.
 fn block_on<T>(mut runtime: Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = runtime.enable_all().build()?;
@@ -30,7 +33,11 @@ pub fn on_one_thread<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub fn on_all_cores<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    block_on(Builder::new_multi_thread(), work)
+    // Each thread keeps a heap of its own, and a small container can be on a node with a hundred cores.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut runtime = Builder::new_multi_thread();
+    runtime.worker_threads((memory::share(1, usize::MAX) / MEMORY_FOR_THREAD).clamp(1, cores));
+    block_on(runtime, work)
 }
 
 /// Cancelled by SIGTERM or SIGINT. A further SIGINT, as from an impatient Ctrl-C, ends the process at once.

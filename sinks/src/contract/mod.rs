@@ -149,6 +149,21 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// With fewer batches under way, and then smaller ones, so that they take no more than `memory` bytes.
+    pub(crate) fn within(self, memory: usize) -> Self {
+        /// As it was read, encoded, compressed, and made into dead letters.
+        const COPIES: usize = 4;
+        let max_concurrency = (memory / COPIES / self.batch_bytes).max(2).min(self.max_concurrency);
+        Self {
+            batch_bytes: (memory / COPIES / max_concurrency).min(self.batch_bytes),
+            concurrency: self.concurrency.min(max_concurrency),
+            max_concurrency,
+            ..self
+        }
+    }
+}
+
 /// How one of the healthy endpoints of the highest priority is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Selection {
@@ -189,6 +204,8 @@ pub struct SinkEnvironment {
     /// In a cluster, pipelines of one name can share a destination.
     pub namespace: Option<String>,
     pub disk_threads: DiskThreads,
+    /// Its share of the container's memory, in bytes.
+    pub memory: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -214,6 +231,7 @@ impl SinkEnvironment {
             held_events: dead_letters,
             namespace: None,
             disk_threads: DiskThreads::default(),
+            memory: usize::MAX,
         }
     }
 }

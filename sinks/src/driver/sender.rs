@@ -50,7 +50,7 @@ pub struct GaveUp {
 
 impl<S: Sink> Sender<S> {
     pub fn new(sink: S, environment: &SinkEnvironment) -> Self {
-        let limits = sink.limits();
+        let limits = sink.limits().within(environment.memory);
         Self {
             sink,
             concurrency: Concurrency::new(limits.concurrency, limits.max_concurrency),
