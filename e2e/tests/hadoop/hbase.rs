@@ -136,6 +136,22 @@ pub fn a_row_that_is_refused_in_both_forms_is_a_dead_letter_and_can_be_replayed(
     assert_eq!(hbase.rows("small").len(), 11);
 }
 
+pub fn on_an_empty_dir_a_row_that_is_too_large_is_stored_in_pieces(servers: &mut Servers) {
+    let rig = writing(servers, "table: pieces");
+    let hbase = &mut servers.hbase;
+    hbase.client.ask("create pieces cf");
+    hbase.client.ask("limit-cells pieces 2000");
+    rig.append("a.log", json!({"large": "~".repeat(5000)}).to_string() + "\n" + &numbered(0..10));
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    rig.sidecar(&[port], "--once").until_success();
+    assert_eq!(aggregator.metric("millrace_sink_dead_lettered_events_total"), 1);
+    let rows = hbase.rows("pieces");
+    let (lines, pieces): (Vec<_>, Vec<_>) = column(&rows, "message").partition(|message| message.starts_with("line "));
+    LineCheck::of_numbered(10, lines).each_once().unwrap();
+    assert_eq!(pieces.concat().matches('~').count(), 5000);
+}
+
 pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
     let rig = Rig::optimized();
     let port = free_port();
