@@ -3,6 +3,7 @@
 use futures::future::OptionFuture;
 use millrace_common::{
     alarm::Alarm,
+    disk::IoContext,
     lock,
     metrics::{OnScrape, on_scrape},
 };
@@ -27,7 +28,7 @@ use crate::{
     error::Error,
     handover::Handover,
     hop_listener::HopListener,
-    ledgers::Ledgers,
+    ledgers::{Ledgers, SinkLedger},
     settings::{Drain, Settings, Storage},
     shutdown::{Observed, Phase, Shutdown, Siblings},
     sinks::{PreparedSinks, RunningSinks, Signals},
@@ -167,7 +168,8 @@ impl Aggregator {
         let mut can_be_edited = true;
         loop {
             let retry = self.sources.retry_at().map(|at| tokio::time::sleep_until(at.into()));
-            let expiry = self.queue.expire_removed_consumers(time::now()).map(sleep);
+            let holds_events = |sink: &str| self.status.ledgers.held_by(sink).get().own > 0;
+            let expiry = self.queue.expire_removed_consumers(time::now(), holds_events).map(sleep);
             let is_closing = lock(&self.status.snapshot).intake == Intake::Closing;
             tokio::select! {
                 drain = &mut stop => return drain,
@@ -281,19 +283,29 @@ impl Aggregator {
         let held = self.sinks.held_events();
         let stopped = self.sinks.stop().await;
         let left = self.backlog(handover.as_ref());
-        if let Some(handover) = handover {
-            handover.close(self.hop.server.closed_queues()).await;
-        }
+        let has_handed_over_all = left == 0 && self.queue.backlog() > 0;
+        let are_siblings_told = match handover {
+            Some(handover) => handover.close(self.hop.server.closed_queues()).await,
+            None => false,
+        };
         let is_ephemeral = self.settings.storage == Storage::Ephemeral;
-        for (name, ledger) in
-            self.queue.removed_consumers().into_iter().filter(|(_, it)| is_ephemeral && it.pending > 0)
-        {
-            tracing::error!("{} events that the removed sink {name} never got go with this queue", ledger.pending);
+        for SinkLedger { name, ledger, .. } in self.status.ledgers.read(&[]) {
+            if is_ephemeral && ledger.pending > 0 {
+                tracing::error!("ending with {} events that the removed sink {name} never got", ledger.pending);
+            }
         }
         if is_ephemeral && self.hop.has_connections() {
             sleep(LAST_ANSWERS).await;
         }
         self.hop.close().await;
+        // A container that is restarted in place finds its emptyDir again.
+        if are_siblings_told {
+            self.queue.change_id()?;
+            if has_handed_over_all {
+                let folder = self.settings.folder.join("queue");
+                std::fs::remove_dir_all(&folder).io_context("delete", &folder)?;
+            }
+        }
         match (left, drain) {
             (0, Drain::Fully) if stopped != Exit::Closed => return Err(Error::Unfinished),
             (0, Drain::Fully) if held > 0 => return Err(Error::Held(held)),

@@ -3,16 +3,20 @@
 //! Its cursors do not move, so sidecars are not told *delivered*. They learn from the siblings where their batch groups
 //! have gone, and keep them until they are delivered there.
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_common::alarm::Alarm;
 use millrace_crds::{LogPipeline, report::Component};
-use millrace_event::limits;
+use millrace_event::{limits, time};
 use millrace_queue::{Consumer, Position, Queue, ReadResult, Record};
 use millrace_transport::{
     balancer::{Balancer, Link},
     hop::{self, AckEvent, ClosedQueue, Demand, HopClient},
     net::Dialer,
 };
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 /// For the siblings to be reached and told what became of the queue.
 const TIME_TO_TELL: Duration = Duration::from_secs(2);
@@ -23,6 +27,8 @@ pub struct Handover {
     consumers: Vec<Consumer>,
     /// The first record that has not been sent. There is none until the handover begins.
     next: Option<Position>,
+    /// Where the queue was first found damaged. Senders must send everything after that again.
+    first_gap: Option<u64>,
     /// The events of each record that is on its way, by its position.
     in_flight: BTreeMap<u64, u64>,
 }
@@ -42,7 +48,7 @@ impl Handover {
         let mut client = HopClient::new(balancer, sender, Alarm::new(pipeline.name(), Component::Handover));
         client.accepts_stored = true;
         client.begin_shutdown();
-        Self { client, queue, consumers, next: None, in_flight: BTreeMap::new() }
+        Self { client, queue, consumers, next: None, first_gap: None, in_flight: BTreeMap::new() }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -76,36 +82,55 @@ impl Handover {
         {
             match self.queue.alarm().watch(self.queue.read(next, end, limits::BATCH_BYTES)) {
                 Some(ReadResult::Records(records)) => records.into_iter().for_each(|record| self.send(record)),
-                Some(ReadResult::Gap(to)) => self.next = Some(to),
+                Some(ReadResult::Gap(to)) => {
+                    // The queue also drops what every sink has come past in the meantime.
+                    if to > self.queue.start() {
+                        self.first_gap.get_or_insert(next.event);
+                    }
+                    self.next = Some(to);
+                }
                 None => return,
             }
         }
     }
 
     /// Tells the siblings what became of this queue, and of the `earlier` ones that it was told of. The sinks have stopped.
-    pub async fn close(self, mut earlier: Vec<ClosedQueue>) {
-        let first_left = self.in_flight.keys().next().copied().or(self.next.map(|next| next.event));
+    /// Returns whether any may have heard.
+    pub async fn close(self, earlier: Vec<ClosedQueue>) -> bool {
+        let not_stored = [self.in_flight.keys().next().copied(), self.first_gap, self.next.map(|next| next.event)];
         let newest = self.queue.newest_groups(hop::NEWEST_GROUPS);
-        earlier.push(ClosedQueue {
+        let own = ClosedQueue {
             id: self.queue.id(),
+            closed_at: time::now(),
             sinks: self.consumers.iter().map(|sink| (sink.name().into(), sink.position().event)).collect(),
-            handed_over: first_left.unwrap_or(0),
+            handed_over: not_stored.into_iter().flatten().min().unwrap_or(0),
             successors: self.client.queues(),
             newest_groups: newest.into_iter().map(|(key, position)| (key.sender, key.digest, position)).collect(),
-        });
+        };
+        let tell = async |link: Link| {
+            for queue in [&own].into_iter().chain(earlier.iter().rev()) {
+                let _ = hop::note_closed_queue(&link.client, queue).await;
+            }
+        };
         let balancer = self.client.balancer();
+        let mut changes = balancer.changes();
+        let mut told = HashSet::new();
+        let mut calls = FuturesUnordered::new();
+        // An address that drops packets takes long to fail, and must not keep the others waiting.
         let tell_all = async {
-            let mut changes = balancer.changes();
-            while !balancer.untried_hosts().is_empty() && changes.changed().await.is_ok() {}
-            let links = balancer.links().into_iter().filter(hop::knows_closed_queues);
-            let tell = async |link: Link| {
-                for queue in &earlier {
-                    let _ = hop::note_closed_queue(&link.client, queue).await;
+            loop {
+                let is_complete = balancer.untried_hosts().is_empty();
+                let links = balancer.links().into_iter().filter(hop::knows_closed_queues);
+                calls.extend(links.filter(|link| told.insert(link.address)).map(&tell));
+                tokio::select! {
+                    Some(()) = calls.next() => {}
+                    _ = changes.changed(), if !is_complete => {}
+                    else => return,
                 }
-            };
-            futures::future::join_all(links.map(tell)).await;
+            }
         };
         let _ = tokio::time::timeout(TIME_TO_TELL, tell_all).await;
+        !told.is_empty()
     }
 
     fn send(&mut self, record: Record) {

@@ -45,7 +45,7 @@ struct Losses {
 /// The latest of a sink's losses since `before`, with what to do.
 fn describe_loss(name: &str, before: Counts, now: Counts) -> Option<String> {
     let cause = if now.lost_to_damage > before.lost_to_damage {
-        "the queue was damaged on disk"
+        "the queue was damaged on disk, or its held events were deleted"
     } else if now.lost_to_removal > before.lost_to_removal {
         "it was removed with a backlog"
     } else if now.lost_to_full_queue > before.lost_to_full_queue {
@@ -63,6 +63,11 @@ impl Ledgers {
         ledgers
     }
 
+    /// For a sink that is not running.
+    pub fn held_by(&self, sink: &str) -> HeldCount {
+        HeldCount::read(&SinkEnvironment::folder_of(sink, &self.folder))
+    }
+
     fn collect(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
         let running = sinks.iter().map(|sink| SinkLedger {
             name: sink.consumer.name().into(),
@@ -72,7 +77,7 @@ impl Ledgers {
             running: Some(sink.clone()),
         });
         let removed = self.queue.removed_consumers().into_iter().map(|(name, ledger)| {
-            let held = HeldCount::read(&SinkEnvironment::folder_of(&name, &self.folder));
+            let held = self.held_by(&name);
             SinkLedger { name, ledger: held.correct(ledger), held: held.get(), lag_seconds: 0.0, running: None }
         });
         running.chain(removed).collect()

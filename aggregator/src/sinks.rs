@@ -6,6 +6,7 @@ use millrace_queue::{Position, Queue};
 use millrace_sinks::{
     contract::SinkEnvironment,
     driver::{Control, Exit, PreparedSink, Selector, SinkContext, SinkReader},
+    held::{self, HeldCount},
 };
 use millrace_transform::Processor;
 use std::{
@@ -17,6 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{error::Error, settings::Settings};
 
@@ -72,6 +74,7 @@ impl PreparedSinks {
             let environment = SinkEnvironment {
                 held_events: settings.storage.held_event_place(),
                 memory: memory::share(3, usize::MAX) / pipeline.spec.sinks.len(),
+                digest: xxh3_64(&serde_json::to_vec(config).expect("plain data")),
                 namespace: pipeline.metadata.namespace.clone(),
                 ..SinkEnvironment::new(pipeline.name(), &config.name, &settings.folder, place)
             };
@@ -89,8 +92,25 @@ impl PreparedSinks {
         self.sinks.iter().map(|sink| (sink.environment.name.as_str(), sink.when_full)).collect()
     }
 
+    /// A sink that comes as another goes gets its backlog in the queue, and so also what it had set aside.
+    fn inherit_held_events(&self, old_names: &[String]) {
+        let new = self.sinks.iter().map(|sink| &sink.environment);
+        let added =
+            new.clone().filter(|sink| !old_names.contains(&sink.name) && HeldCount::read(&sink.folder).get().own == 0);
+        let removed = old_names.iter().filter(|name| new.clone().all(|sink| sink.name != **name));
+        for (name, heir) in removed.zip(added) {
+            let folder = heir.folder.with_file_name(name);
+            if HeldCount::read(&folder).get().own > 0
+                && let Err(error) = held::transfer(&folder, &heir.folder)
+            {
+                tracing::error!("cannot give the held events of sink {name} to sink {}: {error}", heir.name);
+            }
+        }
+    }
+
     /// Their predecessors must have stopped. Those that have no successor were to get the events up to `owed_to`.
     pub fn commit(self, queue: &Queue, owed_to: Position, signals: &Signals) -> RunningSinks {
+        self.inherit_held_events(&queue.consumer_names());
         let consumers = queue.commit_consumers(&self.consumers(), owed_to);
         let _runtime = RUNTIME.enter();
         let sinks =

@@ -1,6 +1,6 @@
 //! An index is blocked while the others work. `e2e/tests/chaos.rs` has a real store, and aggregators on an emptyDir.
 
-use millrace_e2e::{MockStore, Rig, contains, equal, eventually, free_port};
+use millrace_e2e::{LineCheck, MockStore, Rig, contains, equal, eventually, free_port};
 use serde_json::json;
 
 use crate::{DELIVERED, PENDING, sending_to, until_stored};
@@ -72,4 +72,40 @@ fn where_the_dead_letter_index_cannot_be_read_held_events_go_there_only_once_the
     let in_open_index = || store.documents().iter().filter(|document| document.index == "open").count();
     eventually(120, || equal(in_open_index(), 900));
     assert!(aggregator.metric("millrace_sink_dead_lettered_events_total") > 0);
+}
+
+#[test]
+fn held_events_follow_an_edit_of_their_sinks_name_index_or_kind() {
+    let edits = [
+        "s/name: search/name: renamed/; s/'${to}'/other/",
+        "s/'${to}'/other/",
+        "s/elasticsearch: {.*'}}/file: {path: out, format: text}}/",
+    ];
+    for edit in edits {
+        let store = MockStore::start();
+        let rig = with_blocked_index(&store);
+        write_events(&rig, 20);
+        let mut run = rig.run();
+        run.until_metric(HELD, 2);
+        run.until_metric(DELIVERED, 18);
+        rig.write("edit", edit);
+        rig.shell("sed -i -f edit pipeline.yaml");
+        run.until_metric(DELIVERED, 20);
+        run.until_metric("millrace_fault", 0);
+        assert!(run.terminate().success());
+        LineCheck::of_numbered(20, [store.messages(), rig.published_lines("out")].concat()).each_once().unwrap();
+    }
+}
+
+#[test]
+fn held_events_that_someone_deletes_count_as_lost() {
+    let store = MockStore::start();
+    let rig = with_blocked_index(&store);
+    write_events(&rig, 20);
+    let run = rig.run();
+    run.until_metric(HELD, 2);
+    rig.shell("rm -r run/aggregator/sinks/search/held");
+    run.until_metric("millrace_sink_lost_events_total", 2);
+    run.until_metric(PENDING, 0);
+    assert_eq!([run.metric(DELIVERED), run.metric("millrace_fault part=\"ledger\"")], [18, 1]);
 }

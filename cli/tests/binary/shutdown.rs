@@ -4,7 +4,9 @@ use millrace_e2e::{LineCheck, MockReply, MockStore, Process, Rig, contains, even
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{CONSOLE, DELIVERED, SETTLED, printing, relay::receiver, sending_to, storing, until_printed, until_stored};
+use crate::{
+    CONSOLE, DELIVERED, PENDING, SETTLED, printing, relay::receiver, sending_to, storing, until_printed, until_stored,
+};
 
 #[test]
 fn many_runs_that_end_as_their_last_requests_are_answered_all_exit() {
@@ -87,6 +89,22 @@ fn a_sidecar_follows_what_was_handed_over_and_keeps_it_until_it_is_delivered() {
     backlog.sidecar.until_metric(SETTLED, 100);
     until_printed(&flume, 100);
     assert!(sibling.lines().is_empty(), "the console had them already");
+}
+
+#[test]
+fn an_aggregator_that_comes_back_to_its_folder_repeats_nothing_that_it_handed_over() {
+    let mut backlog = BacklogForFlume::start();
+    let sibling = backlog.start_sibling();
+    assert!(backlog.aggregator.terminate().success());
+    backlog.aggregator.start_again();
+    let (flume, _folder) = receiver(backlog.flume_port, "", "json");
+    for number in 100..120 {
+        backlog.rig.append("logs/a.log", numbered(number..number + 1));
+        backlog.sidecar.until_metric(SETTLED, number + 1);
+    }
+    backlog.aggregator.until_metric(PENDING, 0);
+    until_printed(&flume, 120);
+    LineCheck::of_numbered(120, [backlog.aggregator.messages(), sibling.messages()].concat()).each_once().unwrap();
 }
 
 #[test]

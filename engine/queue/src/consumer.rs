@@ -54,9 +54,9 @@ impl Consumer {
         self.with_cursor(|cursor, end| cursor.ledger(end))
     }
 
-    /// For events that were set aside and counted as delivered, and have since been refused.
-    pub fn recount_as_dead_letters(&self, events: u64) {
-        if let Some(Err(error)) = self.with_cursor(|cursor, _| Some(cursor.recount_as_dead_letters(events))) {
+    /// For events that were set aside and counted as delivered, and have since met another end.
+    pub fn recount(&self, events: u64, term: fn(&mut Counts) -> &mut u64) {
+        if let Some(Err(error)) = self.with_cursor(|cursor, _| Some(cursor.recount(events, term))) {
             self.queue.shared.alarm.raise(error);
         }
     }

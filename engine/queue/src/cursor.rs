@@ -200,11 +200,11 @@ impl Cursor {
         self.save()
     }
 
-    pub fn recount_as_dead_letters(&mut self, mut events: u64) -> Result<(), DiskError> {
+    pub fn recount(&mut self, mut events: u64, term: fn(&mut Counts) -> &mut u64) -> Result<(), DiskError> {
         for counts in [&mut self.counts].into_iter().chain(self.finished.values_mut().map(|(_, counts)| counts)) {
             let moved = events.min(counts.delivered);
             counts.delivered -= moved;
-            counts.dead_lettered += moved;
+            *term(counts) += moved;
             events -= moved;
         }
         self.save()
@@ -239,6 +239,9 @@ impl Cursor {
         for (from, &(to, counts)) in &self.finished {
             done += counts;
             pending -= to.event - from.event;
+        }
+        if self.removal.is_some_and(|removal| removal.backlog == Backlog::Inherited) {
+            done.elsewhere += std::mem::take(&mut pending);
         }
         Ledger { received: end.event - self.base - done.elsewhere, pending, done }
     }

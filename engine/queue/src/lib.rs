@@ -150,6 +150,18 @@ impl Queue {
         Ok(self.commit_consumers(wanted, self.end()))
     }
 
+    pub fn consumer_names(&self) -> Vec<String> {
+        let state = lock(&self.shared.state);
+        state.cursors.keys().filter(|name| !state.added.contains(*name)).cloned().collect()
+    }
+
+    /// For a queue whose senders have been told that it is closed, in case its folder is opened again after all.
+    pub fn change_id(&self) -> Result<(), DiskError> {
+        let mut state = lock(&self.shared.state);
+        state.id = millrace_common::random_id();
+        state.save_head().and_then(|()| state.head.sync())
+    }
+
     pub fn set_capacity(&self, capacity: u64) {
         lock(&self.shared.state).capacity = capacity;
     }

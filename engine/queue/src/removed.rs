@@ -15,16 +15,17 @@ impl Queue {
     }
 
     /// Lets go of what has been kept for long enough at the time `now`. Returns how long until there is more.
-    pub fn expire_removed_consumers(&self, now: i64) -> Option<Duration> {
+    /// A ledger stays for as long as `is_needed` says so of its name.
+    pub fn expire_removed_consumers(&self, now: i64, is_needed: impl Fn(&str) -> bool) -> Option<Duration> {
         let mut next = None;
-        lock(&self.shared.state).removed.retain(|_, cursor| {
+        lock(&self.shared.state).removed.retain(|name, cursor| {
             let Some(removal) = cursor.removal else { return false };
             let age = Duration::from_nanos((now - removal.time).max(0) as u64);
             if age >= BACKLOG_KEPT_FOR {
                 cursor.expire().unwrap_or_else(|error| self.shared.alarm.raise(error));
             }
             let Some(left) = BACKLOG_KEPT_FOR.checked_sub(age).or(LEDGER_KEPT_FOR.checked_sub(age)) else {
-                return cursor.file.delete().is_err();
+                return is_needed(name) || cursor.file.delete().is_err();
             };
             next = Some(next.map_or(left, |next: Duration| next.min(left)));
             true

@@ -253,15 +253,15 @@ fn a_removed_consumers_backlog_is_counted_when_it_expires_and_its_ledger_goes_on
     drain(&consumers[0]);
     let totals = |ledger: Ledger| [ledger.received, ledger.pending, ledger.done.lost_to_removal];
     let in_minutes = |minutes: i64| millrace_event::time::now() + minutes * 60_000_000_000;
-    queue.expire_removed_consumers(in_minutes(14));
+    queue.expire_removed_consumers(in_minutes(14), |_| false);
     assert_eq!(totals(queue.removed_consumers()[0].1), [5, 5, 0]);
-    queue.expire_removed_consumers(in_minutes(16));
+    queue.expire_removed_consumers(in_minutes(16), |_| false);
     drop((queue, consumers));
 
     let Open { queue, consumers } = open(folder.path(), &["a", "b"]);
     append(&queue, 6, None).unwrap();
     assert_eq!((drain(&consumers[1]), totals(consumers[1].ledger())), (vec![6], [6, 0, 5]));
     queue.consumers(&[("a", WhenFull::Block)]).unwrap();
-    assert_eq!(queue.expire_removed_consumers(in_minutes(25 * 60)), None);
+    assert_eq!(queue.expire_removed_consumers(in_minutes(25 * 60), |_| false), None);
     assert!(!folder.path().join("b.cursor").exists());
 }

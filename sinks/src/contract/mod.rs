@@ -9,7 +9,7 @@ mod request;
 
 pub use disk_threads::DiskThreads;
 pub use error::{ErrorKind, RequestError, SetupError};
-pub use request::{BatchEncoder, BufferPool, EncodedBatch, EncodedEvent, Request};
+pub use request::{BatchEncoder, BufferPool, EncodedBatch, EncodedEvent, NOT_QUEUED, Request};
 
 use millrace_common::alarm::Alarm;
 use millrace_crds::report::Component;
@@ -206,6 +206,8 @@ pub struct SinkEnvironment {
     pub disk_threads: DiskThreads,
     /// Its share of the container's memory, in bytes.
     pub memory: usize,
+    /// Changes with the sink's settings.
+    pub digest: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -232,6 +234,7 @@ impl SinkEnvironment {
             namespace: None,
             disk_threads: DiskThreads::default(),
             memory: usize::MAX,
+            digest: 0,
         }
     }
 }

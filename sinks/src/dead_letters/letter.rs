@@ -17,6 +17,9 @@ pub struct DeadLetter {
     /// Where in the store it was to go, for sinks that choose that for each event.
     #[serde(rename = "index", default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
+    /// For a held event: the settings that chose `destination`. Under others it is chosen anew.
+    #[serde(rename = "sink", default, skip_serializing_if = "Option::is_none")]
+    pub sink_digest: Option<u64>,
     pub id: String,
     pub reason: String,
     /// As the transforms left it.
@@ -32,6 +35,7 @@ impl DeadLetter {
         Self {
             version: VERSION,
             destination,
+            sink_digest: None,
             id: String::from_utf8_lossy(&event.id()).into(),
             reason: reason.into(),
             document: RawValue::from_string(text.to_string()).unwrap_or_else(as_message),

@@ -16,7 +16,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{Encoder, ErrorKind, Failure, RequestError, Sink},
+    contract::{Encoder, ErrorKind, Failure, NOT_QUEUED, RequestError, Sink},
     dead_letters::DeadLetter,
     held::{Destinations, HeldStore, Tally},
 };
@@ -64,7 +64,7 @@ impl<S: Sink> DeadLetterStore<S> for InPieces {
             pieces.reverse();
             while let Some(piece) = pieces.pop() {
                 let mut batch = sender.batch(1);
-                batch.push(0, |encoder, out| encode_piece(letter, piece.clone(), encoder, out));
+                batch.push(NOT_QUEUED, |encoder, out| encode_piece(letter, piece.clone(), encoder, out));
                 match sender.send(&batch.finish(), NEVER).await.map_err(|gave_up| gave_up.error)?.pop() {
                     None => {}
                     Some((_, Failure::Refused(_))) if piece.len() > SMALLEST_PIECE => {
@@ -99,8 +99,8 @@ impl<S: Sink> HeldStore<S> for InPieces {
         Err(ErrorKind::Failed.because("with aggregator.storage they would be set aside"))
     }
 
-    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Tally, RequestError> {
-        Ok(Tally::default())
+    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Option<Tally>, RequestError> {
+        Ok(None)
     }
 
     async fn next(&self, _: &Sender<S>, (): &mut (), _: &Destinations) -> Result<Vec<DeadLetter>, RequestError> {

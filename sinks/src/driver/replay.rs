@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{sender::Sender, store::DeadLetterStore};
 use crate::{
-    contract::{RequestError, SetupError, Sink},
+    contract::{NOT_QUEUED, RequestError, SetupError, Sink},
     dead_letters::{DeadLetter, DeadLetterFolder},
 };
 
@@ -55,7 +55,7 @@ async fn resend<S: Sink>(
 ) -> Result<Vec<DeadLetter>, ReplayError> {
     let mut batch = sender.batch(letters.len());
     for letter in &letters {
-        let encoded = batch.push(0, |encoder, out| letter.encode(encoder, out));
+        let encoded = batch.push(NOT_QUEUED, |encoder, out| letter.encode(encoder, out));
         encoded.map_err(|error| ReplayError::Malformed(letter.id.clone(), error))?;
     }
     let failures = sender.send(&batch.finish(), GIVE_UP_AFTER).await.map_err(|gave_up| gave_up.error)?;

@@ -11,7 +11,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{DeadLetterPlace, ErrorKind, Failure, RequestError, Sink, SinkEnvironment},
+    contract::{DeadLetterPlace, Encoder, ErrorKind, Failure, NOT_QUEUED, RequestError, Sink, SinkEnvironment},
     dead_letters::DeadLetter,
     held::{Destinations, HeldFolder, HeldStore, Tally},
 };
@@ -21,6 +21,7 @@ const SEARCH_EVERY: Duration = Duration::from_secs(60);
 
 pub(super) struct SetAside {
     place: DeadLetterPlace,
+    sink_digest: Option<u64>,
     folder: HeldFolder,
     /// Counting excludes adding, or it would miss what is on its way.
     counting: RwLock<()>,
@@ -31,6 +32,7 @@ impl SetAside {
     pub fn new(environment: &SinkEnvironment) -> Self {
         Self {
             place: environment.held_events,
+            sink_digest: Some(environment.digest),
             folder: HeldFolder::new(environment),
             counting: RwLock::new(()),
             added: Notify::new(),
@@ -45,7 +47,8 @@ fn holding(cause: &str) -> String {
 
 impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
     /// There is at least one. Returns how many became dead letters instead. The error is for the sink's alarm.
-    pub async fn hold(&self, context: &SinkContext, letters: Vec<DeadLetter>) -> Result<u64, String> {
+    pub async fn hold(&self, context: &SinkContext, mut letters: Vec<DeadLetter>) -> Result<u64, String> {
+        letters.iter_mut().for_each(|letter| letter.sink_digest = self.set_aside.sink_digest);
         let count = letters.len() as u64;
         let cause = letters.first().map(|letter| letter.reason.clone()).unwrap_or_default();
         let adding = self.set_aside.counting.read().await;
@@ -105,12 +108,17 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
             if letters.is_empty() {
                 break;
             }
+            let offered = letters.len();
             let kept = self.release(letters, context).await?;
             if let Some(letter) = kept.first() {
                 self.sender.set_standing_fault(Some(holding(&letter.reason)));
             }
+            let has_moved_on = kept.len() < offered || kept.iter().any(|letter| !blocked.contains(&letter.destination));
             blocked.extend(kept.iter().map(|letter| letter.destination.clone()));
             store.remove_all_but(&self.sender, &mut pass, kept).await?;
+            if !has_moved_on {
+                break;
+            }
         }
         Ok(())
     }
@@ -118,6 +126,14 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
     async fn recount(&self, store: &impl HeldStore<S>, context: &SinkContext) -> Result<u64, RequestError> {
         let _counting = self.set_aside.counting.write().await;
         let counted = store.count(&self.sender, context.held.keeper).await?;
+        if let (None, lost @ 1..) = (counted, context.held.get().own) {
+            tracing::error!(
+                "{}: {lost} events are lost: the place where they were set aside is gone",
+                context.alarm.part()
+            );
+            context.consumer.recount(lost, |counts| &mut counts.lost_to_damage);
+        }
+        let counted = counted.unwrap_or_default();
         context.held.update(|tally| *tally = counted);
         if counted.all == 0 {
             self.sender.set_standing_fault(None);
@@ -128,7 +144,14 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
     /// Returns those that must stay. The others are delivered, or are dead letters now.
     async fn release(&self, letters: Vec<DeadLetter>, context: &SinkContext) -> Result<Vec<DeadLetter>, RequestError> {
         let mut kept = Vec::new();
-        let refused = self.offer(letters, &mut kept, |letter, encoder, out| letter.encode(encoder, out).ok()).await?;
+        let encode = |letter: &DeadLetter, encoder: &mut S::Encoder, out: &mut Vec<u8>| {
+            if letter.sink_digest == self.set_aside.sink_digest {
+                return letter.encode(encoder, out).ok();
+            }
+            encoder.encode(&mut letter.to_event().ok()?, out);
+            Some(())
+        };
+        let refused = self.offer(letters, &mut kept, encode).await?;
         let tries = refused.len() + kept.len();
         let as_raw_line = |letter: &DeadLetter, encoder: &mut S::Encoder, out: &mut Vec<u8>| {
             encode_second_try(encoder, &mut letter.to_event().ok()?, &letter.reason, out);
@@ -138,7 +161,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         self.reshaped.inc_by((tries - kept.len() - refused.len()) as u64);
         if !refused.is_empty() {
             match self.keep_dead_letters(refused.clone()).await {
-                Ok(()) => context.consumer.recount_as_dead_letters(refused.len() as u64),
+                Ok(()) => context.consumer.recount(refused.len() as u64, |counts| &mut counts.dead_lettered),
                 Err(reason) => {
                     kept.extend(refused.into_iter().map(|letter| DeadLetter { reason: reason.clone(), ..letter }));
                 }
@@ -157,7 +180,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         let mut batch = self.sender.batch(letters.len());
         let (sent, mut refused): (Vec<_>, Vec<_>) = letters
             .into_iter()
-            .partition(|letter| batch.try_push(0, |encoder, out| encode(letter, encoder, out)).is_some());
+            .partition(|letter| batch.try_push(NOT_QUEUED, |encoder, out| encode(letter, encoder, out)).is_some());
         let response = self.sender.send(&batch.finish(), NEVER).await.map_err(|gave_up| gave_up.error)?;
         for (index, failure) in response {
             let letter = DeadLetter { reason: failure.reason().into(), ..sent[index].clone() };

@@ -228,9 +228,16 @@ impl<S: Sink> HeldStore<S> for HeldFolder {
         .await
     }
 
-    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Tally, RequestError> {
-        let count = self.with_files(|files| Ok(files.all().map(|file| file.count as u64).sum())).await?;
-        Ok(Tally { own: count, all: count })
+    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Option<Tally>, RequestError> {
+        self.with_files(|files| {
+            if !files.folder.try_exists().io_context("look at", &files.folder)? {
+                *files = Files::new(files.folder.clone());
+                return Ok(None);
+            }
+            let count = files.all().map(|file| file.count as u64).sum();
+            Ok(Some(Tally { own: count, all: count }))
+        })
+        .await
     }
 
     async fn next(&self, _: &Sender<S>, (): &mut (), blocked: &Destinations) -> Result<Vec<DeadLetter>, RequestError> {
@@ -253,6 +260,7 @@ mod tests {
         DeadLetter {
             version: 1,
             destination: Some(index.to_string()),
+            sink_digest: None,
             id: number.to_string(),
             reason: "".into(),
             document,

@@ -9,7 +9,8 @@ mod folder;
 pub use count::HeldCount;
 pub use folder::HeldFolder;
 
-use std::collections::BTreeSet;
+use millrace_common::disk::{self, DiskError, IoContext};
+use std::{collections::BTreeSet, path::Path};
 
 use crate::{
     contract::{RequestError, Sink},
@@ -40,7 +41,12 @@ pub trait HeldStore<S: Sink>: Send + Sync + 'static {
         letters: &[DeadLetter],
     ) -> impl Future<Output = Result<(), RequestError>> + Send;
 
-    fn count(&self, sender: &Sender<S>, keeper: u64) -> impl Future<Output = Result<Tally, RequestError>> + Send;
+    /// `None` if the place is not there, as before the first event or after someone has deleted it.
+    fn count(
+        &self,
+        sender: &Sender<S>,
+        keeper: u64,
+    ) -> impl Future<Output = Result<Option<Tally>, RequestError>> + Send;
 
     /// A few events that are not for any of `blocked`, or none if there are no more.
     fn next(
@@ -57,4 +63,14 @@ pub trait HeldStore<S: Sink>: Send + Sync + 'static {
         pass: &mut Self::Pass,
         kept: Vec<DeadLetter>,
     ) -> impl Future<Output = Result<(), RequestError>> + Send;
+}
+
+/// Gives the held events of a sink that has been removed to a new one, as for a change of name.
+pub fn transfer(from_folder: &Path, to_folder: &Path) -> Result<(), DiskError> {
+    disk::make_private_folder(to_folder)?;
+    for name in disk::names(from_folder)?.into_iter().filter(|name| name.starts_with("held")) {
+        let from = from_folder.join(&name);
+        std::fs::rename(&from, to_folder.join(name)).io_context("move", &from)?;
+    }
+    disk::sync_folder(to_folder)
 }

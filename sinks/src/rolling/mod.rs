@@ -22,8 +22,7 @@ use std::{
 };
 
 use crate::contract::{
-    DiskThreads, Endpoint, Limits, Maintenance, Request, RequestError, Response, Selection, SetupError, Sink,
-    SinkEnvironment,
+    Endpoint, Limits, Maintenance, Request, RequestError, Response, Selection, SetupError, Sink, SinkEnvironment,
 };
 use encoder::FileEncoder;
 use state::State;
@@ -37,7 +36,7 @@ pub(crate) struct Rolling<S> {
     encoder: FileEncoder,
     base: String,
     state_path: PathBuf,
-    threads: DiskThreads,
+    environment: SinkEnvironment,
     running: tokio::sync::Mutex<Running>,
     next_maintenance: Mutex<Instant>,
 }
@@ -63,7 +62,7 @@ impl<S: Store> Rolling<S> {
             encoder: FileEncoder::new(folder, prefix, config.format),
             config,
             state_path,
-            threads: environment.disk_threads.clone(),
+            environment: environment.clone(),
             running: Default::default(),
             next_maintenance: Mutex::new(Instant::now()),
         })
@@ -76,7 +75,7 @@ impl<S: Store> Rolling<S> {
                 self.config.clone(),
                 self.base.clone(),
                 self.state_path.clone(),
-                self.threads.clone(),
+                &self.environment,
                 running.queue_end,
             )?,
         };

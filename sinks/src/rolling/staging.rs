@@ -14,7 +14,10 @@ use std::{
     time::Duration,
 };
 
-use super::store::{Entry, Store, StoreError, StoreResult};
+use super::{
+    state::OpenFile,
+    store::{Entry, Store, StoreError, StoreResult},
+};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(20);
 const DEAD_AFTER: Duration = Duration::from_secs(180);
@@ -87,23 +90,21 @@ impl<'s, S: Store> Staging<'s, S> {
         self.store.rename(path, destination).await
     }
 
-    /// Finishes what this writer left under another `path`. Its hidden folder was somewhere above the files' destinations.
-    pub async fn publish_from_earlier_paths(
-        &self,
-        destinations: Vec<&str>,
-        lengths: &BTreeMap<u64, u64>,
-        next_number: u64,
-    ) -> StoreResult {
-        let above = destinations.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]));
-        let bases: BTreeSet<_> = above.filter(|base| !base.is_empty() && *base != self.base).collect();
+    /// Finishes those of this writer's `files` that are still in a hidden folder of another `path`.
+    pub async fn publish_from_earlier_paths(&self, files: &BTreeMap<u64, OpenFile>) -> StoreResult {
+        let lengths: BTreeMap<_, _> = files.iter().map(|(&number, file)| (number, file.length)).collect();
+        let next_number = lengths.last_key_value().map_or(0, |(last, _)| last + 1);
+        let bases: BTreeSet<_> =
+            files.values().flat_map(OpenFile::possible_bases).filter(|base| *base != self.base).collect();
         for base in bases {
+            let is_guess = files.values().all(|file| file.base.as_deref() != Some(base));
             let earlier = Self::new(self.store, base.into(), self.writer);
             match self.store.list(&earlier.own).await {
                 Ok(entries) if !entries.is_empty() => {}
-                Err(error) if !error.is_refusal() && !error.is_not_found => return Err(error),
+                Err(error) if !(is_guess && error.is_refusal()) => return Err(error),
                 _ => continue,
             }
-            for number in earlier.restore(lengths, next_number).await? {
+            for number in earlier.restore(&lengths, next_number).await? {
                 earlier.finish(&earlier.own, number, lengths[&number]).await?;
             }
             earlier.leave().await;

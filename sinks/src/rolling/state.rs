@@ -19,6 +19,9 @@ pub struct State {
     /// The queue's events before this one are in the files.
     pub written_to: u64,
     pub open: BTreeMap<u64, OpenFile>,
+    /// Those that may be unfinished under an earlier `path`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_behind: BTreeMap<u64, OpenFile>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,6 +30,9 @@ pub struct OpenFile {
     /// The folder and the prefix of the events that go in it.
     pub stem: String,
     pub destination: String,
+    /// The fixed part of the `path` that it was begun under. Release 0.1.0 did not note it.
+    #[serde(default)]
+    pub base: Option<String>,
     /// An Avro file's name does not tell.
     pub compression: FileCompression,
     pub length: u64,
@@ -40,7 +46,14 @@ pub struct OpenFile {
 impl State {
     pub fn of_new_writer() -> Self {
         let writer = millrace_common::random_id() >> 16;
-        Self { version: VERSION, writer, next_number: 1, written_to: 0, open: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            writer,
+            next_number: 1,
+            written_to: 0,
+            open: BTreeMap::new(),
+            left_behind: BTreeMap::new(),
+        }
     }
 
     /// `None` if there is none, or it is damaged.
@@ -61,5 +74,20 @@ impl State {
 
     pub fn save(&self, path: &Path) -> Result<(), DiskError> {
         disk::replace(path, &serde_json::to_vec(self).expect("plain data")).map(drop)
+    }
+}
+
+impl OpenFile {
+    /// Where its hidden folder may be.
+    pub fn possible_bases(&self) -> Vec<&str> {
+        match &self.base {
+            Some(base) => vec![base],
+            None => self
+                .destination
+                .match_indices('/')
+                .filter(|&(at, _)| at > 0)
+                .map(|(at, _)| &self.destination[..at])
+                .collect(),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Puts each event in its file, and publishes the files that are due.
 
-use millrace_common::disk;
-use millrace_crds::RollingFiles;
+use millrace_common::{alarm::Alarm, disk};
+use millrace_crds::{RollingFiles, report::Component};
 use millrace_event::time;
 use std::{
     collections::HashMap,
@@ -17,7 +17,7 @@ use super::{
     store::{Store, StoreError},
 };
 use crate::{
-    contract::{DiskThreads, Request, SetupError},
+    contract::{DiskThreads, NOT_QUEUED, Request, SetupError, SinkEnvironment},
     naming,
 };
 
@@ -43,6 +43,8 @@ pub struct Writer {
     state: State,
     state_path: PathBuf,
     threads: DiskThreads,
+    /// For files that are left behind. The sink's own alarm is the driver's.
+    alarm: Alarm,
     /// The store is known to agree with `state`.
     is_restored: bool,
     next_heartbeat: Instant,
@@ -64,7 +66,7 @@ impl Writer {
         config: RollingFiles,
         base: String,
         state_path: PathBuf,
-        threads: DiskThreads,
+        environment: &SinkEnvironment,
         queue_end: u64,
     ) -> Result<Self, SetupError> {
         let mut state = State::read(&state_path)?.unwrap_or_else(State::of_new_writer);
@@ -82,7 +84,8 @@ impl Writer {
             blocks,
             state,
             state_path,
-            threads,
+            threads: environment.disk_threads.clone(),
+            alarm: Alarm::new(&environment.pipeline, Component::Other(format!("files of sink {}", environment.name))),
             is_restored: false,
             next_heartbeat: now,
             adopt_from: now,
@@ -107,11 +110,9 @@ impl Writer {
         if !self.is_restored {
             let lengths = self.state.open.iter().map(|(&number, file)| (number, file.length)).collect();
             let present = staging.restore(&lengths, self.state.next_number).await?;
-            let absent = self.state.open.iter().filter(|(number, _)| !present.contains(number));
-            let destinations = absent.map(|(_, file)| file.destination.as_str()).collect();
-            staging.publish_from_earlier_paths(destinations, &lengths, self.state.next_number).await?;
-            // The others were published, by us or by a writer that took us for dead.
-            self.state.open.retain(|number, _| present.contains(number));
+            // The others are under an earlier path, or were published by us or by a writer that took us for dead.
+            let absent = self.state.open.extract_if(.., |number, _| !present.contains(number));
+            self.state.left_behind.extend(absent.filter(|(_, file)| file.base.as_ref() != Some(&self.base)));
             self.is_restored = true;
         }
         match step {
@@ -119,6 +120,7 @@ impl Writer {
             Step::Roll => {}
             Step::Close => {
                 self.publish(staging, self.state.open.keys().copied().collect()).await?;
+                self.publish_left_behind(staging).await;
                 staging.leave().await;
                 return Ok(());
             }
@@ -127,11 +129,21 @@ impl Writer {
         if self.next_heartbeat <= Instant::now() {
             self.next_heartbeat = Instant::now() + HEARTBEAT;
             staging.heartbeat().await?;
+            self.publish_left_behind(staging).await;
             if self.adopt_from <= Instant::now() {
                 staging.adopt_abandoned().await?;
             }
         }
         Ok(())
+    }
+
+    /// The earlier path may have been given up because it fails, so this holds up nothing else.
+    async fn publish_left_behind(&mut self, staging: &Staging<'_, impl Store>) {
+        let published = staging.publish_from_earlier_paths(&self.state.left_behind).await;
+        let describe = |error| format!("cannot publish the files that it began under an earlier path: {error}");
+        if self.alarm.watch(published.map_err(describe)).is_some() {
+            self.state.left_behind.clear();
+        }
     }
 
     async fn publish(&mut self, staging: &Staging<'_, impl Store>, numbers: Vec<u64>) -> Result<(), StoreError> {
@@ -217,7 +229,9 @@ impl Writer {
             if self.is_full(file) {
                 current[stem] = None;
             }
-            state.written_to = event.position + 1;
+            if event.position != NOT_QUEUED {
+                state.written_to = event.position + 1;
+            }
         }
         additions
     }
@@ -234,6 +248,7 @@ impl Writer {
         let file = OpenFile {
             destination: format!("{}/{name}", folder.trim_end_matches('/')),
             stem,
+            base: Some(self.base.clone()),
             compression: self.config.compression,
             length: 0,
             events: 0,

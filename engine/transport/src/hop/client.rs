@@ -246,7 +246,7 @@ impl HopClient {
         }
         self.dispatch();
         for queue in queues {
-            if self.inquiry.known.get(queue).is_some() {
+            if self.inquiry.known.get(queue).is_some() && !linked.contains(&queue) {
                 self.process_closed_queue(queue, &linked);
             }
         }

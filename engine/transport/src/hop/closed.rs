@@ -5,7 +5,10 @@
 
 use millrace_queue::DedupKey;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+};
 
 /// Sidecars ask within seconds, and few aggregators shut down in that time.
 const QUEUES_KEPT: usize = 16;
@@ -17,6 +20,8 @@ pub const NEWEST_GROUPS: usize = 8192;
 #[serde(default, rename_all = "camelCase")]
 pub struct ClosedQueue {
     pub id: u64,
+    /// In nanoseconds since 1970. It only decides which are forgotten first.
+    pub closed_at: i64,
     /// How far each sink had come.
     pub sinks: BTreeMap<String, u64>,
     /// Siblings have stored everything up to here that a sink still lacked.
@@ -45,6 +50,7 @@ impl ClosedQueues {
     pub fn add(&mut self, queue: ClosedQueue) {
         self.0.retain(|known| known.id != queue.id);
         self.0.push_front(queue);
+        self.0.make_contiguous().sort_by_key(|queue| Reverse(queue.closed_at));
         self.0.truncate(QUEUES_KEPT);
     }
 
@@ -117,7 +123,7 @@ mod tests {
 
     fn closed(id: u64, [search, files]: [u64; 2], handed_over: u64, successors: &[(u64, u64)]) -> ClosedQueue {
         let sinks = [("search".into(), search), ("files".into(), files)].into();
-        ClosedQueue { id, sinks, handed_over, successors: successors.into(), newest_groups: Vec::new() }
+        ClosedQueue { id, sinks, handed_over, successors: successors.into(), ..ClosedQueue::default() }
     }
 
     #[test]

@@ -14,7 +14,7 @@ use millrace_common::disk;
 use millrace_event::time;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{collections::HashSet, path::PathBuf, sync::OnceLock, time::Duration};
 use tokio::sync::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -43,8 +43,8 @@ struct Place {
 pub struct HeldDocuments {
     /// Where events can be set aside, in order of preference.
     places: Vec<Place>,
-    /// Where this aggregator set them aside before an edit changed the sink's `index`.
-    earlier_places: Vec<Place>,
+    /// Where this aggregator set them aside before an edit changed the sink's `index` or its name.
+    earlier_places: OnceLock<Vec<Place>>,
     /// Lists each place that has been used.
     path: PathBuf,
     /// Whoever else can write to the dead-letter index must not have this sink write outside its own indices.
@@ -84,13 +84,23 @@ impl HeldDocuments {
         let owner = format!("{}/{pipeline}/{name}/{index_prefix}", namespace.as_deref().unwrap_or_default());
         let places: Vec<_> = indices.iter().map(|index| Place { index: index.clone(), owner: owner.clone() }).collect();
         let path = environment.folder.join("held.places");
-        let used = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Vec<Place>>(&bytes).ok());
-        let earlier_places = used.into_iter().flatten().filter(|place| !places.contains(place)).collect();
-        Self { places, earlier_places, path, index_prefix: index_prefix.into(), usable: Mutex::default() }
+        Self {
+            places,
+            earlier_places: OnceLock::new(),
+            path,
+            index_prefix: index_prefix.into(),
+            usable: Mutex::default(),
+        }
     }
 
+    /// The file is not read before the sink's predecessor has stopped.
     fn all_places(&self) -> impl Iterator<Item = &Place> + Send {
-        self.places.iter().chain(&self.earlier_places)
+        let read = || {
+            let used =
+                std::fs::read(&self.path).ok().and_then(|bytes| serde_json::from_slice::<Vec<Place>>(&bytes).ok());
+            used.into_iter().flatten().filter(|place| !self.places.contains(place)).collect()
+        };
+        self.places.iter().chain(self.earlier_places.get_or_init(read))
     }
 
     async fn usable_place(&self, sender: &Sender<Elasticsearch>, keeper: u64) -> Result<Place, RequestError> {
@@ -118,8 +128,7 @@ impl HeldDocuments {
     fn letter_of(&self, hit: &Value) -> Option<DeadLetter> {
         let letter: DeadLetter = serde_json::from_str(hit["_source"]["message"].as_str()?).ok()?;
         let is_ours = letter.destination.as_ref().is_some_and(|index| index.starts_with(&self.index_prefix));
-        // Without a destination it goes where the sink's `index` says now.
-        Some(if is_ours { letter } else { DeadLetter { destination: None, ..letter } })
+        Some(if is_ours { letter } else { DeadLetter { sink_digest: None, ..letter } })
     }
 }
 
@@ -141,10 +150,18 @@ async fn ask(sender: &Sender<Elasticsearch>, path: &str, body: &Value) -> Result
     Ok(Some(answer))
 }
 
-/// `None` if the index cannot be read.
-async fn count(sender: &Sender<Elasticsearch>, index: &str, query: Value) -> Result<Option<u64>, RequestError> {
-    let answer = ask(sender, &CountParts::Index(&[index]).url(), &json!({"query": query})).await?;
-    Ok(answer.and_then(|answer| if answer.is_null() { Some(0) } else { answer["count"].as_u64() }))
+#[derive(Clone, Copy, PartialEq)]
+enum Count {
+    Found(u64),
+    NoIndex,
+    Unreadable,
+}
+
+async fn count(sender: &Sender<Elasticsearch>, index: &str, query: Value) -> Result<Count, RequestError> {
+    Ok(match ask(sender, &CountParts::Index(&[index]).url(), &json!({"query": query})).await? {
+        Some(Value::Null) => Count::NoIndex,
+        answer => answer.and_then(|answer| answer["count"].as_u64()).map_or(Count::Unreadable, Count::Found),
+    })
 }
 
 async fn search(
@@ -215,7 +232,7 @@ async fn try_out(
     // Always the same document, so that an aggregator whose trials cannot delete it leaves no more than one.
     let name = format!("trial of {owner} by {keeper}");
     let query = json!({"bool": {"filter": (["source", "file", "host"].map(|field| matching(field, &name)))}});
-    if count(sender, index, query.clone()).await?.is_none() {
+    if count(sender, index, query.clone()).await? == Count::Unreadable {
         return Err(ErrorKind::Failed.because("it cannot be read"));
     }
     let mut lines = Vec::new();
@@ -255,15 +272,30 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
         Ok(())
     }
 
-    async fn count(&self, sender: &Sender<Elasticsearch>, keeper: u64) -> Result<Tally, RequestError> {
-        let mut tally = Tally::default();
+    async fn count(&self, sender: &Sender<Elasticsearch>, keeper: u64) -> Result<Option<Tally>, RequestError> {
+        let mut tally = None;
+        let mut unreadable = Vec::new();
         for Place { index, owner } in self.held.all_places() {
             let of_owner = matching("source", owner);
-            if let Some(all @ 1..) = count(sender, index, of_owner.clone()).await? {
-                let query = json!({"bool": {"filter": [of_owner, matching("host", &keeper.to_string())]}});
-                tally.own += count(sender, index, query).await?.unwrap_or(0);
-                tally.all += all;
+            match count(sender, index, of_owner.clone()).await? {
+                Count::Found(all) => {
+                    let tally: &mut Tally = tally.get_or_insert_default();
+                    tally.all += all;
+                    let query = json!({"bool": {"filter": [of_owner, matching("host", &keeper.to_string())]}});
+                    if all > 0
+                        && let Count::Found(own) = count(sender, index, query).await?
+                    {
+                        tally.own += own;
+                    }
+                }
+                Count::NoIndex => {}
+                Count::Unreadable => unreadable.push(index.as_str()),
             }
+        }
+        // A user whose permissions end at the sink's prefix can never read the others.
+        let expected = self.held.usable.lock().await.clone().unwrap_or_else(|| self.held.places[0].clone());
+        if unreadable.contains(&expected.index.as_str()) && tally.is_none_or(|tally| tally.all == 0) {
+            return Err(ErrorKind::Failed.because(format_args!("the sink's user may not read {}", expected.index)));
         }
         Ok(tally)
     }
@@ -300,11 +332,6 @@ impl HeldStore<Elasticsearch> for DeadLetterIndex {
         pass: &mut Pass,
         kept: Vec<DeadLetter>,
     ) -> Result<(), RequestError> {
-        // One whose destination is not as it was stored cannot be left out by that, and would be read for ever.
-        if kept.iter().any(|letter| letter.destination.is_none()) {
-            pass.finished += 1;
-            pass.longest = None;
-        }
         let kept: HashSet<_> = kept.into_iter().map(|letter| letter.id).collect();
         let released: Vec<_> = pass.last_read.drain(..).filter(|hit| !kept.contains(&hit.event_id)).collect();
         delete(sender, released.into_iter()).await

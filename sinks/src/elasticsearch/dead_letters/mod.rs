@@ -230,6 +230,7 @@ mod tests {
             let with_text = |text: &str| DeadLetter {
                 version: 1,
                 destination: None,
+                sink_digest: None,
                 id: "id".into(),
                 reason: String::new(),
                 document: serde_json::value::to_raw_value(text).unwrap(),
