@@ -89,7 +89,7 @@ impl MemoryBudget {
     }
 
     pub fn reserve(&self) -> Reservation {
-        Reservation { budget: self.clone(), permit: None, bytes: 0 }
+        Reservation { budget: self.clone(), permit: None, bytes: 0, draining: None }
     }
 
     /// Room for something whole, however small.
@@ -124,6 +124,7 @@ pub struct Reservation {
     budget: MemoryBudget,
     permit: Option<OwnedSemaphorePermit>,
     bytes: usize,
+    draining: Option<TaskTrackerToken>,
 }
 
 impl Reservation {
@@ -188,7 +189,9 @@ impl Reservation {
 
     /// The message is whole. A connection can have many such, so now even a small one needs room.
     pub async fn finish(&mut self) -> Result<(), OverBudget> {
-        if self.permit.is_none() {
+        if self.permit.is_some() {
+            self.draining = self.budget.waits.then(|| self.budget.draining());
+        } else {
             self.permit = match self.budget.try_hold(self.bytes) {
                 None if self.budget.waits => Some(self.budget.wait_for(&self.budget.small, self.bytes).await?),
                 held => Some(held.ok_or(OverBudget::ForNow)?),
