@@ -46,12 +46,12 @@ pub fn check_numbers_add_up_whatever_came_first(search: &Search) {
 
 pub fn check_values_are_found_whatever_came_first(search: &Search) {
     let documents = [
-        json!({"level": 30, "request_id": 7, "error": false, "cached": true, "bytes": "90"}),
-        json!({"level": "ERROR", "request_id": "a-7", "error": "no route", "cached": "stale", "bytes": 1000}),
+        json!({"level": 30, "request_id": 7, "error": false, "cached": true, "bytes": "90", "took": "9.5"}),
+        json!({"level": "ERROR", "request_id": "a-7", "error": "no route", "cached": "stale", "bytes": 1000, "took": 10}),
     ];
     in_both_orders(search, "kinds", &documents, |index| {
         let queries = ["level:ERROR", "level:30", "request_id:7", "request_id:a-7", "error:route", "error:false"];
-        for query in queries.into_iter().chain(["cached:true", "cached:stale", "bytes:>500"]) {
+        for query in queries.into_iter().chain(["cached:true", "cached:stale", "bytes:>500", "took:<10"]) {
             assert_eq!(search.found(index, query), 1, "{query}");
         }
         assert_eq!(search.found(index, "_exists_:_ignored"), 0);

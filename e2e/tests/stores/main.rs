@@ -47,8 +47,7 @@ fn deliver(rig: &Rig, run: &Process, file: &str, documents: impl IntoIterator<It
 /// What `/status` says is wrong, other than with delivery.
 fn faults(run: &Process) -> Value {
     let status = run.status();
-    let faults = status.pointer("/aggregator/faults").or(status.pointer("/0/aggregator/faults"));
-    faults.unwrap_or_else(|| panic!("{status}")).clone()
+    status["aggregator"]["faults"].as_array().unwrap_or_else(|| panic!("{status}")).clone().into()
 }
 
 /// Seconds since 1970, and the date as it is in an index's name.

@@ -11,8 +11,10 @@ use std::{
 use super::{index::Presence, mapping::Misfit};
 use crate::contract::SinkEnvironment;
 
-/// A fault ends with the first request after its cause has been gone for this long.
+/// A fault ends with the first request that comes this long after it was last raised.
 const SHOWN_FOR: Duration = Duration::from_secs(600);
+/// Its cause names an index, and each change of that would be a line in the log.
+const CAUSE_KEPT_FOR: Duration = Duration::from_secs(60);
 
 millrace_common::metrics! {
     MISFITS: IntCounterVec = "millrace_sink_misfit_events_total", "Delivered events with a value that a search does not find under its own field.", ["pipeline", "sink", "reason"];
@@ -24,28 +26,33 @@ pub struct Findings {
     conflicts: IntCounter,
     overflows: IntCounter,
     pub misdated: IntCounter,
-    fields: Fault,
+    field_types: Fault,
+    field_limits: Fault,
     indices: Fault,
 }
 
 struct Fault {
     alarm: Alarm,
-    last_seen: Mutex<Option<Instant>>,
+    raised_at: Mutex<Option<Instant>>,
 }
 
 impl Fault {
     fn new(environment: &SinkEnvironment, what: &str) -> Self {
         let part = Component::Other(format!("{what} of sink {}", environment.name));
-        Self { alarm: Alarm::new(&environment.pipeline, part), last_seen: Mutex::default() }
+        Self { alarm: Alarm::new(&environment.pipeline, part), raised_at: Mutex::default() }
     }
 
     fn raise(&self, cause: String) {
-        *lock(&self.last_seen) = Some(Instant::now());
-        self.alarm.raise(cause);
+        let mut raised_at = lock(&self.raised_at);
+        if raised_at.is_none_or(|at| at.elapsed() >= CAUSE_KEPT_FOR) {
+            *raised_at = Some(Instant::now());
+            self.alarm.raise(cause);
+        }
     }
 
     fn clear_if_over(&self) {
-        if lock(&self.last_seen).take_if(|at| at.elapsed() >= SHOWN_FOR).is_some() {
+        let mut raised_at = lock(&self.raised_at);
+        if raised_at.take_if(|at| at.elapsed() >= SHOWN_FOR).is_some() {
             self.alarm.clear();
         }
     }
@@ -59,7 +66,8 @@ impl Findings {
             conflicts: misfits("conflict"),
             overflows: misfits("overflow"),
             misdated: MISDATED.with_label_values(&[&environment.pipeline, &environment.name]),
-            fields: Fault::new(environment, "fields"),
+            field_types: Fault::new(environment, "field types"),
+            field_limits: Fault::new(environment, "field limits"),
             indices: Fault::new(environment, "indices"),
         }
     }
@@ -72,17 +80,17 @@ impl Findings {
     }
 
     pub fn show(&self, misfit: Misfit, index: &str) {
-        self.fields.raise(match misfit {
-            Misfit::Conflict => format!(
+        match misfit {
+            Misfit::Conflict => self.field_types.raise(format!(
                 "in the index {index}, some values do not suit their field's type, and are found under its name with \
                  _text, _number or _object; millrace.conflicts lists the fields: rename or convert them"
-            ),
-            Misfit::Overflow => format!(
+            )),
+            Misfit::Overflow => self.field_limits.raise(format!(
                 "in the index {index}, some values are too long or have no field, and are found only as text in \
                  millrace.overflow; remove the fields that a stream keeps inventing, or raise \
                  index.mapping.total_fields.limit"
-            ),
-        });
+            )),
+        }
     }
 
     pub fn note_presence(&self, index: &str, presence: &Presence) {
@@ -95,7 +103,8 @@ impl Findings {
     }
 
     pub fn clear_what_is_over(&self) {
-        self.fields.clear_if_over();
+        self.field_types.clear_if_over();
+        self.field_limits.clear_if_over();
         self.indices.clear_if_over();
     }
 }

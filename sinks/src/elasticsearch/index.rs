@@ -66,7 +66,7 @@ pub enum Presence {
 
 pub struct State {
     pub presence: Presence,
-    /// Of the index that takes the writes. Empty while it is only expected.
+    /// Of the index that takes the writes. Empty while that is only expected, and `None` while nothing is known.
     uuid: Option<String>,
     fields: Fields,
     budget: Budget,

@@ -199,13 +199,13 @@ impl<'a> Submission<'a> {
 
     fn report(&self, groups: &[Group], is_stored: impl Fn(usize) -> bool) {
         let findings = &self.sink.findings;
-        let mut last = None;
+        let mut one_of_each = BTreeMap::new();
         for (&event, &misfit) in self.misfits.iter().filter(|(event, _)| is_stored(**event)) {
             findings.count(misfit);
-            last = Some((event, misfit));
+            one_of_each.insert(misfit, self.item(event).target);
         }
-        if let Some((event, misfit)) = last {
-            findings.show(misfit, &self.request.batch.encoder.targets[self.item(event).target].index.name);
+        for (misfit, target) in one_of_each {
+            findings.show(misfit, &self.request.batch.encoder.targets[target].index.name);
         }
         let events = groups.iter().flat_map(|group| &group.events);
         let misdated = events.filter(|&&event| self.item(event).dating == Dating::Diverted && is_stored(event));

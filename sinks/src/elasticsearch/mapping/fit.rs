@@ -20,7 +20,7 @@ const DEEPEST: usize = 20;
 const LONGEST_PATH: usize = 1024;
 
 /// Why a document has a value that is not found under its own name.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Misfit {
     Conflict,
     Overflow,
@@ -196,7 +196,7 @@ impl<'a> Fitter<'a> {
         if self.path == b"message" && verdict != Verdict::Clashes {
             // As a number, it would decide a type that no line can have. Any other type is its owner's choice.
             write_key(out, b"message");
-            write_as(out, if verdict == Verdict::Inexact { Sibling::Text } else { Sibling::Number }, value);
+            write_as(out, if verdict == Verdict::Inexact { Form::Text } else { Form::Original }, value);
             return Ok(());
         }
         if verdict <= self.tolerated {
@@ -212,12 +212,12 @@ impl<'a> Fitter<'a> {
     fn place_in_sibling(&mut self, out: &mut Vec<u8>, parent: usize, value: &[u8]) -> Result<(), NoField> {
         self.note_conflict();
         let is_double = |scalar| matches!(scalar, Scalar::Number(_)) && Kind::Double.judge(scalar) == Verdict::Fits;
-        let sibling = if scalars(value).all(is_double) { Sibling::Number } else { Sibling::Text };
-        self.path.extend_from_slice(if sibling == Sibling::Number { b"_number" } else { b"_text" });
+        let form = if scalars(value).all(is_double) { Form::Original } else { Form::Text };
+        self.path.extend_from_slice(if form == Form::Text { b"_text" } else { b"_number" });
         let start = out.len();
         write_key(out, &self.path[parent..]);
         let value_start = out.len();
-        write_as(out, sibling, value);
+        write_as(out, form, value);
         if !matches!(self.judge(&out[value_start..out.len() - 1]), Ok(Verdict::Fits)) {
             out.truncate(start);
             return Err(NoField);
@@ -240,13 +240,10 @@ impl<'a> Fitter<'a> {
         if !self.budget.grant(stream, &self.path, 0) {
             return Err(NoField);
         }
-        let (kind, cost) = self.rules.predict(&String::from_utf8_lossy(&self.path), first);
-        if kind != Kind::Double || !first.is_long_integer() {
-            return self.add_field(kind, cost).map(|()| kind);
-        }
-        let (kind, name) = match first.parse::<i64>() {
-            Some(_) => (Kind::Long, "long"),
-            None => (Kind::Text { longest: usize::MAX, takes_numbers: false }, "keyword"),
+        let path = String::from_utf8_lossy(&self.path);
+        let (predicted, cost) = self.rules.predict(&path, first);
+        let Some((kind, name)) = self.rules.exception(&path, first, predicted) else {
+            return self.add_field(predicted, cost).map(|()| predicted);
         };
         self.add_field(kind, 1)?;
         self.to_declare.insert(String::from_utf8_lossy(json::key_text(&self.path, &mut Vec::new())).into(), name);
@@ -284,9 +281,9 @@ impl<'a> Fitter<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Sibling {
+enum Form {
+    Original,
     Text,
-    Number,
 }
 
 fn scalars(value: &[u8]) -> impl Iterator<Item = Scalar<'_>> {
@@ -294,8 +291,8 @@ fn scalars(value: &[u8]) -> impl Iterator<Item = Scalar<'_>> {
 }
 
 /// Appends the value and a comma. As text, anything but a string is put in quotes.
-fn write_as(out: &mut Vec<u8>, sibling: Sibling, value: &[u8]) {
-    if sibling == Sibling::Text && !scalars(value).all(|scalar| matches!(scalar, Scalar::Quoted(_))) {
+fn write_as(out: &mut Vec<u8>, form: Form, value: &[u8]) {
+    if form == Form::Text && !scalars(value).all(|scalar| matches!(scalar, Scalar::Quoted(_))) {
         json::quote(out, value);
     } else {
         out.extend_from_slice(value);

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{fields::Kind, value::Scalar};
+use super::{
+    fields::{Kind, Verdict},
+    value::Scalar,
+};
 use crate::elasticsearch::names::matches;
 
 /// Of the template, and of the mappings that it gives.
@@ -25,6 +28,10 @@ const IDENTIFIERS: Names = Names(
 /// Numbers, also where a logger quotes them.
 const MEASURES: Names =
     Names("bytes bytes_* *_bytes *_bytes_* *Bytes count *_count *Count *_ms *Ms *_millis *Millis *_seconds *Seconds");
+/// Numbers if the first is one in quotes, as from `logfmt`. Some loggers give them a unit, and then they are words.
+const QUANTITIES: Names = Names(
+    "dur duration *_duration latency *_latency elapsed took size *_size length *_length *_time status_code statusCode",
+);
 /// Grouped by, and also searched by the word.
 const PHRASES: Names = Names(
     "event reason cause description detail details text body type *_text *exception* *Exception* *error* *Error*",
@@ -189,7 +196,7 @@ pub fn is_textual(name: &str) -> bool {
 impl Rules {
     /// What the store will make of a new field, and how many fields that takes. Its mapping has the last word.
     pub(super) fn predict(self, path: &str, first: Scalar) -> (Kind, usize) {
-        let name = path.rsplit('.').next().unwrap_or(path);
+        let name = name_in(path);
         let takes_numbers = is_textual(name);
         let keyword = Kind::Text { longest: LONGEST_KEYWORD, takes_numbers };
         let text = Kind::Text { longest: usize::MAX, takes_numbers };
@@ -210,4 +217,22 @@ impl Rules {
             (Self::Theirs, _) => (Kind::Float, 1),
         }
     }
+
+    /// The type that a new field must be given outright, as a dynamic template cannot look at the value.
+    pub(super) fn exception(self, path: &str, first: Scalar, predicted: Kind) -> Option<(Kind, &'static str)> {
+        let is_quantity = || QUANTITIES.has(name_in(path)) && !path.starts_with("kubernetes.");
+        let is_number = || first.parse::<f64>().is_some() && Kind::Double.judge(first) == Verdict::Fits;
+        match predicted {
+            Kind::Double if first.is_long_integer() && first.parse::<i64>().is_some() => Some((Kind::Long, "long")),
+            Kind::Double if first.is_long_integer() => {
+                Some((Kind::Text { longest: usize::MAX, takes_numbers: false }, "keyword"))
+            }
+            Kind::Text { .. } if self == Self::Ours && is_quantity() && is_number() => Some((Kind::Double, "double")),
+            _ => None,
+        }
+    }
+}
+
+fn name_in(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
 }
