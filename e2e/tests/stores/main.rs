@@ -92,8 +92,23 @@ fn check_all(search: &Search) {
         times::check_a_line_read_again_on_another_day_is_stored_once,
         times::check_an_alias_that_rolls_over_doubles_nothing,
     ];
-    let fails = |check: fn(&Search)| catch_unwind(AssertUnwindSafe(|| check(search))).is_err();
-    let failed: Vec<_> = checks.into_iter().filter(|(_, check)| fails(*check)).map(|(name, _)| name).collect();
+    let waiting = Mutex::new(checks.into_iter());
+    let next = || waiting.lock().unwrap().next();
+    let failed = Mutex::new(Vec::new());
+    let work = || {
+        for (name, check) in std::iter::from_fn(next) {
+            if catch_unwind(AssertUnwindSafe(|| check(search))).is_err() {
+                failed.lock().unwrap().push(name);
+            }
+        }
+    };
+    // The checks mostly wait.
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(work);
+        }
+    });
+    let failed = failed.into_inner().unwrap();
     assert!(failed.is_empty(), "{failed:#?}");
 }
 
