@@ -1,6 +1,6 @@
 //! The memory that this process may use before it is killed. Budgets are shares of it.
 
-use std::{fs, path::Path, sync::LazyLock};
+use std::{env, fs, os::unix::process::CommandExt, path::Path, process::Command, sync::LazyLock};
 
 /// Cgroup v1 says "no limit" with a number near the largest.
 const UNLIMITED_FROM: u64 = 1 << 60;
@@ -18,6 +18,23 @@ pub fn limit() -> Option<u64> {
 /// One part in `parts` of the limit, but no more than `most`, which is also the answer where there is no limit.
 pub fn share(parts: u64, most: usize) -> usize {
     limit().map_or(most, |limit| (limit / parts).min(most as u64) as usize)
+}
+
+/// Under a limit, starts this program again with no more heaps than fit it. To be called before anything is read or
+/// written.
+///
+/// glibc gives each thread a heap, and each keeps what was freed in it, so memory would follow the number of cores. Safe
+/// code can change that only through the environment.
+pub fn fit_allocator_to_limit() {
+    const VARIABLE: &str = "MALLOC_ARENA_MAX";
+    const BYTES_FOR_HEAP: u64 = 256 << 20;
+    let Some(limit) = limit().filter(|_| env::var_os(VARIABLE).is_none()) else { return };
+    let Ok(program) = env::current_exe() else { return };
+    let heaps = (limit / BYTES_FOR_HEAP).max(1);
+    let mut arguments = env::args_os();
+    let name = arguments.next().unwrap_or_default();
+    let error = Command::new(program).arg0(name).args(arguments).env(VARIABLE, heaps.to_string()).exec();
+    tracing::warn!("cannot start again with {VARIABLE}={heaps}, so freed memory may be kept: {error}");
 }
 
 /// A cgroup is bound by all above it. A container may see its own as the root, under a path that is not there.

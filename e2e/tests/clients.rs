@@ -129,6 +129,19 @@ fn a_channel_that_takes_fewer_at_a_time_gets_smaller_batches() {
 }
 
 #[test]
+fn an_event_that_is_larger_than_the_channel_is_a_dead_letter_and_the_rest_go_on() {
+    let rig = Rig::optimized();
+    let port = free_port();
+    rig.shell("mkdir out");
+    let _agent = agent(&rig, port, &format!("{TO_FILES} channels.c.byteCapacity=50000 channels.c.keep-alive=0"));
+    let sink = format!("{{name: flume, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}], maxBackoff: 200ms}}}}");
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{sink}]"));
+    rig.append("a.log", numbered(0..20) + &"x".repeat(100_000) + "\n" + &numbered(20..40));
+    contains(rig.once("").log(), "1 events are dead letters").unwrap();
+    eventually(60, || LineCheck::of_numbered(40, rig.published_lines("out")).each_once());
+}
+
+#[test]
 fn a_sidecar_and_send_can_have_flume_as_their_next_tier() {
     let rig = Rig::optimized();
     let port = free_port();

@@ -86,6 +86,10 @@ impl<'a> System<'a> {
     }
 
     pub fn inject(&mut self, fault: Fault, target: usize) {
+        if matches!(fault, Fault::BadEdit | Fault::RemoveSink) {
+            // To one that is still starting, this would be its pipeline and not an edit.
+            self.until_reported(|report| running_sinks(report) == 2);
+        }
         match fault {
             Fault::KillSidecar => self.sidecar.kill(),
             Fault::KillAggregator | Fault::KillAndWipeAggregator => self.aggregators[target].kill(),
