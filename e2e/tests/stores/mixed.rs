@@ -114,6 +114,8 @@ impl Answers<'_> {
             of_failures["value"],
             self.of(&[Serilog]).filter(|it| it.has_failed).map(|it| it.duration).sum::<f64>()
         );
+        let statuses: f64 = self.of(&[Nginx]).map(|it| it.status() as f64).sum();
+        assert_eq!(search.figure(index, "sum", "status"), statuses);
         self.groups("level", &LOGGERS, |it| it.level().map(String::from));
         self.groups("path", WITH_PATH, |it| Some(it.path.into()));
         self.groups("StatusCode", &[Serilog], |it| Some(it.status().to_string()));

@@ -25,8 +25,8 @@ pub(super) struct Parse {
 enum Syntax {
     Json,
     Logfmt,
-    /// The pattern, and the key for each of its groups that has one.
-    Regex(Box<Pattern>, Vec<(usize, Key)>),
+    /// The pattern, and the key and the type for each of its groups that has one.
+    Regex(Box<Pattern>, Vec<(usize, Key, presets::Capture)>),
 }
 
 impl Parse {
@@ -46,7 +46,9 @@ impl Parse {
     pub fn regex(spec: &RegexTransform, constants: &mut Constants) -> Result<Self, Problem> {
         let (pattern, groups) = groups(spec)?;
         let place = |group: usize| if pattern.names()[group].is_some() { "pattern" } else { "fields" };
-        let keys = groups.iter().map(|(group, name)| Ok((*group, constants.key(name).at(place(*group))?)));
+        let keys = groups.iter().map(|(group, name)| {
+            Ok((*group, constants.key(name).at(place(*group))?, presets::Capture::of(spec.preset, name)))
+        });
         let keys = keys.collect::<Result<_, Problem>>()?;
         Self::new(&ParseTransform { field: spec.field.clone(), keep: spec.keep }, Syntax::Regex(pattern.into(), keys))
     }
@@ -82,9 +84,9 @@ impl Parse {
             event.remove(&self.field);
         }
         if let Syntax::Regex(pattern, keys) = &self.syntax {
-            for &(group, key) in keys {
+            for &(group, key, capture) in keys {
                 if let Some(range) = pattern.group(group) {
-                    event.set(key, Value::Text(text.slice(range)));
+                    event.set(key, capture.value(event, text.slice(range)));
                 }
             }
             return Ok(());

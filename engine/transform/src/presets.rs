@@ -1,6 +1,7 @@
 //! The built-in patterns. `docs/transforms.md` shows a line and its fields for each.
 
 use millrace_crds::{RedactPreset, RegexPreset};
+use millrace_event::{Event, Span, Value};
 
 pub(super) fn parsing(preset: RegexPreset) -> &'static str {
     match preset {
@@ -18,6 +19,35 @@ pub(super) fn redacting(preset: RedactPreset) -> &'static str {
         RedactPreset::Email => EMAIL,
         RedactPreset::Card => CARD,
         RedactPreset::Bearer => BEARER,
+    }
+}
+
+/// What a pattern's group gives.
+#[derive(Clone, Copy)]
+pub(super) enum Capture {
+    Text,
+    Number,
+}
+
+impl Capture {
+    pub fn of(preset: Option<RegexPreset>, name: &str) -> Self {
+        const NAMES: [&str; 7] = ["bytes", "client_port", "line", "pid", "priority", "retries", "status"];
+        const ENDINGS: [&str; 3] = ["_connections", "_ms", "_queue"];
+        let is_number = NAMES.contains(&name) || ENDINGS.iter().any(|ending| name.ends_with(ending));
+        if preset.is_some() && is_number { Self::Number } else { Self::Text }
+    }
+
+    /// What JSON does not take for a number stays text, such as a syslog `pid` that is a name.
+    #[inline]
+    pub fn value(self, event: &Event, text: Span) -> Value {
+        let is_integer = |bytes: &[u8]| match bytes.strip_prefix(b"-").unwrap_or(bytes) {
+            [b'1'..=b'9', rest @ ..] => rest.iter().all(u8::is_ascii_digit),
+            digits => digits == b"0",
+        };
+        match self {
+            Self::Number if is_integer(event.bytes(text)) => Value::Json(text),
+            _ => Value::Text(text),
+        }
     }
 }
 
