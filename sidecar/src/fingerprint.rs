@@ -105,6 +105,12 @@ impl Fingerprint {
         self.text_start + self.head.length() as u64
     }
 
+    /// `None` while more may be added to the first line.
+    pub fn first_line_hash(&self) -> Option<u64> {
+        let is_whole = self.first_line.length() < self.head.length() || self.head.length() == HEAD_BYTES;
+        is_whole.then_some(self.first_line.hash())
+    }
+
     pub fn bom_encoding(&self) -> Option<&'static Encoding> {
         Encoding::for_label(self.encoding.as_ref()?.as_bytes())
     }
@@ -122,6 +128,26 @@ impl Fingerprint {
         let length = self.checksum_length(offset);
         let before = content.bytes_at(offset - length as u64, length)?;
         Ok(ReadPosition { offset, checksum: checksum(&before), ..ReadPosition::default() })
+    }
+
+    /// Whether `content` has the bytes before `position` that its checksum was made from.
+    pub fn has_position(&self, content: &mut Content, position: &ReadPosition) -> io::Result<bool> {
+        Ok(self.position_at(content, position.offset)?.checksum == position.checksum)
+    }
+
+    /// The position after the last line end before `end`, if there is one within `reach` bytes.
+    pub fn line_start_before(&self, content: &mut Content, end: u64, reach: u64) -> io::Result<Option<ReadPosition>> {
+        let start = end.saturating_sub(reach).max(self.text_start);
+        let bytes = content.bytes_at(start, end.saturating_sub(start) as usize)?;
+        let Some(at) = memchr::memrchr(b'\n', &bytes) else { return Ok(None) };
+        let is_utf16le =
+            (start + at as u64).is_multiple_of(2) && bytes.get(at + 1) == Some(&0) && bytes[..at].ends_with(&[0]);
+        self.position_at(content, start + (at + 1 + usize::from(is_utf16le)) as u64).map(Some)
+    }
+
+    /// A position near the end of the first `size` bytes. It is after a whole line, which no writer goes back to.
+    pub fn seen_end(&self, content: &mut Content, size: u64) -> io::Result<Option<ReadPosition>> {
+        self.line_start_before(content, size, HEAD_BYTES as u64)
     }
 
     /// Checks that `content` still begins as it did, and takes in more of the head if there is more.

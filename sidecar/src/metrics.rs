@@ -12,5 +12,6 @@ millrace_common::metrics! {
     pub FILES: IntGaugeVec = "millrace_source_files", "Live files that a source follows.", ["pipeline", "source"];
     pub UNREAD: IntGaugeVec = "millrace_source_unread_bytes", "Bytes in a source's files that have not been read.", ["pipeline", "source"];
     pub GAPS: IntCounterVec = "millrace_source_gaps_total", "Times that the pod log API could not resume where it had stopped.", ["pipeline", "source"];
+    pub LOST_FILES: IntCounterVec = "millrace_source_lost_files_total", "Files of which some or all was not read.", ["pipeline", "source", "reason"];
     pub LOST_BYTES: IntCounterVec = "millrace_source_lost_bytes_total", "Bytes that were gone before they could be read.", ["pipeline", "source", "reason"];
 }

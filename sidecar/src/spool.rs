@@ -19,6 +19,8 @@ const CAPACITY: u64 = 256 << 20;
 /// A client that sends one event a call still makes batches on the hop.
 const READ_INTERVAL: Duration = Duration::from_millis(20);
 
+pub const DAMAGED: &str = "the spool is damaged";
+
 pub struct Spool {
     consumer: Consumer,
     end: watch::Receiver<Position>,
@@ -31,11 +33,15 @@ pub struct Spool {
 fn reset_journal(consumer: &Consumer, journal: &mut Journal) {
     let spool_id = consumer.queue().id();
     let state = journal.state();
-    let close = if state.spool_id() == spool_id { Change::RangeSettled } else { Change::RangeLost };
+    let is_same_spool = state.spool_id() == spool_id;
     let in_spool = state.pending.iter().filter(|(_, pending)| pending.spool_from().is_some());
     let stale: Vec<_> = in_spool.map(|(&id, _)| id).collect();
     for id in stale {
-        journal.record(close(id));
+        if is_same_spool {
+            journal.record(Change::RangeSettled(id));
+        } else {
+            journal.lose_range(id, "the spool that held them is gone");
+        }
     }
     journal.record(Change::SpoolReset(spool_id, consumer.position()));
 }
@@ -85,10 +91,8 @@ impl Spool {
         let records = match self.read_records(from, end, 4 * limits::BATCH_BYTES)? {
             ReadResult::Records(records) => records,
             ReadResult::Gap(to) => {
-                let events = to.event - from.event;
-                tracing::error!("{events} events in the spool are damaged, and lost");
-                let id = journal.record_range(Range::Spool { from, to }, events);
-                journal.record(Change::RangeLost(id));
+                let id = journal.record_range(Range::Spool { from, to }, to.event - from.event);
+                journal.lose_range(id, DAMAGED);
                 return None;
             }
         };
@@ -110,10 +114,14 @@ impl Spool {
 
     pub fn reread(&self, mut from: Position, to: Position) -> Reread {
         let mut builder = BatchGroupBuilder::default();
+        let mut has_gap = false;
         while from < to {
             from = match self.read_records(from, to, usize::MAX) {
                 None => return Reread::Later,
-                Some(ReadResult::Gap(next)) => next,
+                Some(ReadResult::Gap(next)) => {
+                    has_gap = true;
+                    next
+                }
                 Some(ReadResult::Records(records)) => {
                     for record in &records {
                         builder.join(&record.group);
@@ -122,7 +130,7 @@ impl Spool {
                 }
             };
         }
-        builder.finish().map_or(Reread::Gone, Reread::Batches)
+        builder.finish().map_or(Reread::Gone, if has_gap { Reread::Part } else { Reread::Batches })
     }
 
     /// A failure raises the spool's alarm.

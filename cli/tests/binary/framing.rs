@@ -49,10 +49,11 @@ fn odd_bytes_give_valid_documents_and_stay_as_they_were_in_text() {
     let bytes = b"caf\xE9 open\n\x1B[31mred\x1B[0m\nnext\n";
     rig.write("a.log", bytes);
     assert_eq!(rig.once("").messages(), ["caf\u{fffd} open", "\x1B[31mred\x1B[0m", "next"]);
+    rig.shell("rm -r run");
     rig.pipeline(
-        "sources: [{name: again, file: {paths: [a.log]}}], sinks: [{name: out, file: {path: out, format: text}}]",
-    )
-    .once("");
+        "sources: [{name: app, file: {paths: [a.log]}}], sinks: [{name: out, file: {path: out, format: text}}]",
+    );
+    rig.once("");
     assert_eq!(std::fs::read(&rig.files("out")[0]).unwrap(), bytes);
 }
 
@@ -106,17 +107,13 @@ fn joined_lines_and_fragments_stay_within_the_event_limits() {
 
 #[test]
 fn a_last_line_without_an_end_is_sent_once() {
-    for ending in ["mv a.log a.log.1", "rm a.log", ": >a.log", "stop", "wait"] {
+    for ending in ["mv a.log a.log.1", "rm a.log", ": >a.log", "wait"] {
         let rig = printing(if ending == "wait" { "paths: [a.log], partialLineTimeout: 1s" } else { "paths: [a.log]" });
         rig.write("a.log", "one\ntwo");
         let mut run = rig.run();
         eventually(20, || equal(run.messages().first().cloned(), Some("one".to_owned())));
-        match ending {
-            "stop" => assert!(run.terminate().success()),
-            "wait" => {}
-            script => {
-                rig.shell(script);
-            }
+        if ending != "wait" {
+            rig.shell(ending);
         }
         eventually(20, || equal(run.messages(), ["one", "two"]));
         run.terminate();
@@ -145,6 +142,20 @@ fn a_half_written_line_waits_for_its_end() {
         expected.push(format!("{start}1}}"));
         eventually(20, || equal(&run.messages(), &expected));
     }
+}
+
+#[test]
+fn a_half_written_line_is_kept_through_any_number_of_stops() {
+    let rig = printing("paths: [a.log]");
+    let mut file = rig.open("a.log");
+    file.write_all(b"one\ntw").unwrap();
+    for _ in 0..2 {
+        let mut run = rig.run();
+        eventually(20, || equal(run.messages(), ["one"]));
+        assert!(run.terminate().success());
+    }
+    file.write_all(b"o\n").unwrap();
+    assert_eq!(rig.once("").messages(), ["one", "two"]);
 }
 
 #[test]

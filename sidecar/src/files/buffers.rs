@@ -8,10 +8,12 @@ use super::file::TailedFile;
 use crate::{
     content::Slice,
     fingerprint::{CHECKSUM_BYTES, checksum},
-    frame::{Flush, Format, Framed, Framer, ReadPosition, Window},
+    frame::{Flush, Framed, Framer, ReadPosition, Window},
 };
 
 const MAX_SAVED_TAIL_BYTES: usize = 64 << 10;
+/// No text has this many in a row, in any encoding.
+const ZEROS: &[u8] = &[0; 4];
 
 #[derive(Default)]
 pub struct Buffers {
@@ -37,6 +39,8 @@ pub struct Chunk {
     pub time: i64,
     /// It reaches the end of what has been written.
     pub is_at_end: bool,
+    /// Only zeros follow its text, up to the end of the file.
+    pub ends_in_room: bool,
     start: usize,
     end: usize,
 }
@@ -53,18 +57,34 @@ impl Buffers {
         let ReadRequest { stream, from, length, time } = request;
         let fingerprint = &file.checkpoint().fingerprint;
         let start = fingerprint.checksum_length(from.offset);
-        let is_utf8_text = file.set().format(fingerprint, stream) == Format::Text(encoding_rs::UTF_8);
         if self.bytes.len() < start + length {
             self.bytes = vec![0; CHECKSUM_BYTES + length];
         }
         let content = file.content_mut()?;
-        let end = content.read_at(from.offset - start as u64, &mut self.bytes[..start + length])?;
+        let offset = from.offset - start as u64;
+        let end = content.read_at(offset, &mut self.bytes[..start + length])?;
         if end < start || checksum(&self.bytes[..start]) != from.checksum {
             return Ok(None);
         }
-        let is_preallocated = is_utf8_text && self.bytes[..end].ends_with(&[0; 4]) && content.ends_in_zeros()?;
-        let is_at_end = end < start + length || is_preallocated;
-        Ok(Some(Chunk { stream, from, time, is_at_end, start, end }))
+        let is_short = end < start + length;
+        let ends_in_zeros = self.bytes[start..end].ends_with(ZEROS);
+        let ends_in_room = ends_in_zeros && (is_short || content.is_preallocated_from(offset + end as u64 - 1)?);
+        Ok(Some(Chunk { stream, from, time, is_at_end: is_short || ends_in_room, ends_in_room, start, end }))
+    }
+
+    /// Whether a chunk begins with zeros that more text follows.
+    pub fn begins_with_hole(&self, chunk: &Chunk) -> bool {
+        let bytes = self.bytes(chunk);
+        bytes.starts_with(ZEROS) && (!chunk.is_at_end || bytes.iter().any(|&byte| byte != 0))
+    }
+
+    /// Leaves out the zeros at a chunk's end, but for one that may be half of a UTF-16 character.
+    pub fn trim_zeros(&self, file: &TailedFile, chunk: &mut Chunk) {
+        let bytes = self.bytes(chunk);
+        if bytes.ends_with(ZEROS) {
+            let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            chunk.end = chunk.start + length.next_multiple_of(file.unit_bytes()).min(bytes.len());
+        }
     }
 
     pub fn bytes(&self, chunk: &Chunk) -> &[u8] {

@@ -1,6 +1,7 @@
 //! Lists the folders that a set's globs reach.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, HashSet},
     fmt,
     fs::{self, DirEntry, Metadata},
@@ -10,6 +11,7 @@ use std::{
 };
 
 use super::{
+    habits::Habits,
     rotation::{FileStat, FoundFile, Role, names},
     set::{FileSet, Glob},
 };
@@ -19,6 +21,10 @@ const MAX_DEPTH: usize = 32;
 
 pub fn stat(metadata: &Metadata) -> FileStat {
     FileStat { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+}
+
+pub fn found_file(path: PathBuf, metadata: &Metadata, role: Role) -> FoundFile {
+    FoundFile { path, device: metadata.dev(), id: FileId::of(metadata), stat: stat(metadata), role }
 }
 
 #[derive(Debug)]
@@ -47,9 +53,8 @@ pub struct Listing {
 pub struct Hints<'a> {
     pub inodes: HashSet<u64>,
     /// The names of files that are missing or deleted, of which there may be copies.
-    pub gone_names: Vec<String>,
-    /// The live files that have been seen to rotate to names like `app-1.log`.
-    pub infix_rotated: &'a HashSet<PathBuf>,
+    pub gone_names: HashSet<Cow<'a, str>>,
+    pub habits: &'a Habits,
 }
 
 struct Link {
@@ -74,6 +79,9 @@ pub fn list(set: &FileSet, hints: &Hints) -> Listing {
     }
     for (folder, links) in std::mem::take(&mut walk.links) {
         walk.visit_link_targets(&folder, &links);
+    }
+    for folder in hints.habits.archive_folders() {
+        walk.visit_archive_folder(folder);
     }
     walk.listing
 }
@@ -155,6 +163,13 @@ impl Walk<'_> {
         }
     }
 
+    fn visit_archive_folder(&mut self, folder: &Path) {
+        for entry in self.entries(folder) {
+            let path = entry.path();
+            self.add(&entry, if self.set.excludes(&path) { Role::Other } else { self.hints.habits.role(&path) });
+        }
+    }
+
     fn role(&self, glob: &Glob, path: &Path) -> Role {
         if self.set.excludes(path) {
             return Role::Other;
@@ -167,14 +182,13 @@ impl Walk<'_> {
         if let Some(live) = earlier_paths.find(|live| glob.matches(live) && !self.set.excludes(live)) {
             return Role::RotationOf(live);
         }
-        let rotates_to_it = |live: &&PathBuf| live.parent() == path.parent() && names::is_infix_rotation(path, live);
-        self.hints.infix_rotated.iter().find(rotates_to_it).cloned().map_or(Role::Other, Role::RotationOf)
+        self.hints.habits.role(path)
     }
 
     fn may_hold_known_file(&self, entry: &DirEntry, path: &Path) -> bool {
         let name = names::file_name(path);
         self.hints.inodes.contains(&entry.ino())
-            || self.hints.gone_names.iter().any(|gone| names::is_derived_from(&name, gone))
+            || names::derived_from(&name).any(|original| self.hints.gone_names.contains(&*original))
     }
 
     fn add(&mut self, entry: &DirEntry, role: Role) {
@@ -183,8 +197,7 @@ impl Walk<'_> {
             return;
         }
         if let Some(metadata) = self.check(fs::metadata(&path), &path).filter(Metadata::is_file) {
-            let id = FileId::of(&metadata);
-            self.listing.files.push(FoundFile { path, device: metadata.dev(), id, stat: stat(&metadata), role });
+            self.listing.files.push(found_file(path, &metadata, role));
         }
     }
 }

@@ -1,13 +1,15 @@
 //! One life of one file, and everything that is known of it.
 
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use millrace_event::batch::StreamKey;
 use std::{
+    collections::HashSet,
     fs::File,
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::{
@@ -21,10 +23,10 @@ use super::{
     streams::{ReadState, Streams},
 };
 use crate::{
-    content::{Content, Slice},
-    fingerprint::{FileId, HeadChange},
-    frame::ReadPosition,
-    journal::{Change, FileCheckpoint, FileRange, Journal, Range},
+    content::{self, Content, Slice},
+    fingerprint::{FileId, Fingerprint, HeadChange},
+    frame::{Format, ReadPosition},
+    journal::{Change, FileCheckpoint, FileRange, Journal, LastSeen, Range},
 };
 
 pub struct TailedFile {
@@ -47,8 +49,26 @@ pub struct TailedFile {
     changed_at: Instant,
     was_truncated: bool,
     was_deleted: bool,
+    pub absence: Absence,
+    /// The size that the journal has.
+    saved_size: u64,
+    /// Its size when it was found to end in preallocated room, which is no unread text.
+    preallocated_size: Option<u64>,
+    /// Since when its turns have gone into reaching its next line.
+    pub seeking_since: Option<Instant>,
     /// The container's earlier files have been told to finish.
     pub has_woken_predecessors: bool,
+}
+
+/// What matters about a file for as long as it has not been found.
+#[derive(Clone, Copy, Default)]
+pub struct Absence {
+    /// It is known only from the checkpoint.
+    pub is_unseen: bool,
+    /// It was live then, so lines may have been added that nobody has seen.
+    pub may_have_grown: bool,
+    pub was_parked: bool,
+    was_searched_for: bool,
 }
 
 /// What a scan has found to be different about a file.
@@ -63,6 +83,22 @@ pub enum Difference {
     Lost,
 }
 
+/// Gathered while files are restored, from the newest to the oldest.
+#[derive(Default)]
+pub struct LaterFiles {
+    inodes: HashSet<FileId>,
+    names: HashSet<String>,
+}
+
+impl LaterFiles {
+    pub fn add(&mut self, saved: &FileCheckpoint) {
+        self.inodes.insert(saved.fingerprint.file);
+        if saved.last_seen == LastSeen::Live {
+            self.names.insert(saved.name.clone());
+        }
+    }
+}
+
 impl TailedFile {
     /// It is missing until a scan finds it.
     pub fn new(id: u64, set: Arc<FileSet>, checkpoint: FileCheckpoint) -> Self {
@@ -72,6 +108,10 @@ impl TailedFile {
             streams: Streams::new(set.stream_count()),
             set,
             is_source_removed: false,
+            saved_size: checkpoint.size,
+            absence: Absence::default(),
+            preallocated_size: None,
+            seeking_since: None,
             checkpoint,
             location: Location::Missing { since: now },
             path: PathBuf::new(),
@@ -85,6 +125,20 @@ impl TailedFile {
             was_truncated: false,
             was_deleted: false,
             has_woken_predecessors: false,
+        }
+    }
+
+    /// A file from the checkpoint. `later` are those of its set with greater ids.
+    pub fn restored(id: u64, set: Arc<FileSet>, checkpoint: FileCheckpoint, later: &LaterFiles) -> Self {
+        let was_truncated = later.inodes.contains(&checkpoint.fingerprint.file);
+        let was_live = checkpoint.last_seen == LastSeen::Live
+            && !later.names.contains(&checkpoint.name)
+            && names::earlier_names(&names::file_name(Path::new(&checkpoint.name))).next().is_none();
+        Self {
+            was_truncated,
+            was_deleted: checkpoint.last_seen == LastSeen::Deleted,
+            absence: Absence { is_unseen: true, may_have_grown: was_live && !was_truncated, ..Absence::default() },
+            ..Self::new(id, set, checkpoint)
         }
     }
 
@@ -145,19 +199,45 @@ impl TailedFile {
         if saved.copy_of.is_some() || saved.is_complete {
             return 0;
         }
-        let size = if self.plain_file().is_some() { saved.size.max(self.stat.size) } else { saved.size };
-        size.saturating_sub(saved.least_offset())
+        saved.size.saturating_sub(saved.least_offset())
     }
 
-    pub fn save(&self, journal: &mut Journal) {
+    /// How long it has not been written, going both by what was noticed and by its own time.
+    pub fn quiet_for(&self) -> Duration {
+        let (seconds, nanoseconds) = self.stat.modified;
+        let modified = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(modified).min(self.changed_at.elapsed())
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.checkpoint.is_damaged || self.content().and_then(Content::damage).is_some()
+    }
+
+    /// The bytes that its encoding takes at a time.
+    pub fn unit_bytes(&self) -> usize {
+        match self.set.format(&self.checkpoint.fingerprint, 0) {
+            Format::Text(encoding) if encoding == UTF_16LE || encoding == UTF_16BE => 2,
+            _ => 1,
+        }
+    }
+
+    pub fn into_checkpoint(self) -> FileCheckpoint {
+        self.checkpoint
+    }
+
+    pub fn save(&mut self, journal: &mut Journal) {
+        self.saved_size = self.checkpoint.size;
         journal.record(Change::FileSaved(self.id, self.checkpoint.clone()));
     }
 
     /// After an edit of the pipeline. `None` if its source has been removed.
-    pub fn reconfigure(&mut self, set: Option<&Arc<FileSet>>) {
+    pub fn reconfigure(&mut self, set: Option<&Arc<FileSet>>, journal: &mut Journal) {
         self.is_source_removed = set.is_none();
-        if let Some(set) = set {
-            self.set = set.clone();
+        let Some(set) = set else { return };
+        self.set = set.clone();
+        if self.checkpoint.set != set.name {
+            self.checkpoint.set.clone_from(&set.name);
+            self.save(journal);
         }
     }
 
@@ -178,10 +258,7 @@ impl TailedFile {
 
     /// Its descriptor, if it is open and not compressed.
     pub fn plain_file(&self) -> Option<&File> {
-        match &self.content {
-            Some(Content::Plain(file)) => Some(file),
-            _ => None,
-        }
+        self.content.as_ref()?.plain_file()
     }
 
     /// Fails with `NotFound` if its path leads to another file now.
@@ -214,13 +291,64 @@ impl TailedFile {
         self.streams.set_all(ReadState::CaughtUp);
     }
 
+    /// A missing file's timeout begins again, as a copy is still being made or examined.
+    pub fn keep_waiting(&mut self) {
+        if self.location.is_missing() {
+            self.location = Location::Missing { since: Instant::now() };
+        }
+    }
+
+    /// Whether it is missing, and may have lines that another folder could give.
+    pub fn is_worth_a_search(&self) -> bool {
+        let has_more = self.was_truncated || self.unread_bytes() > 0 || self.checkpoint.pending_ranges > 0;
+        let is_wanted = self.location.is_missing() && !self.was_deleted && (self.absence.is_unseen || has_more);
+        is_wanted && !self.absence.was_searched_for && !self.set.is_container_logs()
+    }
+
+    pub fn note_searched(&mut self) {
+        self.absence.was_searched_for = true;
+    }
+
+    /// Its unread bytes have been counted as lost.
+    pub fn write_off(&mut self) {
+        self.checkpoint.size = self.checkpoint.least_offset();
+    }
+
     // Rotation
+
+    /// inotify has reported it. The next scan has the last word.
+    pub fn note_name_deleted(&mut self) {
+        self.was_deleted |= self.location.is_listed();
+    }
+
+    fn save_last_seen(&mut self, journal: &mut Journal) {
+        let last_seen = match self.location {
+            Location::Live => LastSeen::Live,
+            Location::Rotated | Location::Moved => LastSeen::Rotated,
+            Location::Deleted => LastSeen::Deleted,
+            Location::Missing { .. } => return,
+        };
+        if std::mem::replace(&mut self.checkpoint.last_seen, last_seen) != last_seen {
+            self.save(journal);
+        }
+    }
+
+    /// The file that had its name, while it is open whether this one is a copy of that.
+    pub fn undecided_predecessor(&self) -> Option<u64> {
+        self.checkpoint.replaces.filter(|_| self.checkpoint.key.is_none() && !self.set.is_container_logs())
+    }
+
+    pub fn forget_predecessor(&mut self) {
+        self.checkpoint.replaces = None;
+    }
 
     fn place(&mut self, found: &FoundFile, location: Location) {
         self.location = location;
         self.path.clone_from(&found.path);
         self.device = Some(found.device);
         self.is_matched = found.role == Role::Matched;
+        self.was_deleted = false;
+        self.absence.is_unseen = false;
     }
 
     /// Whether a listed file with the same inode on `device` could be this one.
@@ -236,6 +364,7 @@ impl TailedFile {
         if listed == Listed::Renamed {
             self.take_own_name(journal);
         }
+        self.save_last_seen(journal);
         if before.is_missing() || self.stat != found.stat {
             self.changed_at = Instant::now();
             return if before.is_missing() { Difference::Found } else { Difference::Written };
@@ -243,7 +372,7 @@ impl TailedFile {
         if self.location == before { Difference::None } else { Difference::Moved }
     }
 
-    pub fn note_unlisted(&mut self, unreadable: &[PathBuf]) -> Difference {
+    pub fn note_unlisted(&mut self, unreadable: &[PathBuf], journal: &mut Journal) -> Difference {
         let metadata = self.content().and_then(Content::file).and_then(|file| file.metadata().ok());
         let descriptor = match &metadata {
             Some(metadata) if metadata.nlink() == 0 => Descriptor::Unlinked,
@@ -262,6 +391,7 @@ impl TailedFile {
             Unlisted::Deleted => Location::Deleted,
         };
         self.was_deleted = self.location == Location::Deleted;
+        self.save_last_seen(journal);
         let stat = metadata.as_ref().map_or(self.stat, discovery::stat);
         if self.location == before && self.stat == stat {
             return Difference::None;
@@ -284,11 +414,25 @@ impl TailedFile {
         if content.is_plain() {
             let saved = &mut self.checkpoint;
             let was_empty = saved.fingerprint.is_empty();
+            if let Some(end) = saved.unread_end()
+                && !saved.fingerprint.has_position(content, end)?
+            {
+                return Ok(Integrity::Truncated);
+            }
             let head = saved.fingerprint.update(content)?;
             if known::integrity(head, stat.size, saved.furthest_offset()) == Integrity::Truncated {
                 return Ok(Integrity::Truncated);
             }
-            saved.size = stat.size;
+            // This life ends with nothing in it, and a scan finds the archive.
+            if was_empty && head == HeadChange::Grown && content.has_become_archive(&self.path)? {
+                saved.fingerprint = Fingerprint::empty(saved.fingerprint.file);
+                saved.size = 0;
+                self.content = None;
+                return Ok(Integrity::Truncated);
+            }
+            if self.preallocated_size != Some(stat.size) {
+                saved.size = stat.size;
+            }
             if head == HeadChange::Grown {
                 if was_empty {
                     for position in &mut saved.positions {
@@ -302,11 +446,61 @@ impl TailedFile {
         Ok(Integrity::Intact)
     }
 
+    /// As [`Self::verify`], for a file that is not being read: it checks the read positions too, and saves how much
+    /// is unread.
+    pub fn observe(&mut self, journal: &mut Journal) -> io::Result<Integrity> {
+        let content = self.content.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let saved = &self.checkpoint;
+        let mut end = None;
+        if content.is_plain() {
+            // The new end is taken first, so that it is of this life if the checks pass.
+            let size = content.length()?;
+            if size > saved.furthest_known_offset() && !saved.fingerprint.is_empty() && !self.set.is_container_logs() {
+                end = saved.fingerprint.seen_end(content, size)?;
+            }
+            for position in &saved.positions {
+                if !saved.fingerprint.has_position(content, position)? {
+                    return Ok(Integrity::Truncated);
+                }
+            }
+        }
+        let was_empty = saved.fingerprint.is_empty();
+        match self.verify(journal) {
+            Ok(Integrity::Intact) => {}
+            // Its turns at being read take it through the zeros that it begins with.
+            Err(error) if content::needs_more_steps(&error) => return Ok(Integrity::Intact),
+            other => return other,
+        }
+        if was_empty && !self.checkpoint.fingerprint.is_empty() {
+            return self.observe(journal);
+        }
+        self.absence = Absence::default();
+        let saved = &mut self.checkpoint;
+        let has_new_end = end.as_ref().is_some_and(|end| end.offset > saved.furthest_known_offset());
+        if has_new_end {
+            saved.seen_end = end;
+        }
+        if has_new_end || saved.size != self.saved_size && saved.size > saved.furthest_offset() {
+            self.save(journal);
+        }
+        Ok(Integrity::Intact)
+    }
+
+    /// Only zeros follow `offset`.
+    pub fn note_text_end(&mut self, offset: u64, journal: &mut Journal) {
+        self.preallocated_size = Some(self.stat.size);
+        self.checkpoint.size = offset;
+        if self.saved_size > offset {
+            self.save(journal);
+        }
+    }
+
     /// This life goes missing, to wait for a copy. Returns the next life, which has the descriptor.
     pub fn end_by_truncation(&mut self, journal: &mut Journal) -> Option<Self> {
         let location = self.location;
         let content = self.content.take();
         self.was_truncated = true;
+        self.absence.was_searched_for = false;
         self.set_missing();
         // A rotated file that is written over is often a copy, which only a scan can tell.
         if content.is_none() || location == Location::Rotated {
@@ -318,8 +512,10 @@ impl TailedFile {
             path: self.path.clone(),
             device: self.device,
             content,
+            is_matched: self.is_matched,
+            was_deleted: self.was_deleted,
             writer: self.writer,
-            ..Self::new(journal.new_id(), self.set.clone(), self.checkpoint.after_truncation())
+            ..Self::new(journal.new_id(), self.set.clone(), self.checkpoint.after_truncation(self.id))
         })
     }
 
@@ -332,6 +528,8 @@ impl TailedFile {
             Some(content) if content.is_plain() => fingerprint.position_at(content, size).ok(),
             _ => None,
         };
+        self.checkpoint.last_seen = copy.checkpoint.last_seen;
+        self.checkpoint.is_damaged = copy.checkpoint.is_damaged;
         *self = Self { id: self.id, checkpoint: std::mem::take(&mut self.checkpoint), ..copy };
         let is_read = self.checkpoint.positions.iter().all(|at| at.offset >= size && at.carry.is_empty());
         self.checkpoint.is_complete = is_read && names::is_archive(&self.path);
@@ -350,7 +548,7 @@ impl TailedFile {
     /// A missing file goes on in what was kept of its end.
     pub fn continue_in_saved_tail(&mut self) {
         let Some(tail) = self.saved_tail.take() else { return };
-        self.content = Some(Content::Memory(tail));
+        self.content = Some(Content::in_memory(tail));
         self.location = Location::Deleted;
         self.writer = Writer::Closed;
         self.stat = FileStat::default();
@@ -375,23 +573,29 @@ impl TailedFile {
         }
     }
 
-    pub fn skip_hole(&mut self, stream: usize) -> io::Result<()> {
-        let offset = self.position(stream).offset;
+    /// Moves a stream over some of the zeros at its position. Returns whether there may be text after them.
+    pub fn skip_hole(&mut self, stream: usize, journal: &mut Journal) -> io::Result<bool> {
+        let from = self.position(stream);
+        let unit = self.unit_bytes() as u64;
         let content = self.content.as_mut().ok_or(io::ErrorKind::NotFound)?;
-        match content.skip_zeros(offset)? {
-            Some(next) if next > offset => {
-                let position = self.checkpoint.fingerprint.position_at(content, next)?;
-                self.seek(stream, position);
-            }
-            _ => self.streams.set(stream, ReadState::CaughtUp),
+        let Some(next) = content.skip_some_zeros(from.offset)? else {
+            self.note_text_end(from.offset, journal);
+            return Ok(false);
+        };
+        let next = next - (next - from.offset) % unit;
+        if next == from.offset {
+            return Ok(false);
         }
-        Ok(())
+        let ReadPosition { offset, checksum, .. } = self.checkpoint.fingerprint.position_at(content, next)?;
+        content.forget_samples();
+        self.seek(stream, ReadPosition { offset, checksum, ..from });
+        Ok(true)
     }
 
     /// Saves a file that has ended, whose positions may have moved without a range.
     pub fn save_if_finished(&mut self, journal: &mut Journal) {
         if self.location != Location::Live && self.streams.are_caught_up() {
-            self.checkpoint.is_complete = matches!(self.content, Some(Content::Archive(_)));
+            self.checkpoint.is_complete = self.content().is_some_and(Content::is_archive);
             self.save(journal);
         }
     }

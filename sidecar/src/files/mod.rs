@@ -6,23 +6,32 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tailer` | The entry point: decides when to scan and whose turn it is to be read |
-//! | `set`, `discovery` | Which files a source names for one pod or host, and listing them |
-//! | `file`, `table` | One file's state; all files, with their descriptors, watches and `schedule` |
+//! | `set`, `discovery`, `habits`, `search` | Which files a source names for one pod or host, and finding them |
+//! | `file`, `table`, `parked` | One file's state; all files, with their descriptors, watches and `schedule` |
 //! | `rotation` | Every decision about rotation, as pure functions |
-//! | `scan`, `adopt`, `copies`, `release` | Gather what those decisions need, and carry them out |
-//! | `read`, `buffers`, `unfinished` | Turn bytes into batches, for the first time or again |
+//! | `scan`, `creations`, `adopt`, `release` | Gather what those decisions need, and carry them out |
+//! | `copies`, `replacement`, `index`, `inspection` | Recognise a known file's bytes in another |
+//! | `read`, `buffers`, `decoders`, `unfinished` | Turn bytes into batches, for the first time or again |
 
 mod adopt;
 mod buffers;
 mod copies;
+mod creations;
+mod decoders;
 mod discovery;
 mod file;
+mod habits;
+mod index;
+mod inspection;
 mod losses;
+mod parked;
 mod read;
 mod release;
+mod replacement;
 mod rotation;
 mod scan;
 mod schedule;
+mod search;
 mod set;
 mod streams;
 mod table;

@@ -10,8 +10,10 @@ use std::{
 use super::{
     buffers::{Buffers, Chunk, ReadRequest},
     copies,
+    decoders::Decoders,
     discovery::ReadError,
     file::TailedFile,
+    replacement::{self, Verdict},
     rotation::{Location, ReadMode, known::Integrity},
     schedule::POLL_INTERVAL,
     streams::ReadState,
@@ -19,6 +21,7 @@ use super::{
     unfinished::UnfinishedEnd,
 };
 use crate::{
+    content,
     frame::{Flush, Framed, ReadPosition, Remainder},
     journal::{FileRange, Journal, NewRange, Reread},
     metrics,
@@ -32,6 +35,7 @@ pub struct Reader<'a> {
     pub table: &'a mut FileTable,
     pub journal: &'a mut Journal,
     pub buffers: &'a mut Buffers,
+    pub decoders: &'a mut Decoders,
     pub mode: ReadMode,
 }
 
@@ -103,6 +107,9 @@ impl Reader<'_> {
 
     fn handle_error(&mut self, id: u64, error: io::Error) {
         let Some(file) = self.table.get_mut(id) else { return };
+        if content::needs_more_steps(&error) {
+            return keep_seeking(file, self.mode);
+        }
         file.note_read_failure();
         let mut retry_at = Instant::now();
         if error.kind() != io::ErrorKind::NotFound {
@@ -116,9 +123,11 @@ impl Reader<'_> {
         let file = self.table.require(id)?;
         let Some(stream) = file.next_stream() else { return Ok(None) };
         file.streams.set(stream, ReadState::CaughtUp);
-        if !self.is_to_be_read(id)? {
+        if !self.is_to_be_read(id, stream)? {
             return Ok(None);
         }
+        self.table.open(id)?;
+        self.decoders.take_turn(self.table, id)?;
         let Some((chunk, mut framed)) = self.frame_next_chunk(id, stream)? else { return Ok(None) };
         if chunk.is_at_end {
             framed = self.finish_end(id, &chunk, framed)?;
@@ -138,12 +147,18 @@ impl Reader<'_> {
     }
 
     /// A copy is not read, unless it turns out to be a file of its own that only began like another.
-    fn is_to_be_read(&mut self, id: u64) -> io::Result<bool> {
+    fn is_to_be_read(&mut self, id: u64, stream: usize) -> io::Result<bool> {
         let file = self.table.require(id)?;
         if file.checkpoint().is_complete || file.location().is_missing() || file.is_source_removed() {
             return Ok(false);
         }
-        let Some(original) = file.checkpoint().copy_of else { return Ok(true) };
+        let Some(original) = file.checkpoint().copy_of else {
+            let verdict = replacement::resolve(self.table, id, self.mode, self.journal)?;
+            if let Verdict::WaitUntil(due) = verdict {
+                self.table.wake_at(id, stream, due);
+            }
+            return Ok(verdict == Verdict::Read);
+        };
         let has_diverged = copies::has_diverged(self.table, id, original, self.journal)?;
         if has_diverged {
             self.table.require(id)?.take_own_name(self.journal);
@@ -151,8 +166,8 @@ impl Reader<'_> {
         Ok(has_diverged)
     }
 
-    /// Loads and frames enough for at least one event, if there is that much. `None` if the file is empty or has
-    /// been truncated.
+    /// Loads and frames enough for at least one event, if there is that much. `None` if the file is empty, is
+    /// at a hole, or has been truncated.
     fn frame_next_chunk(&mut self, id: u64, stream: usize) -> io::Result<Option<(Chunk, Framed)>> {
         let time = time::now();
         let mut length = limits::BATCH_BYTES;
@@ -160,22 +175,32 @@ impl Reader<'_> {
             let file = self.table.open(id)?;
             let from = file.position(stream);
             let chunk = self.buffers.load(file, ReadRequest { stream, from, length, time })?;
-            // The head is checked after the read, so that a truncation between the two cannot go unseen.
-            if self.table.verify(id, self.journal)? == Integrity::Truncated {
-                return Ok(None);
-            }
             let Some(mut chunk) = chunk else {
                 self.table.handle_truncation(id, self.journal);
                 return Ok(None);
             };
+            // The head is checked after the read, so that a truncation between the two cannot go unseen.
+            if self.table.verify(id, self.journal)? == Integrity::Truncated {
+                return Ok(None);
+            }
             let file = self.table.require(id)?;
             // The check has found where the text starts.
             if file.position(stream) != chunk.from {
                 continue;
             }
             if file.checkpoint().fingerprint.is_empty() && chunk.from.carry.is_empty() {
+                if chunk.ends_in_room {
+                    file.note_text_end(chunk.from.offset, self.journal);
+                }
                 return Ok(None);
             }
+            if self.buffers.begins_with_hole(&chunk) {
+                if file.skip_hole(stream, self.journal)? {
+                    keep_seeking(file, self.mode);
+                }
+                return Ok(None);
+            }
+            self.buffers.trim_zeros(file, &mut chunk);
             let mut framed = self.buffers.frame(file, &chunk, Flush::Nothing);
             if !chunk.is_at_end && framed.consumed == 0 {
                 if length < MAX_CHUNK_BYTES {
@@ -201,12 +226,15 @@ impl Reader<'_> {
             Remainder::Event(_) | Remainder::Line => self.successor(id),
             Remainder::Nothing | Remainder::NextBatch => None,
         };
-        let file = self.table.require(id)?;
-        let end = unfinished_end(file, self.mode, successor);
+        let started = self.table.started;
+        let end = unfinished_end(self.table.require(id)?, self.mode, successor, started);
         // The last whole event goes first, and then the unfinished line after it.
         for flush in [Flush::Event, Flush::Everything] {
+            let file = self.table.require(id)?;
             let timeout = match framed.remainder {
                 Remainder::Nothing | Remainder::NextBatch => break,
+                // It has done its waiting in the queue.
+                Remainder::Event(usual) if file.quiet_for() > 2 * usual => Duration::ZERO,
                 Remainder::Event(usual) => end.event_timeout(usual),
                 Remainder::Line if flush == Flush::Event => continue,
                 Remainder::Line => end.line_timeout(&self.buffers.bytes(chunk)[framed.consumed..]),
@@ -214,7 +242,7 @@ impl Reader<'_> {
             let end_offset = chunk.from.offset + framed.remainder_end as u64;
             let due = file.streams.note_unfinished(chunk.stream, end_offset, now) + timeout;
             if due > now {
-                file.saved_tail = self.buffers.copy_tail(chunk, framed.consumed);
+                self.table.save_tail(id, self.buffers.copy_tail(chunk, framed.consumed));
                 self.table.wake_at(id, chunk.stream, due);
                 return Ok(framed);
             }
@@ -223,7 +251,7 @@ impl Reader<'_> {
             }
             framed = self.buffers.frame(file, chunk, flush);
         }
-        file.saved_tail = None;
+        self.table.save_tail(id, None);
         Ok(framed)
     }
 
@@ -248,11 +276,16 @@ impl Reader<'_> {
 
     fn plan_next_read(&mut self, id: u64, chunk: &Chunk, framed: &Framed) -> io::Result<()> {
         let file = self.table.require(id)?;
-        let ends_in_zeros = framed.remainder == Remainder::Nothing && framed.consumed < chunk.length();
-        if !chunk.is_at_end || framed.remainder == Remainder::NextBatch {
+        file.seeking_since = None;
+        let is_last_batch = chunk.is_at_end && framed.remainder != Remainder::NextBatch;
+        if is_last_batch && chunk.ends_in_room {
+            file.note_text_end(chunk.from.offset + chunk.length() as u64, self.journal);
+        }
+        let is_before_room = chunk.ends_in_room && framed.remainder == Remainder::Nothing;
+        if !is_last_batch {
             file.streams.set(chunk.stream, ReadState::Ready);
-        } else if ends_in_zeros && file.location() == Location::Live {
-            // They are filled through a memory map, which inotify does not report.
+        } else if is_before_room && file.location() == Location::Live && file.plain_file().is_some() {
+            // It is filled through a memory map, which inotify does not report.
             self.table.wake_at(id, chunk.stream, Instant::now() + POLL_INTERVAL);
         } else if file.streams.are_caught_up() {
             file.content_mut()?.free_buffers();
@@ -264,7 +297,9 @@ impl Reader<'_> {
     fn skip_to(&mut self, id: u64, chunk: &Chunk, to: ReadPosition) -> io::Result<()> {
         let file = self.table.require(id)?;
         if to == chunk.from && !chunk.is_at_end {
-            file.skip_hole(chunk.stream)?;
+            if !file.skip_hole(chunk.stream, self.journal)? {
+                file.streams.set(chunk.stream, ReadState::CaughtUp);
+            }
         } else {
             file.seek(chunk.stream, to);
         }
@@ -282,15 +317,21 @@ impl Reader<'_> {
         match self.table.get(range.file) {
             None => Reread::Gone,
             Some(file) if file.location().is_missing() => Reread::Later,
-            Some(_) => self.try_reread(range, accept).unwrap_or(Reread::Later),
+            Some(_) => match self.try_reread(range, accept) {
+                Ok(reread) => reread,
+                Err(error) if content::needs_more_steps(&error) => Reread::Seeking,
+                Err(_) => Reread::Later,
+            },
         }
     }
 
     fn try_reread(&mut self, range: &FileRange, accept: Accept) -> io::Result<Reread> {
         let length = range.to.offset.saturating_sub(range.from.offset) as usize;
         let request = ReadRequest { stream: range.stream, from: range.from.clone(), length, time: range.time };
-        let chunk = self.buffers.load(self.table.open(range.file)?, request)?;
-        if self.table.verify(range.file, self.journal)? == Integrity::Truncated {
+        self.table.open(range.file)?;
+        self.decoders.take_now(self.table, range.file);
+        let chunk = self.buffers.load(self.table.require(range.file)?, request)?;
+        if self.table.observe(range.file, self.journal)? == Integrity::Truncated {
             return Ok(Reread::Later);
         }
         let Some(chunk) = chunk else { return Ok(Reread::Gone) };
@@ -302,11 +343,21 @@ impl Reader<'_> {
         }
         let flush = if range.to.continued { Flush::Split } else { Flush::Everything };
         self.buffers.frame(self.table.require(range.file)?, &chunk, flush);
-        Ok(self.finish_batch(range.file, range.stream).map_or(Reread::Gone, Reread::Batches))
+        let batches = self.finish_batch(range.file, range.stream);
+        Ok(batches.map_or(Reread::Gone, if is_whole { Reread::Batches } else { Reread::Part }))
     }
 }
 
-fn unfinished_end(file: &TailedFile, mode: ReadMode, successor: Option<u64>) -> UnfinishedEnd {
+/// The file has taken a step towards its next line. A process that will start again need not wait for the rest.
+fn keep_seeking(file: &mut TailedFile, mode: ReadMode) {
+    file.seeking_since.get_or_insert_with(Instant::now);
+    let is_found_again = mode == ReadMode::Pausing && file.location().is_listed();
+    file.streams.set_all(if is_found_again { ReadState::CaughtUp } else { ReadState::Ready });
+}
+
+/// `started` is when this process did, as a file's birth is given.
+fn unfinished_end(file: &TailedFile, mode: ReadMode, successor: Option<u64>, started: u64) -> UnfinishedEnd {
+    let saved = file.checkpoint();
     let is_container_log = file.set().is_container_logs();
     let cannot_grow = file.content().is_some_and(|content| !content.is_plain());
     UnfinishedEnd {
@@ -315,6 +366,9 @@ fn unfinished_end(file: &TailedFile, mode: ReadMode, successor: Option<u64>) -> 
         writer: file.writer,
         is_final: successor.is_some() || cannot_grow && !is_container_log,
         is_container_log,
+        is_one_new_line: saved.key.is_none()
+            && saved.fingerprint.first_line_hash().is_none()
+            && saved.fingerprint.file.birth > Some(started),
         partial_line_timeout: file.set().partial_line_timeout,
     }
 }

@@ -1,12 +1,17 @@
 //! Closes files and stops tailing them: when they are read, settled and idle, or when a limit is reached.
 
-use std::time::Instant;
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::{Path, PathBuf},
+    time::Instant,
+};
 
 use super::{
     file::TailedFile,
     losses::LossReason,
     rotation::{
-        Location, ReadMode,
+        Location, ReadMode, names,
         retention::{self, HeldFile, Release, ReleaseContext},
     },
     table::FileTable,
@@ -16,10 +21,13 @@ use crate::journal::Journal;
 
 pub fn release_finished(table: &mut FileTable, mode: ReadMode, journal: &mut Journal) {
     let now = Instant::now();
+    let mut late_folders = HashMap::<PathBuf, bool>::new();
     for id in table.ids() {
         let Some(file) = table.get(id) else { continue };
         let original = file.checkpoint().copy_of.and_then(|original| table.get(original));
+        let folder = Path::new(&file.checkpoint().name).parent().filter(|_| file.absence.is_unseen);
         let context = ReleaseContext {
+            is_folder_late: folder.is_some_and(|it| *late_folders.entry(it.into()).or_insert_with(|| is_empty(it))),
             now,
             mode,
             original: original.map(TailedFile::location),
@@ -28,30 +36,66 @@ pub fn release_finished(table: &mut FileTable, mode: ReadMode, journal: &mut Jou
         let release = retention::release(&file.status(), &context);
         carry_out(release, table, id, journal);
     }
+    table.expire_parked(journal);
+    table.count_saved_tails();
+}
+
+fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).map_or(true, |mut entries| entries.next().is_none())
+}
+
+/// Counts what a missing file still had, or may have had.
+pub fn give_up(table: &mut FileTable, id: u64, journal: &mut Journal) {
+    let Some(file) = table.get(id) else { return };
+    let set = file.set().clone();
+    let name = file.checkpoint().name.clone();
+    let was_truncated = file.status().was_truncated;
+    let is_name_taken = Path::new(&name).exists() && set.matches(Path::new(&name));
+    let may_return = !is_name_taken && !file.absence.was_parked;
+    let unread = file.unread_bytes();
+    if unread > 0 {
+        let reason = if was_truncated { LossReason::Truncated } else { LossReason::Vanished };
+        table.losses.add(&set, &name, unread, reason, journal);
+    } else if is_name_taken && has_unseen_end(table, file) {
+        let reason = if was_truncated { LossReason::WrittenOver } else { LossReason::RotatedAway };
+        table.losses.add_unmeasured(&set, &name, reason, journal);
+    }
+    if may_return {
+        table.update_each(&[id], TailedFile::write_off);
+        table.park(id, journal);
+    } else {
+        table.end(id, journal);
+    }
+}
+
+/// A file that was empty cannot be recognised, so a later rotation of its name stands for it.
+fn has_unseen_end(table: &FileTable, file: &TailedFile) -> bool {
+    let saved = file.checkpoint();
+    let is_rotation = |later: &TailedFile| {
+        let path = names::file_name(later.path());
+        later.location().is_listed() && names::is_derived_from(&path, &names::file_name(Path::new(&saved.name)))
+    };
+    let is_accounted_for = || saved.fingerprint.is_empty() && table.in_set_from(file.set(), file.id()).any(is_rotation);
+    file.absence.may_have_grown && !is_accounted_for()
 }
 
 fn carry_out(release: Release, table: &mut FileTable, id: u64, journal: &mut Journal) {
     let Some(file) = table.get_mut(id) else { return };
     match release {
         Release::Keep => {}
-        Release::Forget => table.end(id, journal),
+        Release::Park => table.park(id, journal),
         Release::ReadSavedTail => {
             file.continue_in_saved_tail();
             table.wake(id);
         }
-        Release::GiveUp => {
-            let reason = if file.status().was_truncated { LossReason::Truncated } else { LossReason::Vanished };
-            let unread = file.unread_bytes();
-            table.count_lost(id, unread, reason);
-            table.end(id, journal);
-        }
+        Release::GiveUp => give_up(table, id, journal),
         Release::ReadAsNewFile => {
             file.take_own_name(journal);
             table.wake(id);
         }
         Release::Delete => {
             // If this fails, the next scan tries again.
-            let _ = std::fs::remove_file(file.path());
+            let _ = fs::remove_file(file.path());
         }
         Release::ApplyWhenDone => when_done::apply(table, id, journal),
         Release::CloseAndApplyWhenDone => {
@@ -72,11 +116,12 @@ fn abandon(table: &mut FileTable, id: u64) {
 /// Closes deleted and moved files while they are over the limits, and returns those that stay open.
 pub fn limit_held_files(table: &mut FileTable, journal: &mut Journal) -> Vec<HeldFile> {
     let mut held = table.iter().filter_map(as_held).collect();
+    let copied: HashSet<_> = table.iter().filter_map(|file| file.checkpoint().copy_of).collect();
     for HeldFile { id, is_caught_up, .. } in retention::evict(&mut held, table.max_open_files()) {
         let Some(file) = table.get(id) else { continue };
-        let has_copy = table.copies_of(file).next().is_some();
+        let has_copy = copied.contains(&id);
         if !has_copy && !is_caught_up {
-            table.count_lost(id, file.unread_bytes(), LossReason::HeldLimit);
+            table.count_lost(id, file.unread_bytes(), LossReason::HeldLimit, journal);
         }
         abandon(table, id);
         if !has_copy {

@@ -10,27 +10,49 @@ use std::{
 };
 
 use super::{
-    adopt::{Adopter, ScanHistory, SkippedFiles},
+    adopt::{Adopter, ScanHistory, Skip, SkippedFiles},
     copies,
+    creations::Creations,
     discovery::{self, Hints, Listing, ReadError},
-    file::Difference,
-    rotation::{FoundFile, Location, ReadMode, Role, known::Integrity, names},
+    file::{Difference, TailedFile},
+    habits::Habits,
+    index::FileIndex,
+    inspection::Inspections,
+    replacement,
+    rotation::{FoundFile, ReadMode, Role, known::Integrity, names},
+    schedule::Urgency,
+    search,
     set::FileSet,
     table::FileTable,
+    watch::WatchEvent,
 };
-use crate::{fingerprint::FileId, journal::Journal};
+use crate::{
+    fingerprint::FileId,
+    journal::{FileCheckpoint, Journal},
+};
 
-/// One pass notices that a file is missing, and the next finds where its bytes are now.
-const MAX_PASSES: usize = 4;
-/// Each of these names is compared with every file that is listed.
-const MAX_GONE_NAMES: usize = 256;
+/// Each pass can learn one thing: that a file is missing, which folders may have it, where its bytes are now, and
+/// how its other rotations are named.
+const MAX_PASSES: usize = 7;
+
+/// What all sets' scans share.
+pub struct ScanContext<'a> {
+    pub table: &'a mut FileTable,
+    pub journal: &'a mut Journal,
+    pub history: &'a mut ScanHistory,
+    pub mode: ReadMode,
+}
 
 /// What scans of one set remember.
 pub struct Scanner {
     set: Arc<FileSet>,
+    /// Those that the last scan listed.
+    folders: HashSet<PathBuf>,
+    index: FileIndex,
     skipped: SkippedFiles,
-    /// The live files that have been seen to rotate to names like `app-1.log`.
-    infix_rotated: HashSet<PathBuf>,
+    habits: Habits,
+    creations: Creations,
+    pub inspections: Inspections,
 }
 
 /// A listing, once the known files have been found in it.
@@ -41,13 +63,37 @@ struct Matches<'a> {
     last_error: Option<ReadError>,
 }
 
+impl ScanContext<'_> {
+    fn adopter<'b>(
+        &'b mut self,
+        set: &'b Arc<FileSet>,
+        index: &'b mut FileIndex,
+        inspections: &'b mut Inspections,
+    ) -> Adopter<'b> {
+        let Self { table, journal, history, mode } = self;
+        Adopter { set, table, journal, history, index, inspections, mode: *mode }
+    }
+}
+
 impl Scanner {
     pub fn new(set: Arc<FileSet>) -> Self {
-        Self { set, skipped: SkippedFiles::default(), infix_rotated: HashSet::new() }
+        Self {
+            set,
+            folders: HashSet::new(),
+            index: FileIndex::default(),
+            skipped: SkippedFiles::default(),
+            habits: Habits::default(),
+            creations: Creations::default(),
+            inspections: Inspections::default(),
+        }
     }
 
     pub fn set(&self) -> &FileSet {
         &self.set
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &Path> {
+        self.folders.iter().map(PathBuf::as_path)
     }
 
     /// Whether a later scan could succeed where this one did not, with no change on disk.
@@ -55,56 +101,92 @@ impl Scanner {
         !self.skipped.is_empty() || self.set.alarm.cause().is_some()
     }
 
-    /// Returns the folders to watch, or `None` if the files kept changing.
-    pub fn scan(
-        &mut self,
-        table: &mut FileTable,
-        journal: &mut Journal,
-        history: &mut ScanHistory,
-        mode: ReadMode,
-    ) -> Option<Vec<PathBuf>> {
-        for pass in 1..=MAX_PASSES {
-            let listing = self.list(table);
-            let Matches { mut unknown, mut is_stale, mut last_error } = self.match_known(&listing, table, journal);
-            is_stale |= self.learn_infix_rotations(table);
-            // Where a truncated or missing file's bytes are now must be listed before anything is taken for new.
-            if !is_stale || pass == MAX_PASSES {
-                if is_stale {
-                    unknown.retain(|file| file.role == Role::Matched && !copies::could_be_copy(table, &self.set, file));
+    /// Takes a round of inotify's events. Returns how soon the set must be scanned, if at all.
+    pub fn note_events(&mut self, events: &[WatchEvent], context: &mut ScanContext) -> Option<Urgency> {
+        let mut adopter = context.adopter(&self.set, &mut self.index, &mut self.inspections);
+        let mut urgency = None;
+        for event in events {
+            match event {
+                WatchEvent::Name(change, path) if path.parent().is_some_and(|it| self.folders.contains(it)) => {
+                    urgency = urgency.max(self.creations.note(*change, path, &mut adopter));
                 }
-                let mut adopter = Adopter { set: &self.set, table, journal, history, mode };
-                last_error = adopter.adopt_all(unknown, &listing.files, &mut self.skipped).or(last_error);
-                is_stale |= copies::take_over(table, &self.set, journal) > 0;
-            }
-            match last_error.or(listing.last_error) {
-                Some(error) => self.set.alarm.raise_as(FaultKind::UnreadableFile, error),
-                None => self.set.alarm.clear(),
-            }
-            if !is_stale {
-                return Some(listing.folders);
+                WatchEvent::Overflow => self.creations.note_overflow(&mut adopter),
+                _ => {}
             }
         }
-        None
+        urgency.max(self.creations.adopt(&mut adopter))
+    }
+
+    /// Returns `false` if the files kept changing.
+    pub fn scan(&mut self, context: &mut ScanContext) -> bool {
+        let is_complete = (1..=MAX_PASSES).any(|pass| self.pass(pass, context));
+        let missing = context.table.in_set(&self.set).filter(|file| file.location().is_missing());
+        let missing: Vec<_> = missing.map(TailedFile::id).collect();
+        if missing.is_empty() {
+            self.habits.forget_unused_folders(context.table.in_set(&self.set));
+        } else if self.inspections.is_busy() {
+            // They may be in the archives that are left.
+            context.table.update_each(&missing, TailedFile::keep_waiting);
+        }
+        is_complete
+    }
+
+    /// Returns `false` if it has learned something that calls for another listing.
+    fn pass(&mut self, pass: usize, context: &mut ScanContext) -> bool {
+        let mut listing = self.list(context.table);
+        self.folders = listing.folders.drain(..).collect();
+        let Matches { mut unknown, mut is_stale, mut last_error } =
+            self.match_known(&listing, context.table, context.journal);
+        is_stale |= self.unpark(&unknown, context);
+        if self.habits.learn(context.table.in_set(&self.set)) {
+            // Some of them are rotations after all.
+            self.skipped.retain(|_, skip| matches!(skip, Skip::UntilInspected(_)));
+            is_stale = true;
+        }
+        // Where a truncated or missing file's bytes are now must be listed before anything is taken for new.
+        if !is_stale || pass == MAX_PASSES {
+            self.index = FileIndex::of(context.table, &self.set);
+            if is_stale {
+                let could_be_copy = |file| copies::could_be_copy(context.table, &self.index, file);
+                unknown.retain(|&file| file.role == Role::Matched && !could_be_copy(file));
+            }
+            let mut adopter = context.adopter(&self.set, &mut self.index, &mut self.inspections);
+            last_error = adopter.adopt_all(unknown, &listing.files, &mut self.skipped).or(last_error);
+            self.creations.forget_examined(|| {
+                let waiting = listing.files.iter().filter(|file| self.skipped.contains_key(&file.id));
+                waiting.filter(|file| file.stat.size > 0).map(|file| file.path.clone()).collect()
+            });
+            is_stale |= copies::take_over(context.table, &self.set, context.journal) > 0;
+            self.resolve_replacements(context);
+            is_stale = is_stale || !self.inspections.is_busy() && self.search_nearby(context.table);
+        }
+        match last_error.or(listing.last_error) {
+            Some(error) => self.set.alarm.raise_as(FaultKind::UnreadableFile, error),
+            None => self.set.alarm.clear(),
+        }
+        !is_stale
     }
 
     fn list(&self, table: &FileTable) -> Listing {
         let gone = table.in_set(&self.set).filter(|file| file.location().is_gone());
-        let gone_names: HashSet<_> = gone.map(|file| names::file_name(Path::new(&file.checkpoint().name))).collect();
         let hints = Hints {
             inodes: table.in_set(&self.set).map(|file| file.checkpoint().fingerprint.file.inode).collect(),
-            gone_names: gone_names.into_iter().take(MAX_GONE_NAMES).map(String::from).collect(),
-            infix_rotated: &self.infix_rotated,
+            gone_names: gone.map(|file| names::file_name(Path::new(&file.checkpoint().name))).collect(),
+            habits: &self.habits,
         };
         let mut listing = discovery::list(&self.set, &hints);
 
         // A file with several names goes by the one that matches best, and among equals by the one that it had.
-        let known_paths: HashSet<_> = table.in_set(&self.set).map(|file| file.path()).collect();
-        listing.files.sort_by_cached_key(|file| {
-            let is_new_path = !known_paths.contains(file.path.as_path());
-            (file.role != Role::Matched, file.role == Role::Other, is_new_path, file.path.clone())
-        });
         let mut seen = HashSet::new();
-        listing.files.retain(|file| seen.insert((file.device, file.id)));
+        if !listing.files.iter().all(|file| seen.insert((file.device, file.id))) {
+            let known_paths: HashSet<_> = table.in_set(&self.set).map(|file| file.path()).collect();
+            listing.files.sort_by_cached_key(|file| {
+                let is_new_path = !known_paths.contains(file.path.as_path());
+                (file.role != Role::Matched, file.role == Role::Other, is_new_path, file.path.clone())
+            });
+            seen.clear();
+            listing.files.retain(|file| seen.insert((file.device, file.id)));
+        }
         listing
     }
 
@@ -133,29 +215,63 @@ impl Scanner {
             }
         }
         for id in unlisted {
-            match table.get_mut(id).map(|file| file.note_unlisted(&listing.unreadable)) {
+            match table.get_mut(id).map(|file| file.note_unlisted(&listing.unreadable, journal)) {
                 None | Some(Difference::None) => {}
                 Some(Difference::Lost) => matches.is_stale = true,
-                Some(_) => table.wake(id),
+                Some(_) => {
+                    // A failure comes again when it is read.
+                    matches.is_stale |= matches!(table.observe(id, journal), Ok(Integrity::Truncated));
+                    table.wake(id);
+                }
             }
         }
         matches
     }
 
-    /// Returns whether a live file was newly seen to rotate to a name like `app-1.log`.
-    fn learn_infix_rotations(&mut self, table: &FileTable) -> bool {
-        let mut has_learned = false;
-        for file in table.in_set(&self.set).filter(|file| file.location() == Location::Rotated) {
-            let live = Path::new(&file.checkpoint().name);
-            if names::is_infix_rotation(file.path(), live) {
-                has_learned |= self.infix_rotated.insert(live.into());
-            }
+    /// Takes up the parked files whose inode or name is among the `unknown`. Returns whether there were any.
+    fn unpark(&self, unknown: &[&FoundFile], context: &mut ScanContext) -> bool {
+        let ScanContext { table, journal, history, .. } = context;
+        if table.parked.is_empty() || unknown.is_empty() {
+            return false;
         }
-        if has_learned {
-            // Some of them are rotations after all.
-            self.skipped.clear();
+        let inodes: HashSet<_> = unknown.iter().map(|found| found.id).collect();
+        let mut names: HashSet<_> = unknown.iter().map(|it| it.role.live_path().unwrap_or(&it.path)).collect();
+        for file in table.in_set(&self.set) {
+            names.remove(Path::new(&file.checkpoint().name));
         }
-        has_learned
+        let has_returned = |saved: &FileCheckpoint| {
+            let is_free = saved.set == self.set.name || !history.configured_sets.contains(&saved.set);
+            let is_listed = inodes.contains(&saved.fingerprint.file) || names.contains(Path::new(&saved.name));
+            is_free && is_listed && self.set.could_own(saved)
+        };
+        let returned: Vec<_> = table.parked.iter().filter(|(_, saved)| has_returned(saved)).map(|(id, _)| id).collect();
+        if returned.is_empty() {
+            return false;
+        }
+        table.unpark(&returned, &self.set, journal);
+        history.note_scanned(&self.set, journal);
+        true
+    }
+
+    /// In an outage nothing is read, and a missing file would be given up while its replacement waits its turn.
+    fn resolve_replacements(&self, context: &mut ScanContext) {
+        let undecided = context.table.in_set(&self.set).filter(|file| {
+            let predecessor = file.undecided_predecessor().and_then(|id| context.table.get(id));
+            predecessor.is_some() && !file.location().is_missing()
+        });
+        for id in undecided.map(TailedFile::id).collect::<Vec<_>>() {
+            // A failure comes again when it is read.
+            let _ = replacement::resolve(context.table, id, context.mode, context.journal);
+        }
+    }
+
+    /// Returns whether there are new folders to list.
+    fn search_nearby(&mut self, table: &mut FileTable) -> bool {
+        let wanted: Vec<_> =
+            table.in_set(&self.set).filter(|file| file.is_worth_a_search()).map(TailedFile::id).collect();
+        let folders = search::folders_for(&self.set, wanted.iter().filter_map(|&id| table.get(id)));
+        table.update_each(&wanted, TailedFile::note_searched);
+        self.habits.add_folders(folders.into_iter().filter(|folder| !self.folders.contains(folder)))
     }
 }
 
@@ -167,7 +283,7 @@ fn update_listed(table: &mut FileTable, id: u64, found: &FoundFile, journal: &mu
     let integrity = match difference {
         Difference::None | Difference::Lost => return Ok(Integrity::Intact),
         Difference::Moved => Integrity::Intact,
-        Difference::Written | Difference::Found => table.verify(id, journal)?,
+        Difference::Written | Difference::Found => table.observe(id, journal)?,
     };
     if integrity == Integrity::Intact {
         table.wake(id);

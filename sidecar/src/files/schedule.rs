@@ -9,12 +9,14 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// With inotify a scan is only a safety net, so it takes at most a thousandth of the time within these bounds.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+/// Unless scans would then take more than half of the time.
 const MAX_RESCAN_DELAY: Duration = Duration::from_millis(500);
 /// After one round of events the next waits this long, so that a busy file is read in batches. The first line
 /// after a pause goes at once.
 const DEBOUNCE: Duration = Duration::from_millis(20);
 /// While files are coming and going, one may not be there for long.
 const DEBOUNCE_WHILE_ROTATING: Duration = Duration::from_millis(2);
+const SAVE_UNREAD_AFTER: Duration = Duration::from_millis(250);
 const ROTATING_FOR: Duration = Duration::from_secs(1);
 
 /// The files that have something to read, in turn. None is in it twice.
@@ -70,6 +72,35 @@ impl Timers {
     }
 }
 
+/// The files that have been written and not read since. If that lasts, their sizes are saved, so that a loss can be
+/// counted even after a kill.
+#[derive(Default)]
+pub struct UnreadWrites {
+    files: HashSet<u64>,
+    since: Option<Instant>,
+}
+
+impl UnreadWrites {
+    pub fn add(&mut self, id: u64, now: Instant) {
+        self.files.insert(id);
+        self.since.get_or_insert(now);
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        if self.files.remove(&id) && self.files.is_empty() {
+            self.since = None;
+        }
+    }
+
+    pub fn due(&self) -> Option<Instant> {
+        self.since.map(|since| since + SAVE_UNREAD_AFTER)
+    }
+
+    pub fn take_if_due(&mut self, now: Instant) -> HashSet<u64> {
+        if self.due().is_some_and(|due| due <= now) { std::mem::take(self).files } else { HashSet::new() }
+    }
+}
+
 /// Why another scan is needed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ScanNeed {
@@ -82,15 +113,25 @@ pub enum ScanNeed {
     SafetyNet,
 }
 
+/// How soon an event calls for a scan.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// No unread line depends on it.
+    Eventually,
+    Soon,
+}
+
 pub struct ScanTimer {
     due: Instant,
     /// Events may bring a scan forward to here, so that scanning takes a bounded share of the time.
     earliest: Instant,
+    /// The same for events that can wait, with a smaller share.
+    convenient: Instant,
 }
 
 impl ScanTimer {
     pub fn new(now: Instant) -> Self {
-        Self { due: now, earliest: now }
+        Self { due: now, earliest: now, convenient: now }
     }
 
     pub fn due(&self) -> Instant {
@@ -101,18 +142,24 @@ impl ScanTimer {
         self.due = self.due.min(time);
     }
 
-    pub fn request_soon(&mut self) {
-        self.request_by(self.earliest);
+    pub fn request(&mut self, urgency: Urgency) {
+        self.request_by(if urgency == Urgency::Soon { self.earliest } else { self.convenient });
+    }
+
+    /// Whether the last scan has only just ended, and nothing has asked for another at once.
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        now < self.earliest.min(self.due)
     }
 
     /// A scan has just ended, and took `cost`.
     pub fn restart(&mut self, need: ScanNeed, cost: Duration, now: Instant) {
-        self.earliest = now + (4 * cost).min(MAX_RESCAN_DELAY);
+        self.earliest = now + (4 * cost).min(MAX_RESCAN_DELAY).max(cost);
+        self.convenient = now + 20 * cost;
         self.due = match need {
             ScanNeed::Rescan => self.earliest,
             ScanNeed::Polling => now + POLL_INTERVAL.max(20 * cost),
             ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(20 * cost),
-            ScanNeed::SafetyNet => now + (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL),
+            ScanNeed::SafetyNet => now + (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL).max(20 * cost),
         };
     }
 }
@@ -136,8 +183,10 @@ impl Debounce {
         self.last_folder_change = Some(now);
     }
 
-    pub fn restart(&mut self, now: Instant) {
+    /// A round that began at `began` has ended. However many files are created, reading gets half of the time.
+    pub fn restart(&mut self, began: Instant, now: Instant) {
         let is_rotating = self.last_folder_change.is_some_and(|at| now < at + ROTATING_FOR);
-        self.until = now + if is_rotating { DEBOUNCE_WHILE_ROTATING } else { DEBOUNCE };
+        let usual = if is_rotating { DEBOUNCE_WHILE_ROTATING } else { DEBOUNCE };
+        self.until = now + usual.max((now - began).min(MAX_RESCAN_DELAY));
     }
 }

@@ -16,6 +16,7 @@ use super::rotation::names;
 use crate::{
     fingerprint::Fingerprint,
     frame::{Format, MultilineRule, StdStream},
+    journal::FileCheckpoint,
     origin::Origin,
 };
 
@@ -164,6 +165,21 @@ impl FileSet {
     pub fn excludes(&self, path: &Path) -> bool {
         let is_completed = self.when_done != WhenDone::Keep && path.extension().is_some_and(|it| it == COMPLETED);
         is_completed || self.exclusions.iter().any(|exclusion| exclusion.matches(path))
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        self.globs.iter().any(|glob| glob.matches(path)) && !self.excludes(path)
+    }
+
+    /// Whether it could go on in a file that has been read so far.
+    pub fn could_own(&self, saved: &FileCheckpoint) -> bool {
+        self.stream_count() == saved.positions.len() && self.matches(Path::new(&saved.name))
+    }
+
+    /// For a folder that no glob reaches.
+    pub fn may_look_into(&self, folder: &Path) -> bool {
+        let is_allowed = self.allowed_folders.as_ref().is_none_or(|all| all.iter().any(|it| folder.starts_with(it)));
+        is_allowed && !folder.starts_with(&self.data_folder)
     }
 
     /// Whether everything beside `path` was written by this pod, rotated or not.

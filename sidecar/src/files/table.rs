@@ -2,40 +2,62 @@
 //!
 //! Ids outlive their files in the queue, the timers and the journal, so every lookup can come up empty.
 
-use millrace_event::batch::StreamKey;
+use millrace_common::memory;
+use millrace_event::{batch::StreamKey, time};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io,
+    sync::Arc,
     time::Instant,
 };
 
 use super::{
-    file::TailedFile,
+    file::{LaterFiles, TailedFile},
+    inspection::ORDER_TIMEOUT,
     losses::{LossReason, Losses},
+    parked::ParkedFiles,
     rotation::{
         Writer,
         known::{self, Integrity},
+        retention,
     },
-    schedule::{ReadQueue, ScanTimer, Timers},
+    schedule::{ReadQueue, ScanTimer, Timers, UnreadWrites},
     set::FileSet,
     streams::ReadState,
     watch::Watcher,
 };
-use crate::journal::{Change, Journal, KeyReuse, RetiredKeys};
+use crate::{
+    content::Slice,
+    journal::{Change, FileCheckpoint, Journal, KeyReuse, RetiredKeys},
+};
+
+const MAX_SAVED_TAIL_BYTES: usize = 16 << 20;
+
+fn tail_bytes(tail: &Option<Slice>) -> usize {
+    tail.as_ref().map_or(0, |tail| tail.bytes.len())
+}
 
 pub struct FileTable {
     files: BTreeMap<u64, TailedFile>,
     /// By the set's name, so that the work for one pod does not grow with the number of pods.
     ids_by_set: HashMap<String, BTreeSet<u64>>,
-    /// The keys that these files have.
+    pub parked: ParkedFiles,
+    /// The keys that all these files have.
     keys: HashSet<StreamKey>,
     retired_keys: RetiredKeys,
     max_open_files: usize,
+    /// How many files can be opened before those that are open must be counted again.
+    spare_descriptors: usize,
+    /// Of all files' saved tails. It can be too high until [`Self::count_saved_tails`].
+    saved_tail_bytes: usize,
     pub watcher: Watcher,
     pub queue: ReadQueue,
     pub timers: Timers,
     pub scan_timer: ScanTimer,
+    pub unread_writes: UnreadWrites,
     pub losses: Losses,
+    /// In nanoseconds since 1970.
+    pub started: u64,
     /// When a file was last seen to appear or to be written.
     pub last_write: Instant,
 }
@@ -49,6 +71,11 @@ impl FileTable {
             keys: HashSet::new(),
             retired_keys,
             max_open_files,
+            parked: ParkedFiles::default(),
+            spare_descriptors: 0,
+            saved_tail_bytes: 0,
+            unread_writes: UnreadWrites::default(),
+            started: time::now().unsigned_abs(),
             watcher: Watcher::new(),
             queue: ReadQueue::default(),
             timers: Timers::default(),
@@ -88,13 +115,30 @@ impl FileTable {
         self.files.values_mut()
     }
 
+    pub fn update_each(&mut self, ids: &[u64], update: impl Fn(&mut TailedFile)) {
+        for id in ids {
+            if let Some(file) = self.files.get_mut(id) {
+                update(file);
+            }
+        }
+    }
+
     pub fn ids(&self) -> Vec<u64> {
         self.files.keys().copied().collect()
     }
 
     /// Oldest first.
     pub fn in_set<'a>(&'a self, set: &FileSet) -> impl DoubleEndedIterator<Item = &'a TailedFile> + use<'a> {
-        let ids = self.ids_by_set.get(&set.name).into_iter().flatten();
+        self.in_set_from(set, 0)
+    }
+
+    /// From the id `first` on.
+    pub fn in_set_from<'a>(
+        &'a self,
+        set: &FileSet,
+        first: u64,
+    ) -> impl DoubleEndedIterator<Item = &'a TailedFile> + use<'a> {
+        let ids = self.ids_by_set.get(&set.name).into_iter().flat_map(move |ids| ids.range(first..));
         ids.filter_map(|id| self.files.get(id)).filter(|file| !file.is_source_removed())
     }
 
@@ -102,24 +146,42 @@ impl FileTable {
         self.in_set(original.set()).filter(|file| file.checkpoint().copy_of == Some(original.id()))
     }
 
-    /// Adds a file that the journal has already.
-    pub fn restore(&mut self, file: TailedFile) {
+    /// Adds files of the checkpoint, oldest first, to a set. They are missing until a scan finds them.
+    pub fn restore(&mut self, files: Vec<(u64, FileCheckpoint)>, set: &Arc<FileSet>, journal: &mut Journal) {
+        let mut later = LaterFiles::default();
+        for (id, saved) in files.into_iter().rev() {
+            let mut file = TailedFile::restored(id, set.clone(), saved, &later);
+            later.add(file.checkpoint());
+            file.reconfigure(Some(set), journal);
+            self.insert(file);
+        }
+    }
+
+    /// After an edit of the pipeline, a file belongs to `set`, or to none.
+    pub fn reconfigure(&mut self, id: u64, set: Option<&Arc<FileSet>>, journal: &mut Journal) {
+        if let Some(mut file) = self.take(id) {
+            file.reconfigure(set, journal);
+            self.insert(file);
+        }
+    }
+
+    fn insert(&mut self, file: TailedFile) {
         self.ids_by_set.entry(file.set().name.clone()).or_default().insert(file.id());
         self.keys.extend(file.checkpoint().key);
         self.files.insert(file.id(), file);
     }
 
     /// Adds an open file, and queues it to be read.
-    pub fn add(&mut self, file: TailedFile, journal: &mut Journal) {
+    pub fn add(&mut self, mut file: TailedFile, journal: &mut Journal) {
         let id = file.id();
         file.save(journal);
-        self.restore(file);
+        self.insert(file);
         self.update_watch(id);
         self.wake(id);
         self.last_write = Instant::now();
     }
 
-    pub fn remove(&mut self, id: u64, reuse: KeyReuse, journal: &mut Journal) -> Option<TailedFile> {
+    fn take(&mut self, id: u64) -> Option<TailedFile> {
         let file = self.files.remove(&id)?;
         if let Some(ids) = self.ids_by_set.get_mut(&file.set().name) {
             ids.remove(&id);
@@ -127,38 +189,91 @@ impl FileTable {
                 self.ids_by_set.remove(&file.set().name);
             }
         }
+        Some(file)
+    }
+
+    pub fn remove(&mut self, id: u64, reuse: KeyReuse, journal: &mut Journal) -> Option<TailedFile> {
+        let file = self.take(id)?;
         self.watcher.unwatch(id);
-        if let Some(key) = file.checkpoint().key {
+        self.forget(id, file.checkpoint(), reuse, journal);
+        Some(file)
+    }
+
+    fn forget(&mut self, id: u64, saved: &FileCheckpoint, reuse: KeyReuse, journal: &mut Journal) {
+        if let Some(key) = saved.key {
             self.keys.remove(&key);
             if reuse == KeyReuse::Retired {
                 self.retired_keys.add(key);
             }
         }
         journal.record(Change::FileEnded(id, reuse));
-        Some(file)
     }
 
     /// Stops tailing a file.
     pub fn end(&mut self, id: u64, journal: &mut Journal) {
+        let Some(status) = self.get(id).map(TailedFile::status) else { return };
+        let is_over = status.was_truncated || status.was_deleted || status.birth.is_none();
+        self.remove(id, if is_over { KeyReuse::Retired } else { KeyReuse::Allowed }, journal);
+    }
+
+    /// Stops tailing a file, and keeps its place if it has merely gone out of sight.
+    pub fn park(&mut self, id: u64, journal: &mut Journal) {
         let Some(file) = self.get(id) else { return };
-        let reuse = if self.may_return(file) { KeyReuse::Allowed } else { KeyReuse::Retired };
-        self.remove(id, reuse, journal);
-    }
-
-    /// Whether a file that ends has merely gone out of sight.
-    fn may_return(&self, file: &TailedFile) -> bool {
         let status = file.status();
-        let inode = file.checkpoint().fingerprint.file;
-        let is_inode_reused =
-            || self.files.range(file.id() + 1..).any(|(_, later)| later.checkpoint().fingerprint.file == inode);
-        let is_over = status.was_truncated || status.was_deleted || status.birth.is_none() || is_inode_reused();
-        status.is_source_removed || !is_over
+        if status.was_truncated || status.was_deleted || file.checkpoint().fingerprint.is_empty() {
+            return self.end(id, journal);
+        }
+        self.watcher.unwatch(id);
+        if let Some(file) = self.take(id) {
+            self.park_checkpoint(id, file.into_checkpoint(), journal);
+        }
     }
 
-    pub fn count_lost(&mut self, id: u64, bytes: u64, reason: LossReason) {
-        if let Some(file) = self.files.get(&id) {
-            self.losses.add(file, bytes, reason);
+    pub fn park_checkpoint(&mut self, id: u64, saved: FileCheckpoint, journal: &mut Journal) {
+        self.keys.extend(saved.key);
+        let is_saved = saved.parked_at.is_some();
+        let saved = self.parked.add(id, saved);
+        if !is_saved {
+            journal.record(Change::FileSaved(id, saved.clone()));
         }
+    }
+
+    pub fn unpark(&mut self, ids: &[u64], set: &Arc<FileSet>, journal: &mut Journal) {
+        let files = ids.iter().filter_map(|&id| Some((id, self.parked.remove(id)?))).collect();
+        self.restore(files, set, journal);
+        for id in ids {
+            if let Some(file) = self.files.get_mut(id) {
+                file.absence.was_parked = true;
+                file.save(journal);
+            }
+        }
+    }
+
+    pub fn expire_parked(&mut self, journal: &mut Journal) {
+        for id in self.parked.expired() {
+            if let Some(saved) = self.parked.remove(id) {
+                // Without a time of birth, another file could get the same key.
+                self.forget(id, &saved, saved.fingerprint.file.birth.is_none().into(), journal);
+            }
+        }
+    }
+
+    pub fn count_lost(&mut self, id: u64, bytes: u64, reason: LossReason, journal: &mut Journal) {
+        if let Some(file) = self.files.get(&id) {
+            self.losses.add(file.set(), &file.checkpoint().name, bytes, reason, journal);
+        }
+    }
+
+    /// Keeps a file's unfinished end, while all of them together are within their share of the memory.
+    pub fn save_tail(&mut self, id: u64, tail: Option<Slice>) {
+        let Some(file) = self.files.get_mut(&id) else { return };
+        self.saved_tail_bytes = self.saved_tail_bytes.saturating_sub(tail_bytes(&file.saved_tail));
+        file.saved_tail = tail.filter(|_| self.saved_tail_bytes < memory::share(16, MAX_SAVED_TAIL_BYTES));
+        self.saved_tail_bytes += tail_bytes(&file.saved_tail);
+    }
+
+    pub fn count_saved_tails(&mut self) {
+        self.saved_tail_bytes = self.iter().map(|file| tail_bytes(&file.saved_tail)).sum();
     }
 
     /// inotify has reported a write to a file, or its closing.
@@ -166,6 +281,7 @@ impl FileTable {
         let Some(file) = self.get_mut(id) else { return };
         file.note_writer(writer, now);
         self.last_write = now;
+        self.unread_writes.add(id, now);
         self.wake(id);
     }
 
@@ -202,9 +318,12 @@ impl FileTable {
 
     /// Gives a file that has had its turn another, if it has more.
     pub fn requeue(&mut self, id: u64) {
-        let Some(file) = self.files.get(&id).filter(|file| file.streams.any(ReadState::Ready)) else { return };
+        let Some(file) = self.files.get(&id).filter(|file| file.streams.any(ReadState::Ready)) else {
+            return self.unread_writes.remove(id);
+        };
+        let is_slow = file.seeking_since.is_some_and(|since| since.elapsed() >= ORDER_TIMEOUT);
         // A rotated file is finished before the next is begun, and before it can be deleted.
-        if file.writer != Writer::Open && known::looks_rotated(&file.status()) {
+        if file.writer != Writer::Open && known::looks_rotated(&file.status()) && !is_slow {
             self.queue.push_front(id);
         } else {
             self.queue.push_back(id);
@@ -235,20 +354,29 @@ impl FileTable {
         self.require(id)
     }
 
-    /// At the limit, closes the idlest of the files that can be opened again. Their watches stay, so a late write
-    /// is noticed at once.
+    /// At the limit, closes the files that need their descriptors least. The watches of those that can be opened
+    /// again stay, so a late write is noticed at once.
     pub fn free_descriptor(&mut self) {
-        if self.files.len() < self.max_open_files {
+        if let Some(spare) = self.spare_descriptors.checked_sub(1) {
+            self.spare_descriptors = spare;
             return;
         }
         let mut open: Vec<_> = self.files.values_mut().filter(|file| file.content().is_some()).collect();
-        if open.len() < self.max_open_files {
+        let reserve = self.max_open_files / 8 + 1;
+        let excess = (open.len() + reserve).saturating_sub(self.max_open_files);
+        self.spare_descriptors = self.max_open_files.saturating_sub(open.len()).max(reserve) - 1;
+        if excess == 0 {
             return;
         }
-        open.retain(|file| file.location().is_listed());
-        open.sort_by_cached_key(|file| (!file.streams.are_caught_up(), file.status().changed_at));
-        for file in open.into_iter().take(self.max_open_files / 8 + 1) {
-            file.close();
+        open.retain(|file| retention::descriptor_need(&file.status()).is_some());
+        open.sort_by_cached_key(|file| retention::descriptor_need(&file.status()));
+        for file in open.into_iter().take(excess) {
+            if file.location().is_listed() {
+                file.close();
+            } else {
+                file.abandon();
+                self.watcher.unwatch(file.id());
+            }
         }
     }
 
@@ -261,10 +389,22 @@ impl FileTable {
         Ok(integrity)
     }
 
+    /// As [`Self::verify`], with [`TailedFile::observe`].
+    pub fn observe(&mut self, id: u64, journal: &mut Journal) -> io::Result<Integrity> {
+        let integrity = self.open(id)?.observe(journal)?;
+        if integrity == Integrity::Truncated {
+            self.handle_truncation(id, journal);
+        }
+        Ok(integrity)
+    }
+
     pub fn handle_truncation(&mut self, id: u64, journal: &mut Journal) {
         self.watcher.unwatch(id);
         if let Some(next_life) = self.get_mut(id).and_then(|file| file.end_by_truncation(journal)) {
+            let next_id = next_life.id();
             self.add(next_life, journal);
+            // It may have been copied already. A failure comes again when it is read.
+            let _ = self.observe(next_id, journal);
         }
         self.last_write = Instant::now();
         self.scan_timer.request_by(Instant::now());

@@ -52,6 +52,7 @@ impl Process {
     }
 
     fn configure(&mut self, sets: Vec<Arc<FileSet>>) {
+        self.sets.clone_from(&sets);
         self.tailer.configure(sets, &mut self.journal);
     }
 
@@ -73,6 +74,10 @@ impl Process {
             self.tailer.close_range(range.file);
             self.journal.record(Change::RangeSettled(id));
         }
+    }
+
+    fn tailed_files(&self) -> usize {
+        self.tailer.checkpoint().files.values().filter(|file| file.parked_at.is_none()).count()
     }
 
     fn documents(&self) -> Vec<Value> {
@@ -99,9 +104,14 @@ fn runtime() -> tokio::runtime::Runtime {
 }
 
 fn file_set(folder: &Path, glob: &str) -> Arc<FileSet> {
+    named_set("app", folder, glob)
+}
+
+/// `name` is its name in the journal. Its events have the same source whatever that is.
+fn named_set(name: &str, folder: &Path, glob: &str) -> Arc<FileSet> {
     let spec = format!("{{name: app, file: {{paths: ['{}/{glob}'], multiline: {{mode: none}}}}}}", folder.display());
     let source: Source = yaml::from_str(&spec).unwrap();
-    FileSet::new("app", &source, &Origin::host("host".into()).into(), "test", &folder.join("data")).unwrap().into()
+    FileSet::new(name, &source, &Origin::host("host".into()).into(), "test", &folder.join("data")).unwrap().into()
 }
 
 /// One `stdout` source, for the pod with this log folder.
@@ -158,7 +168,7 @@ async fn one_tailer_reads_two_pods_and_each_event_has_its_own() {
     assert_eq!(by_pod["shop/cart-0/app"], ["starting", "cart before rotation", "cart after rotation"]);
     assert_eq!(by_pod["bank/ledger-0/app"], ["starting", "ledger goes on", "ledger alone"]);
     assert!(process.has_unique_ids());
-    assert_eq!(process.tailer.checkpoint().files.len(), 1, "the removed pod's files are still kept");
+    assert_eq!(process.tailed_files(), 1, "the removed pod's files are still tailed");
 }
 
 #[tokio::test]
@@ -173,7 +183,7 @@ async fn a_removed_source_is_kept_until_its_ranges_are_settled() {
     process.settle();
     process.scan();
     assert_eq!(process.messages(), ["one"]);
-    assert!(process.tailer.checkpoint().files.is_empty());
+    assert_eq!(process.tailed_files(), 0);
 }
 
 #[tokio::test]
@@ -251,6 +261,7 @@ enum Step {
     Read,
     Settle,
     Restart,
+    RenameSource,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -263,6 +274,7 @@ fn step() -> impl Strategy<Value = Step> {
         4 => Just(Step::Read),
         1 => Just(Step::Settle),
         2 => Just(Step::Restart),
+        1 => Just(Step::RenameSource),
     ]
 }
 
@@ -301,49 +313,79 @@ impl Application {
     }
 }
 
+fn long_banner() -> Option<String> {
+    Some("banner ".repeat(200))
+}
+
 /// There is none, or it is shorter or longer than the head that tells files apart.
 fn banner() -> impl Strategy<Value = Option<String>> {
-    prop::sample::select(vec![None, Some("banner ".into()), Some("banner ".repeat(200))])
+    prop::sample::select(vec![None, Some("banner ".into()), long_banner()])
+}
+
+const GLOBS: &[&str] = &["a.log", "a.log*"];
+
+/// The model: every line that is written is in exactly one range, and every range gives the same bytes again.
+fn check_model(steps: &[Step], glob: &str, banner: Option<String>) -> Result<(), TestCaseError> {
+    let runtime = runtime();
+    let _inside = runtime.enter();
+    let folder = TempDir::new().unwrap();
+    let live = folder.path().join("a.log");
+    let mut application = Application { live, banner, written: Vec::new(), rotations: 0, uncompressed: Vec::new() };
+    let mut process = Process::start(folder.path(), vec![file_set(folder.path(), glob)]);
+    for (number, step) in steps.iter().enumerate() {
+        match *step {
+            Step::Write(count) => application.write(count),
+            Step::Rename => application.rotate(|live, to| fs::rename(live, to)),
+            Step::CopyAndTruncate => application.rotate(|live, to| fs::copy(live, to).and(fs::write(live, ""))),
+            Step::Compress => application.uncompressed.drain(..).for_each(|path| compress(&path)),
+            Step::Scan => process.scan(),
+            Step::Read => process.read(),
+            Step::Settle => process.settle(),
+            Step::Restart => process = process.restart(),
+            // With no file to go by, it is a new source.
+            Step::RenameSource if process.tailed_files() == 0 => {}
+            Step::RenameSource => process.configure(vec![named_set(&number.to_string(), folder.path(), glob)]),
+        }
+    }
+    process.tailer.set_mode(ReadMode::Finishing, &mut process.journal);
+    process.read();
+    process.settle();
+    process.tailer.finish(&mut process.journal);
+
+    let mut read = process.messages();
+    let mut written = application.written;
+    read.sort();
+    written.sort();
+    prop_assert!(read == written, "{} lines were read and {} written", read.len(), written.len());
+    prop_assert!(process.has_unique_ids(), "ids collide");
+    prop_assert!(process.tailer.checkpoint().files.values().all(|file| file.pending_ranges == 0));
+    prop_assert!(process.journal.state().losses.is_empty(), "{:?}", process.journal.state().losses);
+    Ok(())
+}
+
+#[test]
+fn unread_files_that_begin_alike_are_told_apart() {
+    use Step::*;
+    for steps in [
+        &[Write(1), Rename, Scan, Scan, Write(2), Rename, Scan, Compress, Restart][..],
+        &[Write(1), Scan, CopyAndTruncate, Write(1), Rename, Compress],
+        &[Write(2), Rename, Write(1), Restart, Compress, CopyAndTruncate],
+    ] {
+        for (glob, banner) in GLOBS.iter().flat_map(|glob| [(glob, None), (glob, long_banner())]) {
+            check_model(steps, glob, banner).unwrap_or_else(|error| panic!("{steps:?} with {glob}: {error}"));
+        }
+    }
 }
 
 proptest! {
     #![proptest_config(millrace_common::testing::seeded(150))]
 
-    /// The model: every line that is written is in exactly one range, and every range gives the same bytes again.
     #[test]
     fn every_line_is_in_one_range(
         steps in prop::collection::vec(step(), 1..30),
-        glob in prop::sample::select(&["a.log", "a.log*"][..]),
+        glob in prop::sample::select(GLOBS),
         banner in banner(),
     ) {
-        let runtime = runtime();
-        let _inside = runtime.enter();
-        let folder = TempDir::new().unwrap();
-        let live = folder.path().join("a.log");
-        let mut application = Application { live, banner, written: Vec::new(), rotations: 0, uncompressed: Vec::new() };
-        let mut process = Process::start(folder.path(), vec![file_set(folder.path(), glob)]);
-        for step in steps {
-            match step {
-                Step::Write(count) => application.write(count),
-                Step::Rename => application.rotate(|live, to| fs::rename(live, to)),
-                Step::CopyAndTruncate => application.rotate(|live, to| fs::copy(live, to).and(fs::write(live, ""))),
-                Step::Compress => application.uncompressed.drain(..).for_each(|path| compress(&path)),
-                Step::Scan => process.scan(),
-                Step::Read => process.read(),
-                Step::Settle => process.settle(),
-                Step::Restart => process = process.restart(),
-            }
-        }
-        process.tailer.set_mode(ReadMode::Finishing, &mut process.journal);
-        process.read();
-        process.settle();
-
-        let mut read = process.messages();
-        let mut written = application.written;
-        read.sort();
-        written.sort();
-        prop_assert!(read == written, "{} lines were read and {} written", read.len(), written.len());
-        prop_assert!(process.has_unique_ids(), "ids collide");
-        prop_assert!(process.tailer.checkpoint().files.values().all(|file| file.pending_ranges == 0));
+        check_model(&steps, glob, banner)?;
     }
 }

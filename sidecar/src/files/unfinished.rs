@@ -16,6 +16,8 @@ pub struct UnfinishedEnd {
     pub is_final: bool,
     /// A container's line can go on in its next file.
     pub is_container_log: bool,
+    /// No line of the file has ended yet, and it has been written since this process began.
+    pub is_one_new_line: bool,
     pub partial_line_timeout: Duration,
 }
 
@@ -28,10 +30,12 @@ impl UnfinishedEnd {
 
     /// For a line that has no line end.
     pub fn line_timeout(&self, line: &[u8]) -> Duration {
-        let looks_whole = self.writer != Writer::Open && !is_open_json(line);
+        let looks_whole = self.is_one_new_line && self.writer != Writer::Open && !is_open_json(line);
         match self.mode {
             _ if self.is_final => Duration::ZERO,
             ReadMode::Finishing => Duration::ZERO,
+            // The next start will not find it.
+            ReadMode::Pausing if !self.location.is_listed() => Duration::ZERO,
             ReadMode::Pausing if looks_whole => Duration::ZERO,
             _ if self.is_being_written() || self.is_container_log => self.partial_line_timeout,
             _ => self.partial_line_timeout.min(ROTATED_LINE_TIMEOUT),
@@ -58,10 +62,12 @@ mod tests {
         writer: Writer::Unknown,
         is_final: false,
         is_container_log: false,
+        is_one_new_line: false,
         partial_line_timeout: CONFIGURED,
     };
     const ROTATED: UnfinishedEnd = UnfinishedEnd { location: Location::Rotated, ..LIVE };
     const PAUSING: UnfinishedEnd = UnfinishedEnd { mode: ReadMode::Pausing, ..LIVE };
+    const ONE_LINE: UnfinishedEnd = UnfinishedEnd { is_one_new_line: true, ..PAUSING };
 
     #[test]
     fn a_line_waits_for_as_long_as_its_end_may_come() {
@@ -72,10 +78,12 @@ mod tests {
             (UnfinishedEnd { is_container_log: true, ..ROTATED }, "half", CONFIGURED),
             (UnfinishedEnd { is_final: true, ..ROTATED }, "half", Duration::ZERO),
             (UnfinishedEnd { mode: ReadMode::Finishing, writer: Writer::Open, ..LIVE }, "{", Duration::ZERO),
-            (PAUSING, "half", Duration::ZERO),
-            (PAUSING, "{\"a\":1} ", Duration::ZERO),
-            (PAUSING, "{\"a\":", CONFIGURED),
-            (UnfinishedEnd { writer: Writer::Open, ..PAUSING }, "half", CONFIGURED),
+            (PAUSING, "half", CONFIGURED),
+            (UnfinishedEnd { writer: Writer::Closed, ..PAUSING }, "half", CONFIGURED),
+            (UnfinishedEnd { location: Location::Deleted, ..PAUSING }, "half", Duration::ZERO),
+            (ONE_LINE, "{\"a\":1} ", Duration::ZERO),
+            (ONE_LINE, "{\"a\":", CONFIGURED),
+            (UnfinishedEnd { writer: Writer::Open, ..ONE_LINE }, "half", CONFIGURED),
         ] {
             assert_eq!(end.line_timeout(line.as_bytes()), expected, "{line} in {end:?}");
         }

@@ -2,22 +2,33 @@
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
+    ffi::OsStr,
     fs::File,
     io,
     mem::MaybeUninit,
-    path::PathBuf,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
 };
 use tokio::net::unix::pipe::Receiver;
 
 use crate::content::descriptor_path;
 
 /// A writer could keep the events coming for ever.
-const MAX_EVENTS_AT_ONCE: usize = 16_384;
+const MAX_EVENTS_AT_ONCE: usize = 65_536;
 
 #[derive(Clone, Copy, PartialEq)]
+pub enum NameChange {
+    /// Also by a move to this name.
+    Created,
+    MovedAway,
+    Deleted,
+}
+
 pub enum WatchEvent {
-    /// Files have come, gone or moved.
+    /// Of a file in a watched folder.
+    Name(NameChange, PathBuf),
+    /// Something else has happened in one.
     FolderChanged,
     Written(u64),
     /// A writer has closed this file.
@@ -29,7 +40,8 @@ pub enum WatchEvent {
 pub struct Watcher {
     /// Not a pipe, but waited for like one.
     inotify: Option<Receiver>,
-    folders: HashSet<i32>,
+    /// Links can give a folder several paths.
+    folders: HashMap<i32, Vec<PathBuf>>,
     /// Two sources can follow one file, and the kernel gives both the same watch.
     files_by_watch: HashMap<i32, Vec<u64>>,
     watch_by_file: HashMap<u64, i32>,
@@ -49,7 +61,7 @@ impl Watcher {
         Self {
             needs_polling: inotify.is_err(),
             inotify: inotify.ok(),
-            folders: HashSet::new(),
+            folders: HashMap::new(),
             files_by_watch: HashMap::new(),
             watch_by_file: HashMap::new(),
         }
@@ -73,15 +85,22 @@ impl Watcher {
     }
 
     /// Watches exactly these folders. Returns whether any is new, and so may have changed unwatched.
-    pub fn set_folders(&mut self, folders: &[PathBuf]) -> bool {
+    pub fn set_folders<'a>(&mut self, folders: impl Iterator<Item = &'a Path>) -> bool {
         let flags =
             WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::ATTRIB | WatchFlags::ONLYDIR;
-        let watches = folders.iter().filter_map(|folder| self.add(folder, flags)).collect();
+        let mut watches: HashMap<_, Vec<PathBuf>> = HashMap::new();
+        for folder in folders {
+            let Some(watch) = self.add(folder, flags) else { continue };
+            let paths = watches.entry(watch).or_default();
+            if !paths.iter().any(|path| path == folder) {
+                paths.push(folder.into());
+            }
+        }
         let before = std::mem::replace(&mut self.folders, watches);
-        for &watch in before.difference(&self.folders) {
+        for &watch in before.keys().filter(|watch| !self.folders.contains_key(watch)) {
             self.remove(watch);
         }
-        !self.folders.is_subset(&before)
+        self.folders.keys().any(|watch| !before.contains_key(watch))
     }
 
     /// Replaces the watch of the tailed file `id`. With `None` it has none.
@@ -126,11 +145,26 @@ impl Watcher {
             if let Some(files) = self.files_by_watch.get(&event.wd()) {
                 let kind = if flags.contains(ReadFlags::MODIFY) { WatchEvent::Written } else { WatchEvent::Closed };
                 events.extend(files.iter().copied().map(kind));
-            } else if self.folders.contains(&event.wd()) {
-                events.push(WatchEvent::FolderChanged);
+            } else if let Some(folders) = self.folders.get(&event.wd()) {
+                let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                match name_change(flags).zip(name) {
+                    Some((change, name)) => {
+                        events.extend(folders.iter().map(|it| WatchEvent::Name(change, it.join(name))))
+                    }
+                    None => events.push(WatchEvent::FolderChanged),
+                }
             }
         }
         events.push(WatchEvent::Overflow);
         events
+    }
+}
+
+fn name_change(flags: ReadFlags) -> Option<NameChange> {
+    match flags {
+        ReadFlags::CREATE | ReadFlags::MOVED_TO => Some(NameChange::Created),
+        ReadFlags::MOVED_FROM => Some(NameChange::MovedAway),
+        ReadFlags::DELETE => Some(NameChange::Deleted),
+        _ => None,
     }
 }

@@ -8,7 +8,7 @@ use rustix::{
 use std::{fs, io, path::Path};
 
 use super::{discovery, file::TailedFile, set::COMPLETED, table::FileTable};
-use crate::{content::Content, journal::Journal};
+use crate::journal::Journal;
 
 /// The file is read to its end and settled.
 pub fn apply(table: &mut FileTable, id: u64, journal: &mut Journal) {
@@ -28,9 +28,8 @@ pub fn apply(table: &mut FileTable, id: u64, journal: &mut Journal) {
 fn is_safe_to_remove(file: &TailedFile) -> bool {
     let status = file.status();
     let is_sources_own = status.location.is_listed() && status.is_matched && !status.is_source_removed;
-    let is_corrupt = file.content().is_some_and(Content::is_corrupt);
     let is_unchanged = || fs::metadata(status.path).is_ok_and(|now| discovery::stat(&now) == status.stat);
-    is_sources_own && !is_corrupt && is_unchanged()
+    is_sources_own && !file.is_damaged() && is_unchanged()
 }
 
 /// An earlier file of the same name is not replaced.

@@ -11,7 +11,7 @@ use crate::{
     journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad},
     settings::{RunMode, Settings},
     source_tasks,
-    spool::Spool,
+    spool::{self, Spool},
 };
 
 pub struct Inputs {
@@ -20,6 +20,7 @@ pub struct Inputs {
     pub tasks: SourceTasks,
     spool: Option<Spool>,
     is_spools_turn: bool,
+    lost_events_at_start: u64,
 }
 
 /// Whether the caller can take new ranges.
@@ -44,6 +45,14 @@ fn file_sets(sources: &[Source], settings: &Settings) -> Vec<Arc<FileSet>> {
     sets
 }
 
+/// Why events of this range cannot be read again.
+pub fn loss_reason(range: &Range) -> &'static str {
+    match range {
+        Range::File(_) => "no aggregator has answered for them, and their file no longer has them",
+        Range::Spool { .. } => spool::DAMAGED,
+    }
+}
+
 impl Inputs {
     pub fn open(sources: &[Source], settings: &Settings) -> Result<Self, Error> {
         let pipeline = &settings.pipeline;
@@ -54,8 +63,15 @@ impl Inputs {
         };
         let sets = file_sets(sources, settings);
         let tailer = Tailer::start(pipeline, sets, checkpoint, mode, settings.max_open_files, &mut journal);
-        let mut inputs =
-            Self { journal, tailer, tasks: SourceTasks::new(pipeline), spool: None, is_spools_turn: false };
+        let lost_events_at_start = journal.state().totals.lost;
+        let mut inputs = Self {
+            lost_events_at_start,
+            journal,
+            tailer,
+            tasks: SourceTasks::new(pipeline),
+            spool: None,
+            is_spools_turn: false,
+        };
         inputs.configure_tasks(sources, settings)?;
         Ok(inputs)
     }
@@ -119,9 +135,18 @@ impl Inputs {
         self.journal.record(Change::RangeSettled(id));
     }
 
-    pub fn give_up(&mut self, id: u64) {
+    pub fn give_up(&mut self, id: u64, range: &Range) {
         self.close_file_range(id);
-        self.journal.record(Change::RangeLost(id));
+        self.journal.lose_range(id, loss_reason(range));
+        if let Range::File(range) = range {
+            self.tailer.note_lost_range(range, &mut self.journal);
+        }
+    }
+
+    /// Whether something was lost since the start, cannot be read now, or has ended badly.
+    pub fn has_failed(self) -> bool {
+        let has_lost_events = self.journal.state().totals.lost > self.lost_events_at_start;
+        has_lost_events || self.tailer.has_failures() || !self.tasks.ended_well()
     }
 
     fn close_file_range(&mut self, id: u64) {

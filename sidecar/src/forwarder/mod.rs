@@ -154,7 +154,7 @@ impl Forwarder {
         let deadlines = [
             tick,
             self.sender.next_retry(),
-            self.inputs.journal.next_sync(),
+            self.inputs.journal.next_deadline(),
             self.inputs.tasks.retry_at(),
             self.publisher.due(),
         ];
@@ -223,7 +223,7 @@ impl Forwarder {
             read: state.totals.read,
             pending: state.pending_events(),
             lost_events: state.totals.lost,
-            lost_bytes: self.inputs.tailer.lost_bytes(),
+            lost_bytes: state.losses.bytes,
             aggregators: self.sender.client.links().len(),
             sources: self.inputs.tailer.backlog(),
             faults: Vec::new(),
@@ -231,6 +231,7 @@ impl Forwarder {
     }
 
     fn finish(mut self) -> Outcome {
+        self.inputs.tailer.finish(&mut self.inputs.journal);
         self.inputs.sync_journal();
         let report = self.report();
         let is_all_sent = self.inputs.is_all_read() && report.pending == 0;
@@ -245,9 +246,7 @@ impl Forwarder {
             self.inputs.sync_journal();
         }
         self.publisher.publish(report);
-        let has_failures =
-            self.inputs.tailer.has_failures() || self.sender.has_lost_ranges() || !self.inputs.tasks.ended_well();
-        if is_all_sent && !has_failures { Outcome::AllSent } else { Outcome::Incomplete }
+        if is_all_sent && !self.inputs.has_failed() { Outcome::AllSent } else { Outcome::Incomplete }
     }
 }
 

@@ -2,13 +2,17 @@
 
 use millrace_common::alarm::Alarm;
 use millrace_crds::report::Component;
+use millrace_event::batch::BatchGroup;
 use millrace_transport::{
     balancer::Balancer,
     hop::{self, AckEvent, Demand, HopClient},
 };
-use std::time::{Duration, Instant};
+use std::{
+    ops::ControlFlow,
+    time::{Duration, Instant},
+};
 
-use super::inputs::Inputs;
+use super::inputs::{Inputs, loss_reason};
 use crate::{
     journal::{Change, Reread, State},
     metrics,
@@ -24,7 +28,6 @@ pub struct Sender {
     pipeline: String,
     /// Ranges whose bytes could not be read just now, and when to try again.
     postponed: Vec<(Instant, u64)>,
-    has_lost_ranges: bool,
 }
 
 impl Sender {
@@ -40,16 +43,11 @@ impl Sender {
         for (&id, pending) in &state.pending {
             client.restore(id, pending.delivery);
         }
-        Self { client, pipeline: pipeline.clone(), postponed: Vec::new(), has_lost_ranges: false }
+        Self { client, pipeline: pipeline.clone(), postponed: Vec::new() }
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
         self.postponed.iter().map(|&(due, _)| due).min()
-    }
-
-    /// Whether a range had to be sent again and could not be read, since the process started.
-    pub fn has_lost_ranges(&self) -> bool {
-        self.has_lost_ranges
     }
 
     pub fn record_acks(&mut self, inputs: &mut Inputs) {
@@ -71,7 +69,11 @@ impl Sender {
         for _ in 0..RANGES_PER_TURN {
             match self.client.demand() {
                 None => break,
-                Some(Demand::Again(id)) => self.resend(id, inputs),
+                Some(Demand::Again(id)) => {
+                    if self.resend(id, inputs).is_break() {
+                        break;
+                    }
+                }
                 Some(Demand::New) => {
                     let Some(range) = inputs.read() else { break };
                     self.client.send(range.id, range.batches);
@@ -80,29 +82,34 @@ impl Sender {
         }
     }
 
-    fn resend(&mut self, id: u64, inputs: &mut Inputs) {
+    /// Breaks if the range takes more turns to reach.
+    fn resend(&mut self, id: u64, inputs: &mut Inputs) -> ControlFlow<()> {
         let Some(pending) = inputs.journal.state().pending.get(&id).cloned() else {
-            return self.client.forget(id, Default::default());
+            self.client.forget(id, Default::default());
+            return ControlFlow::Continue(());
         };
         match inputs.reread(&pending.range) {
-            Reread::Batches(batches) => {
-                metrics::RESENT.with_label_values(&[&self.pipeline]).inc_by(pending.events);
-                self.client.send(id, batches);
+            Reread::Batches(batches) => self.send_again(id, batches),
+            Reread::Part(batches) => {
+                inputs.journal.shorten_range(id, batches.events() as u64, loss_reason(&pending.range));
+                self.send_again(id, batches);
             }
+            Reread::Seeking => return ControlFlow::Break(()),
             Reread::Later => {
                 self.postponed.push((Instant::now() + REREAD_AFTER, id));
                 self.client.forget(id, pending.delivery);
             }
             Reread::Gone => {
-                tracing::error!(
-                    "{} events may be lost: no aggregator has answered for them, and their file is gone",
-                    pending.events
-                );
-                inputs.give_up(id);
-                self.has_lost_ranges = true;
+                inputs.give_up(id, &pending.range);
                 self.client.forget(id, pending.delivery);
             }
         }
+        ControlFlow::Continue(())
+    }
+
+    fn send_again(&mut self, id: u64, batches: BatchGroup) {
+        metrics::RESENT.with_label_values(&[&self.pipeline]).inc_by(batches.events() as u64);
+        self.client.send(id, batches);
     }
 
     /// Keeps the number of pending ranges in memory within bounds. The client follows only those.

@@ -8,7 +8,7 @@ use crate::{fingerprint::Fingerprint, frame::ReadPosition};
 
 const MAX_RETIRED_KEYS: usize = 1024;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TailerCheckpoint {
     /// The file sets that have had their first scan.
@@ -50,9 +50,52 @@ pub struct FileCheckpoint {
     pub copy_of: Option<u64>,
     #[serde(rename = "unsettled")]
     pub pending_ranges: u64,
+    /// A place near `size`, if that is beyond what has been read. It tells apart unread files that begin alike.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_end: Option<ReadPosition>,
+    /// The file that had its name before, until it is known whether this is a copy of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<u64>,
+    #[serde(skip_serializing_if = "LastSeen::is_live")]
+    pub last_seen: LastSeen,
+    /// It is an archive that cannot be read to its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_damaged: bool,
+    /// When it went out of sight, in seconds since 1970. Only its place is kept, in case it returns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LastSeen {
+    /// Under the name that its writer uses.
+    #[default]
+    Live,
+    Rotated,
+    Deleted,
+}
+
+impl LastSeen {
+    fn is_live(&self) -> bool {
+        *self == Self::Live
+    }
 }
 
 impl FileCheckpoint {
+    /// The places at which its bytes are known by their checksums.
+    pub fn known_positions(&self) -> impl Iterator<Item = &ReadPosition> {
+        self.positions.iter().chain(self.unread_end())
+    }
+
+    pub fn unread_end(&self) -> Option<&ReadPosition> {
+        self.seen_end.as_ref().filter(|end| end.offset > self.furthest_offset())
+    }
+
+    pub fn furthest_known_offset(&self) -> u64 {
+        self.known_positions().map(|position| position.offset).max().unwrap_or(0)
+    }
+
     pub fn least_offset(&self) -> u64 {
         self.positions.iter().map(|position| position.offset).min().unwrap_or(0)
     }
@@ -61,9 +104,10 @@ impl FileCheckpoint {
         self.positions.iter().map(|position| position.offset).max().unwrap_or(0)
     }
 
-    /// That of the next life of the same file.
-    pub fn after_truncation(&self) -> Self {
+    /// That of the next life of the same file. This life has the id `id`.
+    pub fn after_truncation(&self, id: u64) -> Self {
         Self {
+            replaces: if self.fingerprint.is_empty() { self.replaces } else { Some(id) },
             set: self.set.clone(),
             name: self.name.clone(),
             fingerprint: Fingerprint::empty(self.fingerprint.file),
@@ -78,6 +122,7 @@ impl FileCheckpoint {
         let lacking = self.size.saturating_sub(size.max(self.furthest_offset()));
         self.fingerprint.file = copy.file;
         self.size = size;
+        self.seen_end.take_if(|end| end.offset > size);
         // Lines that came between the copy and the truncation were read in time, and are not in the copy.
         if let Some(end) = end {
             if size < self.fingerprint.head_end() {

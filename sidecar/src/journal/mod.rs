@@ -4,15 +4,18 @@
 //! it gets them from [`Journal::open`], records each change, and hands them over whenever a snapshot is written.
 //!
 //! Each change is written before what it describes is sent, so a killed process loses none. Syncs come every few
-//! seconds: after a power failure the state is a little old, which repeats events under the same ids and loses none.
+//! seconds, on another thread: after a power failure the state is a little old, which repeats events under the same ids and loses none.
 
 mod files;
 mod format;
+mod losses;
 mod ranges;
 mod spill;
 mod state;
+mod sync;
 
-pub use files::{FileCheckpoint, KeyReuse, RetiredKeys, TailerCheckpoint};
+pub use files::{FileCheckpoint, KeyReuse, LastSeen, RetiredKeys, TailerCheckpoint};
+pub use losses::unix_seconds;
 pub use ranges::{FileRange, NewRange, PendingRange, Range, Reread};
 pub use state::{Change, State};
 
@@ -31,9 +34,13 @@ use std::{
 
 use crate::error::Error;
 use format::Loaded;
+use losses::{Loss, LossFault};
+use sync::BackgroundSync;
 
 const SYNC_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// Losses come in bursts, and each is saved by a snapshot.
+const REQUESTED_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_BYTES_BETWEEN_SNAPSHOTS: usize = 1 << 20;
 const WRITE_BUFFER_BYTES: usize = 16 << 10;
 
@@ -44,11 +51,19 @@ pub struct Journal {
     file: Option<File>,
     unwritten: Vec<u8>,
     bytes_until_snapshot: usize,
+    /// Set by what only a snapshot saves.
+    snapshot_due: Option<Instant>,
+    /// How long the last snapshot took to make.
+    snapshot_cost: Duration,
+    /// Nothing more may be sent before a snapshot is written.
+    needs_snapshot_now: bool,
     is_unsynced: bool,
     last_sync: Instant,
+    background_sync: Option<BackgroundSync>,
     /// Spill files that are deleted once the journal is synced.
     obsolete_spills: Vec<u64>,
     alarm: Alarm,
+    loss_fault: LossFault,
     _folder_lock: File,
 }
 
@@ -92,13 +107,21 @@ impl Journal {
             file: None,
             unwritten: Vec::new(),
             bytes_until_snapshot: 0,
+            snapshot_due: None,
+            needs_snapshot_now: false,
+            snapshot_cost: Duration::ZERO,
             is_unsynced: true,
             last_sync: Instant::now(),
+            background_sync: None,
             obsolete_spills: Vec::new(),
             alarm: Alarm::new(pipeline, Component::Checkpoint),
+            loss_fault: LossFault::new(pipeline),
             _folder_lock: folder_lock,
         };
-        let written = journal.write_snapshot(&tailer);
+        if let Some(loss) = &journal.state.losses.latest {
+            journal.loss_fault.raise(loss);
+        }
+        let written = journal.write_snapshot(|| tailer.clone());
         journal.finish_sync(written);
         Ok((journal, tailer))
     }
@@ -128,35 +151,118 @@ impl Journal {
         id
     }
 
+    /// Counts `bytes` of files as lost, and raises a fault. Events are counted by their ranges.
+    pub fn record_loss(&mut self, part: Component, bytes: u64, cause: String) {
+        let loss = Loss::new(part, cause);
+        self.loss_fault.raise(&loss);
+        self.state.losses.bytes = self.state.losses.bytes.saturating_add(bytes);
+        self.state.losses.latest = Some(loss);
+        self.request_snapshot();
+    }
+
+    /// For what no [`Change`] says.
+    pub fn request_snapshot(&mut self) {
+        self.snapshot_due.get_or_insert(self.last_sync + REQUESTED_SNAPSHOT_INTERVAL.max(10 * self.snapshot_cost));
+    }
+
+    /// Closes a range whose events cannot be read again.
+    pub fn lose_range(&mut self, id: u64, reason: &str) {
+        let Some(pending) = self.state.pending.get(&id) else { return };
+        self.report_lost_events(pending.part(), pending.events, reason);
+        self.record(Change::RangeLost(id));
+    }
+
+    /// Only `events` of a range could be read again, and it will settle with those.
+    pub fn shorten_range(&mut self, id: u64, events: u64, reason: &str) {
+        let Some(pending) = self.state.pending.get_mut(&id).filter(|pending| pending.events > events) else { return };
+        let lost = pending.events - events;
+        let part = pending.part();
+        pending.events = events;
+        self.state.totals.lost += lost;
+        self.report_lost_events(part, lost, reason);
+        // A replay must not settle it with its first count.
+        self.needs_snapshot_now = true;
+    }
+
+    fn report_lost_events(&mut self, part: Component, events: u64, reason: &str) {
+        let cause = format!("{events} events are lost: {reason}");
+        tracing::error!("{cause}");
+        self.record_loss(part, 0, cause);
+    }
+
     /// Writes what has been recorded. A failure is reported and stops nothing: the logs must still flow.
     /// `tailer` is called only if a snapshot is due.
     pub fn write(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) {
-        if let Some(file) = &mut self.file
-            && !self.unwritten.is_empty()
-        {
-            self.bytes_until_snapshot = self.bytes_until_snapshot.saturating_sub(self.unwritten.len());
-            let written = file.write_all(&self.unwritten).io_context("write", &self.path);
-            if self.alarm.watch(written).is_none() {
-                self.file = None;
-            }
-            self.unwritten.clear();
-            self.unwritten.shrink_to(WRITE_BUFFER_BYTES);
+        self.append();
+        self.loss_fault.expire();
+        if self.background_sync.as_ref().is_some_and(BackgroundSync::is_finished) {
+            self.finish_background_sync();
         }
-        if self.next_sync().is_some_and(|due| due <= Instant::now()) {
+        let is_due = self.background_sync.is_none() && self.next_sync().is_some_and(|due| due <= Instant::now());
+        if self.needs_snapshot_now || is_due && self.file.is_none() {
             self.sync(tailer);
+        } else if is_due {
+            self.begin_background_sync(tailer);
         }
     }
 
-    pub fn next_sync(&self) -> Option<Instant> {
-        let interval = if self.file.is_some() { SYNC_EVERY } else { RETRY_EVERY };
-        self.is_unsynced.then_some(self.last_sync + interval)
+    fn append(&mut self) {
+        let Some(file) = self.file.as_mut().filter(|_| !self.unwritten.is_empty()) else { return };
+        self.bytes_until_snapshot = self.bytes_until_snapshot.saturating_sub(self.unwritten.len());
+        let written = file.write_all(&self.unwritten).io_context("write", &self.path);
+        if self.alarm.watch(written).is_none() {
+            self.file = None;
+        }
+        if let Some(sync) = &mut self.background_sync {
+            sync.note_appended(&self.unwritten);
+        }
+        self.unwritten.clear();
+        self.unwritten.shrink_to(WRITE_BUFFER_BYTES);
     }
 
+    /// A busy disk can take seconds to sync, in which files would come and go unread.
+    fn begin_background_sync(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) {
+        let needs_snapshot = self.snapshot_due.take().is_some() || self.bytes_until_snapshot == 0;
+        let snapshot = needs_snapshot.then(|| self.snapshot(tailer));
+        let spills = std::mem::take(&mut self.obsolete_spills).into_iter().map(|id| spill::path(&self.path, id));
+        match BackgroundSync::begin(&self.path, snapshot, spills.collect()) {
+            Ok(sync) => self.background_sync = Some(sync),
+            Err(error) => self.finish_sync(Err(error)),
+        }
+        self.is_unsynced = self.file.is_none();
+        self.last_sync = Instant::now();
+    }
+
+    fn finish_background_sync(&mut self) {
+        let Some(sync) = self.background_sync.take() else { return };
+        // After a failed write, it lacks changes.
+        let Some(file) = self.file.take() else { return sync.abandon() };
+        self.file = self.alarm.watch(sync.finish()).map(|new| new.unwrap_or(file));
+        self.is_unsynced |= self.file.is_none();
+    }
+
+    /// When [`Self::write`] has something to do, even if nothing is recorded.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let sync = match &self.background_sync {
+            Some(running) => Some(running.next_check(self.next_sync())),
+            None => self.next_sync(),
+        };
+        sync.into_iter().chain(self.loss_fault.end()).min()
+    }
+
+    fn next_sync(&self) -> Option<Instant> {
+        let interval = if self.file.is_some() { SYNC_EVERY } else { RETRY_EVERY };
+        self.is_unsynced.then_some(self.last_sync + interval).into_iter().chain(self.snapshot_due).min()
+    }
+
+    /// Returns once all that has been recorded is on disk.
     pub fn sync(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) {
-        let needs_snapshot = self.bytes_until_snapshot == 0 || !self.unwritten.is_empty();
+        self.finish_background_sync();
+        let is_requested = self.snapshot_due.take().is_some() | std::mem::take(&mut self.needs_snapshot_now);
+        let needs_snapshot = is_requested || self.bytes_until_snapshot == 0 || !self.unwritten.is_empty();
         let synced = match self.file.take() {
-            Some(file) if !needs_snapshot => file.sync_data().io_context("sync", &self.path).map(|()| file),
-            _ => self.write_snapshot(&tailer()),
+            Some(file) if !needs_snapshot => sync::sync_with_name(&self.path).map(|()| file),
+            _ => self.write_snapshot(tailer),
         };
         self.finish_sync(synced);
     }
@@ -172,16 +278,18 @@ impl Journal {
         }
     }
 
-    fn write_snapshot(&mut self, tailer: &TailerCheckpoint) -> Result<File, DiskError> {
-        self.unwritten = Vec::new();
-        let line = format::snapshot(&self.state, tailer);
-        // Where there are no hard links there is no spare copy, and damage costs a longer repeat.
-        if self.path.exists() {
-            let previous = self.path.with_extension("previous");
-            let _ = fs::remove_file(&previous);
-            let _ = fs::hard_link(&self.path, previous);
-        }
+    fn snapshot(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) -> Vec<u8> {
+        let began = Instant::now();
+        let line = format::snapshot(&self.state, &tailer());
+        self.snapshot_cost = began.elapsed();
         self.bytes_until_snapshot = MIN_BYTES_BETWEEN_SNAPSHOTS.max(2 * line.len());
+        line
+    }
+
+    fn write_snapshot(&mut self, tailer: impl FnOnce() -> TailerCheckpoint) -> Result<File, DiskError> {
+        self.unwritten = Vec::new();
+        let line = self.snapshot(tailer);
+        sync::keep_as_previous(&self.path);
         disk::replace(&self.path, &line)
     }
 

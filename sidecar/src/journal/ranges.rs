@@ -1,5 +1,6 @@
 //! Ranges of a file or of the spool that have been read, and are not yet safe.
 
+use millrace_crds::report::Component;
 use millrace_event::batch::BatchGroup;
 use millrace_queue::Position;
 use millrace_transport::hop::DeliveryState;
@@ -53,6 +54,10 @@ pub struct NewRange {
 /// The result of reading a pending range again.
 pub enum Reread {
     Batches(BatchGroup),
+    /// What is left of it. The rest is gone.
+    Part(BatchGroup),
+    /// It is far into an archive. Each further call comes a step nearer.
+    Seeking,
     /// Its bytes cannot be read just now.
     Later,
     Gone,
@@ -70,6 +75,14 @@ impl PendingRange {
         match self.range {
             Range::File(_) => None,
             Range::Spool { from, .. } => Some(from),
+        }
+    }
+
+    /// Where the loss of this range is shown.
+    pub(super) fn part(&self) -> Component {
+        match self.range {
+            Range::File(_) => Component::Sending,
+            Range::Spool { .. } => Component::Spool,
         }
     }
 

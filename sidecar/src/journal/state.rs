@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::{
     files::{FileCheckpoint, KeyReuse, TailerCheckpoint},
+    losses::Losses,
     ranges::{PendingRange, Range, SpilledRanges},
 };
 
@@ -24,6 +25,9 @@ pub struct State {
     /// The spool's id, and how far it has been read.
     spool: (u64, Position),
     pub totals: Totals,
+    /// No [`Change`] has these, so only a snapshot saves them.
+    #[serde(skip_serializing_if = "Losses::is_empty")]
+    pub losses: Losses,
 }
 
 /// `read` = `settled` + `lost` + the events of all pending ranges.

@@ -80,6 +80,30 @@ fn spilling_bounds_the_ranges_in_memory_and_a_damaged_spill_is_read_again() {
 }
 
 #[test]
+fn changes_made_while_a_snapshot_is_written_are_kept_whether_or_not_it_is_finished() {
+    for is_finished in [false, true] {
+        let folder = TempDir::new().unwrap();
+        let mut journal = with_ranges(folder.path(), 3);
+        journal.finish_background_sync();
+        journal.bytes_until_snapshot = 0;
+        journal.begin_background_sync(TailerCheckpoint::default);
+        journal.record(Change::RangeSettled(1));
+        journal.append();
+        if is_finished {
+            journal.finish_background_sync();
+        } else {
+            journal.background_sync.take().unwrap().abandon();
+        }
+        journal.record(Change::RangeSettled(2));
+        close(journal);
+
+        let (journal, tailer) = Journal::open(folder.path(), "test").unwrap();
+        assert_eq!((journal.state.totals.settled, journal.state.pending.len()), (2, 1));
+        assert_eq!(tailer.files.is_empty(), is_finished);
+    }
+}
+
+#[test]
 fn a_journal_of_a_newer_release_is_left_alone() {
     let folder = TempDir::new().unwrap();
     write_journal(folder.path(), &[json!({"version": 2, "state": "other"})]);

@@ -2,7 +2,8 @@
 
 use std::{borrow::Cow, path::Path};
 
-const ARCHIVE_SUFFIXES: [&str; 3] = [".gz", ".zst", ".zstd"];
+const ARCHIVE_SUFFIXES: [&str; 13] =
+    [".gz", ".zst", ".zstd", ".xz", ".bz2", ".zip", ".lz4", ".Z", ".7z", ".lzo", ".lz", ".lzma", ".br"];
 const BACKUP_SUFFIXES: [&str; 5] = [".old", ".bak", ".prev", ".orig", "~"];
 
 pub fn file_name(path: &Path) -> Cow<'_, str> {
@@ -27,9 +28,31 @@ fn is_rotation_tag(text: &str) -> bool {
 /// `a.log-20270101.gz` or `a.log.gz`.
 pub fn earlier_names(name: &str) -> impl Iterator<Item = &str> {
     let uncompressed = without_archive_suffix(name);
-    let plain = uncompressed.unwrap_or(name);
-    let tags = plain.rmatch_indices(['.', '-', '_']).filter(move |&(at, _)| at > 0 && is_rotation_tag(&plain[at..]));
-    uncompressed.into_iter().chain(tags.map(move |(at, _)| &plain[..at]))
+    uncompressed.into_iter().chain(without_tags(uncompressed.unwrap_or(name)))
+}
+
+fn without_tags(text: &str) -> impl Iterator<Item = &str> {
+    let starts = text.rmatch_indices(['.', '-', '_']).map(|(at, _)| at);
+    starts.filter(move |&at| at > 0 && is_rotation_tag(&text[at..])).map(move |at| &text[..at])
+}
+
+/// The names of which `name` could be a rotation, under any naming scheme.
+pub fn rotated_from(name: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let plain = without_archive_suffix(name).unwrap_or(name);
+    let (stem, extension) = plain.split_at(plain.rfind('.').unwrap_or(plain.len()));
+    let without_infix = without_tags(stem).map(move |stem| Cow::Owned(format!("{stem}{extension}")));
+    earlier_names(name).map(Cow::Borrowed).chain(without_infix)
+}
+
+/// The names of which `name` could be a rotation or a backup.
+pub fn derived_from(name: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let without_backup_suffix = BACKUP_SUFFIXES.iter().filter_map(|suffix| name.strip_suffix(suffix));
+    without_backup_suffix.map(Cow::Borrowed).chain(rotated_from(name))
+}
+
+/// Whether two paths could be files of one log, which are best read in order.
+pub fn are_of_one_log(one: &Path, other: &Path) -> bool {
+    one.parent() == other.parent() && one.file_prefix() == other.file_prefix()
 }
 
 /// Whether `path` is named as `live` with a number or date before its extension, as Logback and Log4j 2 rotate.
@@ -46,6 +69,5 @@ fn has_infix(name: &str, live: &str) -> bool {
 
 /// Whether `name` could be a rotation or a backup of `live`, under any naming scheme.
 pub fn is_derived_from(name: &str, live: &str) -> bool {
-    let is_backup = name.strip_prefix(live).is_some_and(|suffix| BACKUP_SUFFIXES.contains(&suffix));
-    is_backup || earlier_names(name).any(|earlier| earlier == live) || has_infix(name, live)
+    derived_from(name).any(|original| original == live)
 }

@@ -11,8 +11,7 @@ use crate::fingerprint::FileId;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReadMode {
     Following,
-    /// The process stops and will start again. A file's end is its last line's end, unless it seems that the line
-    /// is being written.
+    /// The process stops and will start again. A half-written line waits for that, if its file does.
     Pausing,
     /// Nothing more will be read later. A file's end is its last line's end.
     Finishing,
@@ -81,8 +80,20 @@ pub enum Role {
     Matched,
     /// It is named like a rotation of this matching path.
     RotationOf(PathBuf),
+    /// The same, in another folder to which that path's files have been seen to move, as with logrotate's `olddir`.
+    ArchivedFrom(PathBuf),
     /// It is of interest only if a known file's bytes have moved into it.
     Other,
+}
+
+impl Role {
+    /// The path that a rotation once had.
+    pub fn live_path(&self) -> Option<&Path> {
+        match self {
+            Self::RotationOf(live) | Self::ArchivedFrom(live) => Some(live),
+            Self::Matched | Self::Other => None,
+        }
+    }
 }
 
 /// A tailed file at one moment.

@@ -1,7 +1,7 @@
 //! How long a file is kept, and when a copy takes its place.
 
 use std::{
-    path::Path,
+    cmp::Reverse,
     time::{Duration, Instant},
 };
 
@@ -15,21 +15,19 @@ const IDLE_WITH_UNKNOWN_WRITER: Duration = Duration::from_secs(10);
 const IDLE_WHEN_MOVED: Duration = Duration::from_secs(300);
 /// A listing can miss a file that is being renamed, and an archive can take a moment to be recognised.
 const MISSING_TIMEOUT: Duration = Duration::from_secs(3);
+/// A volume may be mounted after the collector has started.
+const LATE_FOLDER_TIMEOUT: Duration = Duration::from_secs(15);
 /// A copy is made before a truncation, so the scan after it has seen any that there is.
 const TRUNCATED_TIMEOUT: Duration = Duration::from_millis(500);
 /// A copy that is made for rotation is followed by a truncation at once.
 const COPYTRUNCATE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Whether `original` is read on from its copy at `copy_path`.
-pub fn copy_takes_over(original: &FileStatus, copy_path: &Path) -> bool {
+/// Whether `original` is read on from a copy.
+pub fn copy_takes_over(original: &FileStatus) -> bool {
     match original.location {
         Location::Missing { .. } => true,
         // A deleted file is cheaper to read than its archive, and may have more in it.
-        Location::Deleted => {
-            let is_finished = original.is_fully_read && !original.has_pending_ranges;
-            let is_replaced = copy_path == Path::new(original.name);
-            original.writer != Writer::Open && (is_finished || is_replaced)
-        }
+        Location::Deleted => original.writer != Writer::Open && original.is_fully_read && !original.has_pending_ranges,
         Location::Live | Location::Rotated | Location::Moved => false,
     }
 }
@@ -43,13 +41,15 @@ pub struct ReleaseContext {
     pub original: Option<Location>,
     /// The sidecar wrote the file itself, from the pod log API.
     pub is_in_data_folder: bool,
+    /// The file has not been found since the start, and its folder is empty or not there.
+    pub is_folder_late: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Release {
     Keep,
     /// Its source has been removed, and nothing of it is pending.
-    Forget,
+    Park,
     /// No copy has turned up, but its unfinished last line is in memory.
     ReadSavedTail,
     /// No copy has turned up. What is unread is lost.
@@ -65,13 +65,13 @@ pub enum Release {
 
 pub fn release(file: &FileStatus, context: &ReleaseContext) -> Release {
     if file.is_source_removed {
-        return if file.has_pending_ranges { Release::Keep } else { Release::Forget };
+        return if file.has_pending_ranges { Release::Keep } else { Release::Park };
     }
     let idle_for = context.now.saturating_duration_since(file.changed_at);
     let is_matched_copy_of_live = file.is_matched && context.original == Some(Location::Live);
     let expects_truncation = idle_for < COPYTRUNCATE_TIMEOUT && context.mode == ReadMode::Following;
     match file.location {
-        Location::Missing { since } => release_missing(file, context.now.saturating_duration_since(since)),
+        Location::Missing { since } => release_missing(file, context, context.now.saturating_duration_since(since)),
         Location::Rotated if is_matched_copy_of_live && !expects_truncation => Release::ReadAsNewFile,
         _ if !is_done(file, idle_for) => Release::Keep,
         Location::Live => Release::ApplyWhenDone,
@@ -91,8 +91,14 @@ fn is_done(file: &FileStatus, idle_for: Duration) -> bool {
     has_writer_finished && file.is_caught_up && !file.has_pending_ranges
 }
 
-fn release_missing(file: &FileStatus, missing_for: Duration) -> Release {
-    let timeout = if file.was_truncated { TRUNCATED_TIMEOUT } else { MISSING_TIMEOUT };
+fn release_missing(file: &FileStatus, context: &ReleaseContext, missing_for: Duration) -> Release {
+    let timeout = if file.was_truncated {
+        TRUNCATED_TIMEOUT
+    } else if context.is_folder_late && !file.was_deleted {
+        LATE_FOLDER_TIMEOUT
+    } else {
+        MISSING_TIMEOUT
+    };
     if missing_for < timeout {
         Release::Keep
     } else if file.has_saved_tail {
@@ -100,6 +106,34 @@ fn release_missing(file: &FileStatus, missing_for: Duration) -> Release {
     } else {
         Release::GiveUp
     }
+}
+
+/// How much an open file needs its descriptor. The least comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DescriptorNeed {
+    /// Since this time.
+    Idle(Instant),
+    /// It may have to be read again.
+    Unsettled(Instant),
+    /// The latest to have changed is the least likely to be deleted before its turn.
+    Unread(Reverse<Instant>),
+    /// Its name is gone, though no scan has seen that yet.
+    Unlinked,
+}
+
+/// `None` if only the limit on held files may close it.
+pub fn descriptor_need(file: &FileStatus) -> Option<DescriptorNeed> {
+    let is_idle = file.is_caught_up && !file.has_pending_ranges;
+    if !file.location.is_listed() {
+        let is_finished = file.location == Location::Deleted && is_idle && file.writer != Writer::Open;
+        return is_finished.then_some(DescriptorNeed::Idle(file.changed_at));
+    }
+    Some(match file {
+        _ if is_idle => DescriptorNeed::Idle(file.changed_at),
+        FileStatus { was_deleted: true, .. } => DescriptorNeed::Unlinked,
+        FileStatus { is_caught_up: true, .. } => DescriptorNeed::Unsettled(file.changed_at),
+        _ => DescriptorNeed::Unread(Reverse(file.changed_at)),
+    })
 }
 
 /// A deleted or moved file that only the tailer's descriptor keeps readable.

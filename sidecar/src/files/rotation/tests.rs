@@ -151,7 +151,7 @@ fn only_a_file_that_is_named_after_another_or_is_an_archive_could_be_its_copy() 
         (found("b.log", Role::Matched), missing(), false),
         (older.clone(), live(), false),
         (older, truncated(), true),
-        (found("a.log", Role::Matched), deleted(), true),
+        (found("a.log", Role::Matched), deleted(), false),
         (found("a.log", Role::Matched), rotated(), false),
         (found("a.log.2", rotation()), rotated(), false),
         (found("a.log.2", rotation()), moved(), false),
@@ -217,7 +217,7 @@ fn only_what_was_there_before_reading_began_is_skipped() {
         (rotation(), Arrival { starts_at_end: true, ..first_in_pod }, StartAt::End),
         (rotation(), Arrival { was_checkpoint_lost: true, ..first }, StartAt::Beginning),
         (rotation(), later, StartAt::Beginning),
-        (rotation(), Arrival { predates_infix_rotations: true, ..later }, StartAt::End),
+        (rotation(), Arrival { predates_known_rotations: true, ..later }, StartAt::End),
     ] {
         assert_eq!(unknown::start_at(&role, &arrival), expected, "{role:?} with {arrival:?}");
     }
@@ -235,7 +235,7 @@ fn infix_rotations_older_than_the_first_that_was_read_were_there_all_along() {
         ("a-4.log", 4, FileStatus { stat: modified(5), ..live() }, false),
     ] {
         let found = FoundFile { stat: modified(seconds), ..found(name, rotation()) };
-        assert_eq!(unknown::predates_infix_rotations(&found, [known].into_iter()), expected, "{name} by {known:?}");
+        assert_eq!(unknown::predates_known_rotations(&found, [known].into_iter()), expected, "{name} by {known:?}");
     }
 }
 
@@ -255,26 +255,36 @@ fn an_unfinished_archive_is_waited_for_only_while_it_is_young() {
 
 #[test]
 fn a_copy_takes_over_once_the_original_has_nothing_more_to_give() {
-    let archive = "/logs/a.log.1.gz";
-    let unread = FileStatus { is_fully_read: false, ..deleted() };
-    for (original, copy, expected) in [
-        (missing(), archive, true),
-        (live(), archive, false),
-        (rotated(), archive, false),
-        (moved(), archive, false),
-        (deleted(), archive, true),
-        (unread, archive, false),
-        (unread, LIVE, true),
-        (FileStatus { has_pending_ranges: true, ..deleted() }, archive, false),
-        (FileStatus { writer: Writer::Open, ..deleted() }, LIVE, false),
+    for (original, expected) in [
+        (missing(), true),
+        (live(), false),
+        (rotated(), false),
+        (moved(), false),
+        (deleted(), true),
+        (FileStatus { is_fully_read: false, ..deleted() }, false),
+        (FileStatus { has_pending_ranges: true, ..deleted() }, false),
+        (FileStatus { writer: Writer::Open, ..deleted() }, false),
     ] {
-        assert_eq!(retention::copy_takes_over(&original, Path::new(copy)), expected, "{copy} of {original:?}");
+        assert_eq!(retention::copy_takes_over(&original), expected, "{original:?}");
+    }
+}
+
+#[test]
+fn lines_are_timed_if_the_last_or_several_have_a_time() {
+    for (lines, expected) in [
+        ("banner\n10:00:01 one\n", true),
+        ("{\"time\":1799999999123}\n", true),
+        ("10:00:01 one\n10:00:02 failed\n\tat a.B.c\n", true),
+        ("built at 10:00:01\none\n", false),
+        ("order 12345678901\n", false),
+    ] {
+        assert_eq!(times::are_lines_timed(lines.as_bytes()), expected, "{lines}");
     }
 }
 
 fn after(milliseconds: u64) -> ReleaseContext {
     let now = *START + Duration::from_millis(milliseconds);
-    ReleaseContext { now, mode: ReadMode::Following, original: None, is_in_data_folder: false }
+    ReleaseContext { now, mode: ReadMode::Following, original: None, is_in_data_folder: false, is_folder_late: false }
 }
 
 #[track_caller]
@@ -309,6 +319,8 @@ fn a_missing_file_is_given_up_when_no_copy_turns_up() {
     check_releases(&[
         (missing(), after(2999), Release::Keep),
         (missing(), after(3000), Release::GiveUp),
+        (missing(), ReleaseContext { is_folder_late: true, ..after(14_999) }, Release::Keep),
+        (missing(), ReleaseContext { is_folder_late: true, ..after(15_000) }, Release::GiveUp),
         (truncated(), after(499), Release::Keep),
         (truncated(), after(500), Release::GiveUp),
         (FileStatus { has_saved_tail: true, ..truncated() }, after(500), Release::ReadSavedTail),
@@ -332,9 +344,22 @@ fn a_matching_copy_that_no_truncation_follows_is_a_file_of_its_own() {
 fn a_removed_sources_file_is_kept_only_for_its_pending_ranges() {
     let removed = FileStatus { is_source_removed: true, is_caught_up: false, ..live() };
     check_releases(&[
-        (removed, after(0), Release::Forget),
+        (removed, after(0), Release::Park),
         (FileStatus { has_pending_ranges: true, ..removed }, after(999_000), Release::Keep),
     ]);
+}
+
+#[test]
+fn descriptors_are_taken_from_finished_files_before_unread_ones() {
+    let unread = FileStatus { is_caught_up: false, ..live() };
+    let unsettled = FileStatus { has_pending_ranges: true, ..live() };
+    let in_order = [deleted(), unsettled, unread, FileStatus { was_deleted: true, ..unread }];
+    assert!(in_order.map(|file| retention::descriptor_need(&file).unwrap()).is_sorted_by(|one, next| one < next));
+    for held in
+        [moved(), FileStatus { is_caught_up: false, ..deleted() }, FileStatus { writer: Writer::Open, ..deleted() }]
+    {
+        assert_eq!(retention::descriptor_need(&held), None, "{held:?}");
+    }
 }
 
 #[test]

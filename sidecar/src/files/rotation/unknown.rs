@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{FileStatus, FoundFile, Location, ReadMode, Role, names};
+use super::{FileStatus, FoundFile, Location, ReadMode, Role, names, times};
 use crate::fingerprint::HeadMatch;
 
 /// An archive that is still incomplete after this long is not being written any more.
@@ -28,12 +28,12 @@ pub fn could_be_copy_of(found: &FoundFile, original: &FileStatus) -> bool {
     let live = Path::new(original.name);
     let is_named_after = || {
         names::is_derived_from(&names::file_name(&found.path), &names::file_name(live))
-            || matches!(&found.role, Role::RotationOf(path) if path == live)
+            || found.role.live_path() == Some(live)
     };
     match original.location {
         // A copy is made after its original was. A file that was renamed is older than the one after it.
         Location::Live => found.id.birth >= original.birth && is_named_after(),
-        Location::Missing { .. } | Location::Deleted => found.path == live || is_named_after(),
+        Location::Missing { .. } | Location::Deleted => is_named_after(),
         Location::Rotated | Location::Moved => false,
     }
 }
@@ -61,21 +61,13 @@ pub enum Comparison {
 /// `head` is the first bytes of the file at `path`.
 pub fn comparison(path: &Path, head: &[u8], original: &FileStatus) -> Comparison {
     let is_replacement = Path::new(original.name) == path;
-    if is_replacement && (original.was_truncated || !is_head_distinctive(head)) {
+    if is_replacement && (original.was_truncated || !times::has_time(head)) {
         Comparison::NotACopy
     } else if is_replacement || original.location.is_missing() {
         Comparison::Checksums
     } else {
         Comparison::LastBytes
     }
-}
-
-/// Whether a file's first bytes have a time of day in them. Without one they may be a banner that every file
-/// begins with, or the same lines written twice.
-pub fn is_head_distinctive(head: &[u8]) -> bool {
-    head.windows(8).any(|window| {
-        matches!(window, [b'0'..=b'2', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9'])
-    })
 }
 
 /// What an unknown file has turned out to be, with the path that its events will name.
@@ -94,7 +86,7 @@ pub fn classify(found: &FoundFile, original: Option<&FileStatus>) -> Kind {
     match (original, &found.role) {
         (Some(original), _) => Kind::Copy(original.name.into()),
         (None, Role::Matched) => Kind::New(found.path.to_string_lossy().into()),
-        (None, Role::RotationOf(live)) => Kind::Rotation(live.to_string_lossy().into()),
+        (None, Role::RotationOf(live) | Role::ArchivedFrom(live)) => Kind::Rotation(live.to_string_lossy().into()),
         (None, Role::Other) => Kind::Unrelated,
     }
 }
@@ -109,8 +101,8 @@ pub struct Arrival {
     pub starts_at_end: bool,
     /// Its folder holds only what this pod wrote, so no rotation there is older than the collector.
     pub is_in_pods_own_folder: bool,
-    /// See [`predates_infix_rotations`].
-    pub predates_infix_rotations: bool,
+    /// See [`predates_known_rotations`].
+    pub predates_known_rotations: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,22 +116,31 @@ pub fn start_at(role: &Role, arrival: &Arrival) -> StartAt {
         // Repeating lines is better than losing them.
         _ if arrival.was_checkpoint_lost => false,
         Role::Matched => arrival.is_first_scan && arrival.starts_at_end,
-        Role::RotationOf(_) | Role::Other => {
+        Role::RotationOf(_) | Role::ArchivedFrom(_) | Role::Other => {
             let skips_rotations = arrival.starts_at_end || !arrival.is_in_pods_own_folder;
-            arrival.is_first_scan && skips_rotations || arrival.predates_infix_rotations
+            arrival.is_first_scan && skips_rotations || arrival.predates_known_rotations
         }
     };
     if is_old { StartAt::End } else { StartAt::Beginning }
 }
 
-/// Names like `app-1.log` count as rotations only once a live file has been seen to get one. Those that are
-/// older than that file were there all along.
-pub fn predates_infix_rotations<'a>(found: &FoundFile, known: impl Iterator<Item = FileStatus<'a>>) -> bool {
-    let Role::RotationOf(live) = &found.role else { return false };
-    if !names::is_infix_rotation(&found.path, live) {
-        return false;
-    }
+/// Names like `app-1.log`, and files in an archive folder, count as rotations only once a live file has been seen
+/// to become one. Those that are older than that file were there all along.
+pub fn predates_known_rotations<'a>(found: &FoundFile, known: impl Iterator<Item = FileStatus<'a>>) -> bool {
+    let live = match &found.role {
+        Role::RotationOf(live) if names::is_infix_rotation(&found.path, live) => live,
+        Role::ArchivedFrom(live) => return predates_archived(found, live, known),
+        _ => return false,
+    };
     let rotations = known.filter(|file| !file.was_skipped && names::is_infix_rotation(file.path, live));
     let oldest = rotations.map(|file| file.stat.modified).min();
     oldest.is_some_and(|oldest| found.stat.modified < oldest)
+}
+
+fn predates_archived<'a>(found: &FoundFile, live: &Path, known: impl Iterator<Item = FileStatus<'a>>) -> bool {
+    let archived = known.filter(|file| Path::new(file.name) == live && file.path.parent() == found.path.parent());
+    let (skipped, read): (Vec<_>, Vec<_>) = archived.partition(|file| file.was_skipped);
+    let modified = |file: &FileStatus| file.stat.modified;
+    let first = read.iter().map(modified).min().or(skipped.iter().map(modified).max());
+    first.is_some_and(|first| found.stat.modified < first)
 }

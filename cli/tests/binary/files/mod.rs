@@ -1,5 +1,9 @@
 //! What people and tools do to log files, while the sidecar runs and while it is down.
 
+mod losses;
+mod places;
+mod scale;
+
 use millrace_e2e::{
     LineCheck, Process, Proxy, ProxyMode, Rig, contains, equal, eventually, free_port, numbered, sleep,
 };
