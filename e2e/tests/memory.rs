@@ -1,7 +1,9 @@
 //! Each role in a real cgroup of 128 MiB, the sidecar's default, against clients that would take far more.
 
 use flate2::{Compression, write::GzEncoder};
-use millrace_e2e::{LineCheck, Process, Rig, connect, equal, eventually, free_port, http::CLIENT, numbered};
+use millrace_e2e::{
+    LineCheck, MockReply, MockStore, Process, Rig, connect, equal, eventually, free_port, http::CLIENT, numbered, sleep,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{
     fs,
@@ -268,3 +270,26 @@ on_each_tier!(
     the_largest_messages_all_arrive_in_turn,
     unfinished_messages_take_no_more_than_their_share
 );
+
+#[test]
+fn many_sinks_with_a_backlog_and_a_slow_store_share_the_limit() {
+    const SINKS: usize = 16;
+    const LINES: usize = 6000;
+    let store = MockStore::closed();
+    store.on_bulk(|_| {
+        sleep(300);
+        MockReply::Answer(200, serde_json::json!({"errors": false}))
+    });
+    let rig = Rig::optimized();
+    let sinks: Vec<_> =
+        (0..SINKS).map(|number| store.sink().replace("name: search", &format!("name: s{number}"))).collect();
+    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [a.log]}}}}], sinks: [{}]", sinks.join(", ")));
+    rig.shell(&format!("head -c {} /dev/urandom | base64 -w 2000 >a.log", 1500 * LINES));
+    let cgroup = Cgroup::new();
+    let port = free_port();
+    let aggregator = cgroup.start(&rig, "aggregator", &format!("aggregator --listen 127.0.0.1:{port}"));
+    rig.sidecar(&[port], "--once").until_success();
+    store.open();
+    aggregator.until_metric("millrace_sink_delivered_events_total", SINKS * LINES);
+    println!("the aggregator's peak: {} MiB", aggregator.memory("VmHWM") >> 10);
+}
