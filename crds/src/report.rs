@@ -33,6 +33,8 @@ pub struct Fault {
 #[serde(rename_all = "camelCase")]
 pub enum FaultKind {
     UnreadableFile,
+    /// Events are delivered, but are not found where people will look.
+    Mapping,
     #[serde(other)]
     Other,
 }

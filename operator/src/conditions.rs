@@ -89,6 +89,7 @@ reasons! {
     NoAggregators => Unknown,
     SinkFailing => False,
     AggregatorFailing => False,
+    MappingMismatch => False,
     // Collecting
     Collecting => True,
     NoPods => True,

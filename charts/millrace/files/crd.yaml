@@ -377,6 +377,13 @@ spec:
                           x-kubernetes-validations:
                           - message: 'needs exactly one of: secretKeyRef, file, env'
                             rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                        backfill:
+                          description: |-
+                            How old an event may be on arrival and still choose its index by its own time. An older one, or one from the
+                            future, keeps its time and goes to the index of its arrival. Default: `7d`, or `1d` for hourly indices.
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
                         compression:
                           default: none
                           description: How requests are compressed.

@@ -32,7 +32,7 @@ fn a_deployment_and_a_job_have_every_line_stored_once_and_outlive_their_pipeline
     let metadata = &found["hits"]["hits"][0]["_source"]["kubernetes"];
     assert_eq!(metadata["namespace_name"], tenant.name);
     assert_eq!(metadata["container_name"], "app");
-    assert_eq!(metadata["labels"]["app.kubernetes.io/name"], "web");
+    assert_eq!(metadata["labels"]["app_kubernetes_io/name"], "web");
     assert_eq!(metadata["host"], pod["spec"]["nodeName"]);
     eventually(40, || equal([&tenant.status()["pods"], &tenant.status()["stdout"]], ["1/1", "NodeFolder"]));
 

@@ -3,7 +3,7 @@
 use millrace_e2e::{LineCheck, Rig, Search, contains, equal, eventually, example, free_port, numbered};
 use serde_json::{Value, json};
 
-use crate::{days_ago, lines, writing_to};
+use crate::{days_ago, lines, put, writing_to};
 
 pub fn check_each_once(search: &Search) {
     let rig = writing_to(search, "index: 'once-%Y', compression: gzip");
@@ -53,6 +53,26 @@ pub fn check_nanoseconds(search: &Search) {
     rig.append("a.log", lines([200, 100, 200].map(|nanoseconds| json!({"@timestamp": time(nanoseconds)}))));
     rig.once("");
     assert_eq!(search.count("order", json!({"range": {"@timestamp": {"gt": time(150)}}})), 2);
+}
+
+pub fn check_held_events_outlast_their_aggregator(search: &Search) {
+    let rig = writing_to(search, "index: 'held-${to:-open}'");
+    put(search, "/held-blocked", json!({"settings": {"index.blocks.write": true}}));
+    rig.append("a.log", lines((0..300).map(|number| json!({"to": "blocked", "message": format!("line {number}")}))));
+    rig.append("a.log", numbered(300..400));
+    let port = free_port();
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    rig.sidecar(&[port], "--once").until_success();
+    aggregator.until_metric("millrace_sink_held_events", 300);
+    assert_eq!(search.total("held-open"), 100);
+
+    aggregator.kill();
+    rig.shell("rm -r aggregator");
+    aggregator.start_again();
+    eventually(60, || equal(aggregator.status()["aggregator"]["sinks"][0]["heldInStore"].take(), 300));
+    put(search, "/held-blocked/_settings", json!({"index.blocks.write": false}));
+    aggregator.until_metric("millrace_fault", 0);
+    LineCheck::of_numbered(400, search.messages("held-*", json!({"match_all": {}}))).each_once().unwrap();
 }
 
 pub fn check_a_user_with_few_permissions(search: &Search) {

@@ -73,6 +73,7 @@ fn check_all(search: &Search) {
         delivery::check_each_once,
         delivery::check_mapping_conflicts,
         delivery::check_nanoseconds,
+        delivery::check_held_events_outlast_their_aggregator,
         fields::check_numbers_add_up_whatever_came_first,
         fields::check_values_are_found_whatever_came_first,
         fields::check_conflicts_are_counted_and_shown,

@@ -2,7 +2,10 @@
 //! are left to a query.
 
 use millrace_common::{alarm::Alarm, lock, metrics::prometheus::IntCounter};
-use millrace_crds::{ElasticsearchSink, report::Component};
+use millrace_crds::{
+    ElasticsearchSink,
+    report::{Component, FaultKind},
+};
 use std::{
     sync::Mutex,
     time::{Duration, Instant},
@@ -46,7 +49,7 @@ impl Fault {
         let mut raised_at = lock(&self.raised_at);
         if raised_at.is_none_or(|at| at.elapsed() >= CAUSE_KEPT_FOR) {
             *raised_at = Some(Instant::now());
-            self.alarm.raise(cause);
+            self.alarm.raise_as(FaultKind::Mapping, cause);
         }
     }
 

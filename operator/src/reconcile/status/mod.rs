@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::{Event, EventType};
 use millrace_crds::{
     ADMIN_PORT, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
-    report::{AggregatorReport, Component, Fault, Losses, SinkReport},
+    report::{AggregatorReport, Component, Fault, FaultKind, Losses, SinkReport},
 };
 
 use super::{
@@ -169,8 +169,13 @@ fn delivering(sinks: &[SinkStatus], reports: &[&AggregatorReport]) -> Verdict {
         let message = format!("{}. Events are kept, and go on once the sink is fixed.", errors.join("; "));
         return Verdict::new(Reason::SinkFailing, message);
     }
-    if let Some(fault) = reports.iter().flat_map(|report| &report.faults).find(|fault| !is_reload_fault(fault)) {
-        let reason = if fault.part == Component::Ledger { Reason::EventsMissing } else { Reason::AggregatorFailing };
+    let faults = reports.iter().flat_map(|report| &report.faults).filter(|fault| !is_reload_fault(fault));
+    if let Some(fault) = faults.min_by_key(|fault| fault.kind() == FaultKind::Mapping) {
+        let reason = match fault.kind() {
+            FaultKind::Mapping => Reason::MappingMismatch,
+            _ if fault.part == Component::Ledger => Reason::EventsMissing,
+            _ => Reason::AggregatorFailing,
+        };
         return Verdict::new(reason, format!("{}: {}", fault.part, fault.cause));
     }
     Verdict::new(Reason::Delivering, "no sink is failing")
