@@ -123,6 +123,23 @@ fn between_millraces_an_event_arrives_as_it_was() {
 }
 
 #[test]
+fn remove_reaches_a_line_that_was_parsed_and_kept_upstream() {
+    let port = free_port();
+    let folder = rig();
+    folder.pipeline(&format!(
+        "sources: [{{name: in, avro: {{port: {port}}}}}], transforms: [{{remove: {{fields: [password]}}}}],
+         sinks: [{CONSOLE}]"
+    ));
+    let next = folder.run();
+    let sink = format!("{{name: next, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}]}}}}");
+    let rig = sending_to(&sink, "transforms: [{json: {keep: true}}]");
+    rig.append("logs/a.log", "{\"password\":\"QXQ\",\"n\":1}\n");
+    rig.once("");
+    eventually(20, || equal(next.messages(), [r#"{"password":"[removed]","n":1}"#]));
+    assert!(!next.lines().concat().contains("QXQ"));
+}
+
+#[test]
 fn send_takes_a_file_a_folder_or_its_input() {
     let rig = rig();
     let port = free_port();

@@ -20,11 +20,11 @@ use millrace_crds::{
     report::Component,
     validation::{At, Problem},
 };
-use millrace_event::{Constants, Event, PatternUse, avro::Malformed, batch::Batch};
-use std::{sync::Arc, time::Instant};
+use millrace_event::{Constants, Event, avro::Malformed, batch::Batch};
+use std::sync::Arc;
 
 use originals::{Effect, Originals};
-use throttle::Throttle;
+use throttle::{Site, StreamThrottle, Throttle};
 
 /// The transforms with a workspace to run them in. Each thread needs a clone of its own.
 #[derive(Clone)]
@@ -116,6 +116,25 @@ impl Step {
             })
         })
     }
+
+    #[inline]
+    fn apply(&mut self, event: &mut Event, originals: &mut Originals) -> Result<(), Failure> {
+        match (&mut self.action, &self.effect) {
+            (Action::Parse(action), &Effect::Parses(original)) if originals.has_secrets() => {
+                let (result, text) = action.apply_tracked(event);
+                originals.note_parsed(event, original, text);
+                result
+            }
+            (Action::Parse(action), _) => action.apply(event),
+            (Action::Timestamp(action), _) => action.apply(event),
+            (Action::Set(action), _) => action.apply(event),
+            (Action::Rename(action), _) => action.apply(event),
+            (Action::Convert(action), _) => action.apply(event),
+            (Action::Remove(action), _) => action.apply(event, originals),
+            (Action::Redact(action), _) => action.apply(event, originals),
+            (Action::Drop, _) => Ok(()),
+        }
+    }
 }
 
 impl Processor {
@@ -159,46 +178,36 @@ impl Processor {
     #[inline]
     pub fn process(&mut self, batch: &Batch, mut visit: impl FnMut(&mut Event, Disposition)) -> Result<(), Malformed> {
         let Self { steps, event, originals, throttle } = self;
-        let mut is_throttled = None;
+        let mut of_stream = None;
         event.read_batch(batch, |event| {
-            let is_throttled =
-                is_throttled.get_or_insert_with(|| throttle.is_throttled(event.envelope(), Instant::now));
-            event.patterns = PatternUse { is_throttled: *is_throttled, has_hit_limit: false };
+            let throttle = of_stream.get_or_insert_with(|| StreamThrottle::new(throttle, event.envelope()));
             let disposition =
-                if steps.is_empty() { Disposition::Kept } else { Self::transform(steps, event, originals) };
-            visit(event, disposition);
-            // After the visit, so that a sink's `when` counts too.
-            if event.patterns.has_hit_limit && !*is_throttled {
-                *is_throttled = throttle.note_hit(event.envelope(), Instant::now());
-            }
+                if steps.is_empty() { Disposition::Kept } else { Self::transform(steps, event, originals, throttle) };
+            throttle.run(Site::Sinks, event, |event| visit(event, disposition));
         })
     }
 
-    fn transform(steps: &mut [Step], event: &mut Event, originals: &mut Originals) -> Disposition {
+    fn transform(
+        steps: &mut [Step],
+        event: &mut Event,
+        originals: &mut Originals,
+        throttle: &mut StreamThrottle,
+    ) -> Disposition {
         let is_tracked = originals.has_secrets();
         if is_tracked {
             originals.begin_event();
         }
         for (at, step) in steps.iter_mut().enumerate() {
-            let applies = step.applies_to(event);
-            let result = match (&mut step.action, &step.effect) {
+            let applies = throttle.run(Site::When(at), event, |event| step.applies_to(event));
+            let mut has_hit_limit = event.patterns.has_hit_limit;
+            let result = match step.action {
                 _ if !applies => Ok(()),
-                (Action::Parse(action), &Effect::Parses(original)) if is_tracked => {
-                    let (result, text) = action.apply_tracked(event);
-                    originals.note_parsed(original, text);
-                    result
-                }
-                (Action::Parse(action), _) => action.apply(event),
-                (Action::Timestamp(action), _) => action.apply(event),
-                (Action::Set(action), _) => action.apply(event),
-                (Action::Rename(action), _) => action.apply(event),
-                (Action::Convert(action), _) => action.apply(event),
-                (Action::Remove(action), _) => action.apply(event, originals),
-                (Action::Redact(action), _) => action.apply(event, originals),
-                (Action::Drop, _) => return Disposition::Dropped(at),
+                Action::Drop => return Disposition::Dropped(at),
+                _ => throttle.run(Site::Action(at), event, |event| step.apply(event, originals)),
             };
+            has_hit_limit |= event.patterns.has_hit_limit;
             match &step.effect {
-                Effect::Parses(_) if event.patterns.has_hit_limit => originals.note_undecided(),
+                Effect::Parses(_) if has_hit_limit => originals.note_undecided(),
                 effect if is_tracked && applies => originals.note_applied(effect),
                 _ => {}
             }

@@ -4,12 +4,13 @@
 use memchr::memmem::{self, Finder};
 use millrace_crds::{Transform, TransformKind};
 use millrace_event::{Event, FieldPath, Span, Value};
+use std::ops::Range;
 
 use crate::{
     parse,
     template::{Piece, Template},
     text::{
-        Edits, Unescaped,
+        Colours, Edits, Unescaped,
         named::{Keys, REMOVED, cut_values},
         pieces,
     },
@@ -20,6 +21,8 @@ use crate::{
 pub(super) enum Text {
     /// It was parsed, and whatever has its name now is an ordinary field.
     Gone,
+    /// No parser here reads it, but one upstream may have kept it.
+    Plain,
     Untouched,
     /// It was parsed as JSON, and kept.
     ValidJson,
@@ -32,6 +35,8 @@ struct Original {
     at_first: Text,
     now: Text,
     before_step: Text,
+    /// What a parser read and kept, before any edits.
+    parsed: Option<Span>,
 }
 
 /// What a step does to the originals, each by its index.
@@ -50,6 +55,8 @@ pub(super) struct Secret {
     names: Vec<Finder<'static>>,
     /// A `regex` makes it, so a text has the value without any name.
     is_captured: bool,
+    /// It is the last group of that `regex`, which can run on over the lines of the next piece.
+    is_captured_last: bool,
     follows_parser: bool,
 }
 
@@ -59,7 +66,9 @@ pub(super) struct Originals {
     /// What the steps so far have done, while they are compiled.
     renames: Vec<(String, String)>,
     captured: Vec<String>,
+    captured_last: Vec<String>,
     has_parser: bool,
+    has_parser_anywhere: bool,
     /// Without a secret there is no need to follow anything.
     has_secrets: bool,
     /// A pattern could not tell whether the event has its fields.
@@ -79,9 +88,11 @@ fn parsed_field(transform: &Transform) -> Option<&str> {
 impl Originals {
     pub fn new(transforms: &[Transform]) -> Self {
         let mut originals = Self::default();
-        for name in transforms.iter().filter_map(parsed_field).chain(["message"]) {
+        for name in transforms.iter().filter_map(parsed_field) {
             originals.add(name, Text::Untouched);
+            originals.has_parser_anywhere = true;
         }
+        originals.add("message", Text::Plain);
         originals
     }
 
@@ -92,7 +103,7 @@ impl Originals {
     fn add(&mut self, name: &str, at_first: Text) -> Option<usize> {
         let path = FieldPath::new(name).ok().filter(|path| !path.is_metadata())?;
         self.index(&path).or_else(|| {
-            self.all.push(Original { path, at_first, now: at_first, before_step: at_first });
+            self.all.push(Original { path, at_first, now: at_first, before_step: at_first, parsed: None });
             Some(self.all.len() - 1)
         })
     }
@@ -102,7 +113,9 @@ impl Originals {
         if let Some(field) = parsed_field(transform) {
             self.has_parser = true;
             let groups = transform.regex.as_ref().and_then(|spec| parse::groups(spec).ok());
-            self.captured.extend(groups.into_iter().flat_map(|(_, groups)| groups).map(|(_, name)| name));
+            let groups = groups.map(|(_, groups)| groups).unwrap_or_default();
+            self.captured_last.extend(groups.last().map(|(_, name)| name.clone()));
+            self.captured.extend(groups.into_iter().map(|(_, name)| name));
             return self.add(field, Text::Untouched).map_or(Effect::None, Effect::Parses);
         }
         if let Some(rename) = &transform.rename {
@@ -122,7 +135,12 @@ impl Originals {
     }
 
     fn link(&mut self, from: &FieldPath, to: &str) -> Option<(usize, usize)> {
-        Some((self.index(from)?, self.add(to, Text::Gone)?))
+        let from = self.index(from)?;
+        // A parser may read it under its new name.
+        if self.has_parser_anywhere && self.all[from].at_first == Text::Plain {
+            self.all[from].at_first = Text::Unparsed;
+        }
+        Some((from, self.add(to, Text::Gone)?))
     }
 
     /// For the step that is being compiled.
@@ -135,9 +153,11 @@ impl Originals {
             }
         }
         let key = |name: &&str| Finder::new(name.rsplit('.').find(|key| !key.is_empty()).unwrap_or(name)).into_owned();
+        let is_among = |groups: &[String]| groups.iter().any(|group| names.contains(&group.as_str()));
         Secret {
             path,
-            is_captured: names.iter().any(|name| self.captured.iter().any(|captured| captured == name)),
+            is_captured: is_among(&self.captured),
+            is_captured_last: is_among(&self.captured_last),
             names: names.iter().map(key).collect(),
             follows_parser: self.has_parser,
         }
@@ -149,11 +169,18 @@ impl Originals {
 
     pub fn begin_event(&mut self) {
         self.is_undecided = false;
-        self.all.iter_mut().for_each(|original| original.now = original.at_first);
+        for original in &mut self.all {
+            original.now = original.at_first;
+            original.parsed = None;
+        }
     }
 
-    pub fn note_parsed(&mut self, index: usize, text: Text) {
-        self.all[index].now = text;
+    pub fn note_parsed(&mut self, event: &mut Event, index: usize, text: Text) {
+        let original = &mut self.all[index];
+        original.now = text;
+        if text == Text::Unparsed && !self.captured.is_empty() && original.parsed.is_none() {
+            original.parsed = event.get_text(&original.path);
+        }
     }
 
     pub fn note_undecided(&mut self) {
@@ -183,7 +210,11 @@ impl Originals {
                 continue;
             }
             let Some(text) = event.get_text(&self.all[at].path) else { continue };
+            if self.all[at].now == Text::Plain && !is_object(event.bytes(text)) {
+                continue;
+            }
             self.edits.clear();
+            self.unescaped.read(event.bytes(text), Colours::AsBlanks);
             for secret in secrets.iter().filter(|secret| !secret.path.is_metadata()) {
                 if secret.path.name() != self.all[at].path.name() {
                     has_withheld |= self.cut(event, text, self.all[at].now, secret);
@@ -198,23 +229,23 @@ impl Originals {
 
     fn cut(&mut self, event: &mut Event, text: Span, state: Text, secret: &Secret) -> bool {
         let value = event.get(&secret.path);
-        // Then it came from elsewhere, as a header does.
-        if state == Text::Untouched && value.is_some() {
+        // Then the field came from elsewhere: it is a header, or was parsed upstream, perhaps from this very text.
+        if state == Text::Plain || state == Text::Untouched && value.is_some() {
+            if is_object(event.bytes(text)) {
+                cut_values(event.bytes(text), &secret.names, Keys::Quoted, &self.unescaped, &mut self.edits);
+            }
             return false;
         }
         let value = value.filter(|_| secret.is_captured).map(|value| event.text(value));
         let bytes = event.bytes(text);
         let keys = if state == Text::ValidJson { Keys::Quoted } else { Keys::Any };
-        cut_values(bytes, &secret.names, keys, &mut self.unescaped, &mut self.edits);
+        cut_values(bytes, &secret.names, keys, &self.unescaped, &mut self.edits);
         if let Some(value) = value.filter(|value| !value.is_empty()) {
-            match text.range_of(value) {
-                Some(place) => self.edits.add(place, [REMOVED]),
-                None => memmem::find_iter(bytes, event.bytes(value))
-                    .for_each(|start| self.edits.add(start..start + value.len(), [REMOVED])),
-            }
+            self.cut_captured(event, text, value);
         }
+        let may_have_part = || secret.is_captured_last || !pieces::has_whole_lines(bytes);
         let in_doubt = match secret.is_captured && value.is_none() {
-            true if self.is_undecided || event.is_piece() => bytes.len(),
+            true if self.is_undecided || event.is_piece() && may_have_part() => bytes.len(),
             _ if secret.follows_parser && event.is_piece() => pieces::unnamed_start(bytes),
             _ => 0,
         };
@@ -224,11 +255,27 @@ impl Originals {
         in_doubt > 0
     }
 
+    fn cut_captured(&mut self, event: &Event, text: Span, value: Span) {
+        if let Some(place) = text.range_of(value) {
+            return self.edits.add(place, [REMOVED]);
+        }
+        let bytes = event.bytes(text);
+        let mut parsed = self.all.iter().filter_map(|original| original.parsed);
+        let places =
+            parsed.find_map(|parsed| Some(places_after_edits(event.bytes(parsed), parsed.range_of(value)?, bytes)));
+        for place in places.unwrap_or([0..bytes.len(), 0..0, 0..0]) {
+            for found in memmem::find_iter(&bytes[place.clone()], event.bytes(value)) {
+                self.edits.add(place.start + found..place.start + found + value.len(), [REMOVED]);
+            }
+        }
+    }
+
     /// For a string that a secret's path leads into, as when JSON holds JSON.
     pub fn conceal_in(&mut self, event: &mut Event, string: Value, secret: &Secret) -> Option<Value> {
         let text = event.text(string);
         self.edits.clear();
-        cut_values(event.bytes(text), &secret.names, Keys::Any, &mut self.unescaped, &mut self.edits);
+        self.unescaped.read(event.bytes(text), Colours::AsBlanks);
+        cut_values(event.bytes(text), &secret.names, Keys::Any, &self.unescaped, &mut self.edits);
         self.edited(event, text)
     }
 
@@ -236,6 +283,24 @@ impl Originals {
         let edits = Some(&mut self.edits).filter(|edits| !edits.is_empty())?;
         Some(Value::Text(event.store_with(|event, out| edits.apply(event.bytes(text), out))))
     }
+}
+
+fn is_object(text: &[u8]) -> bool {
+    text.trim_ascii_start().starts_with(b"{")
+}
+
+/// Where `part` of `before` can be in `after`: in the start that they share, in the end that they share, or between.
+fn places_after_edits(before: &[u8], part: Range<usize>, after: &[u8]) -> [Range<usize>; 3] {
+    let start = before.iter().zip(after).take_while(|(old, new)| old == new).count();
+    let end = before.iter().rev().zip(after.iter().rev()).take_while(|(old, new)| old == new).count();
+    let from_end = before.len() - part.start;
+    let reach = part.len() - 1;
+    let between = start.saturating_sub(reach)..after.len().min(after.len() - end + reach);
+    [
+        if part.end <= start { part.clone() } else { 0..0 },
+        if from_end <= end { after.len() - from_end..after.len() - from_end + part.len() } else { 0..0 },
+        if between.is_empty() { 0..0 } else { between },
+    ]
 }
 
 /// What a step says when [`Originals::conceal`] has withheld something.

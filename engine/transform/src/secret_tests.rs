@@ -55,6 +55,14 @@ fn remove_cuts_its_field_out_of_a_line_that_did_not_parse_and_leaves_the_rest() 
         (r#"{"u":1,"password":"cut sh"#, r#"{"u":1,"password":"[removed]"#),
         ("{'password': 'a', 'u': None}", "{'password': '[removed]', 'u': None}"),
         ("login password=a u=1", "login password=[removed] u=1"),
+        ("GET /u/{id} failed, password: too short", "GET /u/{id} failed, password: too short"),
+        (r#"{id} {a: "\"}", b: {}, password: a, u: 1}"#, r#"{id} {a: "\"}", b: {}, password: [removed], u: 1}"#),
+        (r#"with password="a". Next"#, r#"with password="[removed]". Next"#),
+        (r#"with password="a".b" u=1"#, r#"with password="[removed]" u=1"#),
+        (r#"<u password="a"/><v/>"#, r#"<u password="[removed]"/><v/>"#),
+        ("password= user=bob", "password= user=bob"),
+        ("password= YQ== user=bob", "password= [removed] user=bob"),
+        ("password=\x1b[0ma=b u=1", "password=\x1b[0m[removed] u=1"),
         ("wrong password: try again, old_password=1", "wrong password: try again, old_password=1"),
     ] {
         assert_eq!(message("{json: {}}, {remove: {fields: [password]}}", line), expected);
@@ -83,6 +91,63 @@ fn remove_reaches_kept_lines_arrays_and_json_in_strings() {
 #[test]
 fn remove_leaves_the_applications_own_message_alone() {
     check("{json: {}}, {remove: {fields: [host]}}", r#"{"message":"to host=db"}"#, r#""message":"to host=db""#);
+}
+
+#[test]
+fn without_a_parser_remove_cuts_only_the_members_of_an_object() {
+    for set in ["", "{set: {fields: {host: a}}},"] {
+        let steps = format!("{set} {{remove: {{fields: [host]}}}}");
+        assert_eq!(message(&steps, "to host=db failed"), "to host=db failed");
+        assert_eq!(message(&steps, r#"{"host":"a","m":"host=db"}"#), r#"{"host":"[removed]","m":"host=db"}"#);
+    }
+}
+
+#[test]
+fn remove_reaches_a_line_whose_copy_was_parsed() {
+    let steps = "{set: {fields: {copy: '${message}'}}}, {logfmt: {field: copy}}, {remove: {fields: [pw]}}";
+    assert_eq!(message(steps, "a=1 pw=2"), "a=1 pw=[removed]");
+}
+
+#[test]
+fn a_captured_value_goes_only_from_its_own_place_after_an_earlier_edit() {
+    let regex = r"{regex: {pattern: '(?<a>[a-z]+) (?<pid>\d+) (?<b>[a-z]+)', keep: true}}";
+    for (first, expected) in [
+        ("a", "11 [removed] [removed] y 1"),
+        ("b", "11 x [removed] [removed] 1"),
+        ("a, b", "11 [removed] [removed] [removed] 1"),
+    ] {
+        let steps = format!("{regex}, {{remove: {{fields: [{first}]}}}}, {{remove: {{fields: [pid]}}}}");
+        assert_eq!(message(&steps, "11 x 1 y 1"), expected);
+    }
+}
+
+#[test]
+fn the_later_lines_of_a_split_trace_stay_unless_the_removed_group_runs_on() {
+    let regex = r"{regex: {pattern: '(?s)^ERROR (?<user>\w+) (?<trace>.*)'}}";
+    let forms =
+        |field| all_forms(&format!("{regex}, {{remove: {{fields: [{field}]}}}}"), &["ERROR Q a\nb", "at c\nat d"]);
+    assert!(forms("user").contains("at d") && !has_secret(&forms("user")));
+    assert!(!forms("trace").contains("at d"));
+}
+
+#[test]
+fn a_step_that_keeps_hitting_its_limit_lowers_that_of_no_other() {
+    let steps = r"{regex: {pattern: '^(?<w>\w+\s?)*$', keep: true}}, {redact: {pattern: '^b(\w+\s?)*$'}}";
+    let mut batch = BatchBuilder::default();
+    let innocent = format!("{}!", "b".repeat(16));
+    for line in vec![format!("{}!", "a".repeat(60)); 5].iter().chain([&innocent]) {
+        batch.append(line.as_bytes());
+        batch.end_event(0, 0);
+    }
+    let group = BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default()).unwrap();
+    let mut last = Vec::new();
+    let write = |event: &mut Event, _| {
+        last.clear();
+        event.write_document(&mut last);
+    };
+    compile(steps).unwrap().process(&group.batches()[0], write).unwrap();
+    let last = String::from_utf8(last).unwrap();
+    assert!(last.contains(&innocent) && last.contains("transforms[0].regex: the pattern ran into"), "{last}");
 }
 
 #[test]

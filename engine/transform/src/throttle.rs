@@ -1,8 +1,8 @@
 //! A pattern that runs into its limit has cost milliseconds. A stream whose events keep doing that would hold up all
-//! others, so for a while its patterns get a far lower limit, which ordinary lines still match within.
+//! others, so for a while that step gets a far lower limit on them, which ordinary lines still match within.
 
 use millrace_common::{alarm::Alarm, lock};
-use millrace_event::batch::Envelope;
+use millrace_event::{Event, PatternUse, batch::Envelope};
 use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
@@ -13,9 +13,44 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The events of one stream that may use up the whole limit in one period.
+/// The events of one stream that may use up the whole limit at one site in one period.
 const HITS: u32 = 4;
 const PERIOD: Duration = Duration::from_secs(30);
+
+/// Where patterns run, with the index of their step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Site {
+    When(usize),
+    Action(usize),
+    Sinks,
+}
+
+/// The throttle as it stands for the stream of one batch.
+pub(super) struct StreamThrottle<'a> {
+    throttle: &'a Throttle,
+    throttled: Vec<Site>,
+}
+
+impl<'a> StreamThrottle<'a> {
+    pub fn new(throttle: &'a Throttle, envelope: &Envelope) -> Self {
+        Self { throttle, throttled: throttle.throttled_sites(envelope, Instant::now) }
+    }
+
+    /// Runs `work` under the site's limit. Afterwards the event says whether it ran into that.
+    #[inline]
+    pub fn run<T>(&mut self, site: Site, event: &mut Event, work: impl FnOnce(&mut Event) -> T) -> T {
+        let is_throttled = self.throttled.contains(&site);
+        event.patterns = PatternUse { is_throttled, has_hit_limit: false };
+        let result = work(event);
+        if event.patterns.has_hit_limit
+            && !is_throttled
+            && self.throttle.note_hit(event.envelope(), site, Instant::now())
+        {
+            self.throttled.push(site);
+        }
+        result
+    }
+}
 
 /// Shared by the clones of a processor.
 #[derive(Default)]
@@ -28,7 +63,7 @@ pub(super) struct Throttle {
 #[derive(Default)]
 struct State {
     /// The hits of each stream in this period.
-    hits: HashMap<u64, u32>,
+    hits: HashMap<u64, HashMap<Site, u32>>,
     period_ends: Option<Instant>,
 }
 
@@ -42,31 +77,32 @@ impl Throttle {
         Self { alarm: Some(alarm), ..Self::default() }
     }
 
-    pub fn is_throttled(&self, envelope: &Envelope, now: impl FnOnce() -> Instant) -> bool {
+    fn throttled_sites(&self, envelope: &Envelope, now: impl FnOnce() -> Instant) -> Vec<Site> {
         if !self.has_streams.load(Relaxed) {
-            return false;
+            return Vec::new();
         }
         let mut state = lock(&self.state);
         let now = now();
         if state.period_ends.is_some_and(|end| now >= end) {
             // The fault lasts until a whole period has gone by with no stream throttled.
-            let was_throttling = state.hits.values().any(|&hits| hits >= HITS);
+            let was_throttling = state.hits.values().flat_map(HashMap::values).any(|&hits| hits >= HITS);
             *state = State { hits: HashMap::new(), period_ends: was_throttling.then(|| now + PERIOD) };
             self.has_streams.store(was_throttling, Relaxed);
             if let Some(alarm) = self.alarm.as_ref().filter(|_| !was_throttling) {
                 alarm.clear();
             }
         }
-        state.hits.get(&stream(envelope)).is_some_and(|&hits| hits >= HITS)
+        let sites = state.hits.get(&stream(envelope)).into_iter().flatten();
+        sites.filter(|&(_, &hits)| hits >= HITS).map(|(&site, _)| site).collect()
     }
 
-    /// Returns whether the stream is throttled from now on.
+    /// Returns whether the site is throttled for the stream from now on.
     #[cold]
-    pub fn note_hit(&self, envelope: &Envelope, now: Instant) -> bool {
+    fn note_hit(&self, envelope: &Envelope, site: Site, now: Instant) -> bool {
         let mut state = lock(&self.state);
         self.has_streams.store(true, Relaxed);
         state.period_ends.get_or_insert(now + PERIOD);
-        let hits = state.hits.entry(stream(envelope)).or_default();
+        let hits = state.hits.entry(stream(envelope)).or_default().entry(site).or_default();
         *hits += 1;
         if let Some(alarm) = self.alarm.as_ref().filter(|_| *hits == HITS) {
             alarm.raise(format_args!(
@@ -90,11 +126,12 @@ mod tests {
         let throttle = Throttle::with_alarm(alarm.clone());
         let [slow, other] = ["slow", "other"].map(|name| Envelope { source: name.into(), ..Envelope::default() });
         let start = Instant::now();
-        assert_eq!([(); 4].map(|()| throttle.note_hit(&slow, start)), [false, false, false, true]);
-        assert!(throttle.is_throttled(&slow, || start) && !throttle.is_throttled(&other, || start));
-        assert!(!throttle.is_throttled(&slow, || start + PERIOD));
+        assert_eq!([(); 4].map(|()| throttle.note_hit(&slow, Site::Action(0), start)), [false, false, false, true]);
+        assert_eq!(throttle.throttled_sites(&slow, || start), [Site::Action(0)]);
+        assert_eq!(throttle.throttled_sites(&other, || start), []);
+        assert_eq!(throttle.throttled_sites(&slow, || start + PERIOD), []);
         assert!(alarm.cause().unwrap().contains("source slow"));
-        assert!(!throttle.is_throttled(&slow, || start + 2 * PERIOD));
+        assert_eq!(throttle.throttled_sites(&slow, || start + 2 * PERIOD), []);
         assert_eq!(alarm.cause(), None);
     }
 }

@@ -3,7 +3,7 @@
 
 use memchr::memmem::Finder;
 
-use super::{Colours, Edits, Unescaped};
+use super::{Edits, Unescaped};
 
 pub const REMOVED: &[u8] = b"[removed]";
 
@@ -13,26 +13,30 @@ pub enum Keys {
     Any,
 }
 
-/// Adds an edit for the value of each of `names`.
-pub fn cut_values(text: &[u8], names: &[Finder], keys: Keys, unescaped: &mut Unescaped, edits: &mut Edits) {
-    let plain = if unescaped.read(text, Colours::AsBlanks) { unescaped.text() } else { text };
+/// Adds an edit for the value of each of `names`. `unescaped` has read `text`, with colours as blanks.
+pub fn cut_values(text: &[u8], names: &[Finder], keys: Keys, unescaped: &Unescaped, edits: &mut Edits) {
+    let plain = unescaped.text_of(text);
     // Values can lie inside each other, and looking for the end of each must not be quadratic.
     let mut effort = 8 * text.len();
     for name in names {
-        let mut first_brace = None;
+        let mut braces = Braces { text, unescaped, searched: 0, end: 0 };
         for start in name.find_iter(plain) {
-            let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
             if plain[..start].last().is_some_and(is_word) {
                 continue;
             }
             let after = &plain[start + name.needle().len()..];
             let is_quoted = matches!(after, [b'"' | b'\'', ..]);
-            let mut is_in_braces =
-                || first_brace.get_or_insert_with(|| memchr::memchr(b'{', plain)).is_some_and(|brace| brace < start);
+            let is_blank_as_written = |rest: &[u8]| {
+                let at = plain.len() - rest.len();
+                text[unescaped.original(at..at + 1)] == *b" "
+            };
             let (value, ends): (_, &[u8]) = match after[usize::from(is_quoted)..].trim_ascii_start() {
                 _ if !is_quoted && keys == Keys::Quoted => continue,
-                [b':', value @ ..] if is_quoted || is_in_braces() => (value, b",}\n"),
+                [b':', value @ ..] if is_quoted || braces.surround(start) => (value, b",}\n"),
                 [b'=', b'>', value @ ..] if is_quoted => (value, b",}\n"),
+                [b'=', b' ', next @ ..] if after[0] == b'=' && is_blank_as_written(&after[1..]) && is_pair(next) => {
+                    continue;
+                }
                 [b'=', value @ ..] => (value, b" \t\n"),
                 _ => continue,
             };
@@ -62,6 +66,41 @@ pub fn cut_values(text: &[u8], names: &[Finder], keys: Keys, unescaped: &mut Une
     }
 }
 
+fn is_word(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-')
+}
+
+/// Whether `text` begins with `name=value`. Base64 has nothing after its `=` but another.
+fn is_pair(text: &[u8]) -> bool {
+    let name = text.iter().take_while(|&byte| is_word(byte) || *byte == b'.').count();
+    name > 0 && matches!(&text[name..], [b'=', first, ..] if is_word(first) || matches!(first, b'"' | b'/'))
+}
+
+/// Goes through a text's outermost braces once. One whose end is in doubt stays open.
+struct Braces<'a> {
+    text: &'a [u8],
+    unescaped: &'a Unescaped,
+    /// In the unescaped text.
+    searched: usize,
+    /// Of the last braces that were found, in the text as written.
+    end: usize,
+}
+
+impl Braces<'_> {
+    /// To be asked of places in the unescaped text, in order.
+    fn surround(&mut self, place: usize) -> bool {
+        let as_written = |at| self.unescaped.original(at..at + 1).start;
+        for found in memchr::memchr_iter(b'{', &self.unescaped.text_of(self.text)[self.searched..place]) {
+            let start = as_written(self.searched + found);
+            if start >= self.end {
+                self.end = brackets(&self.text[start..]).map_or(usize::MAX, |length| start + length);
+            }
+        }
+        self.searched = place;
+        as_written(place) < self.end
+    }
+}
+
 pub(super) fn backslashes_before(text: &[u8], at: usize) -> usize {
     text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count()
 }
@@ -72,7 +111,11 @@ fn string(text: &[u8]) -> Option<usize> {
     let quote = *text.get(escapes).filter(|byte| matches!(byte, b'"' | b'\''))?;
     let closes = |&at: &usize| {
         // A quote that the application failed to escape is followed by more of the value.
-        let is_last = text.get(at + 1).is_none_or(|next| b",:;)]} \t\r\n".contains(next));
+        let is_last = match &text[at + 1..] {
+            [] | [b'/' | b'?', b'>', ..] => true,
+            [b'.' | b'!' | b'?', rest @ ..] => rest.first().is_none_or(u8::is_ascii_whitespace),
+            [next, ..] => b",:;)]}> \t\r\n".contains(next),
+        };
         at > escapes && is_last && backslashes_before(text, at) % (2 * escapes + 2) == escapes
     };
     memchr::memchr_iter(quote, text).find(closes).map(|at| at + 1)

@@ -26,10 +26,14 @@ pub fn edges(piece: &[u8], reach: usize) -> [Range<usize>; 2] {
     [0..if is_first(piece) { 0 } else { head }, tail..piece.len()]
 }
 
+/// Several lines are split between two of them.
+pub fn has_whole_lines(piece: &[u8]) -> bool {
+    piece.contains(&b'\n')
+}
+
 /// How much of a piece may be the rest of a value whose name was in an earlier one.
 pub fn unnamed_start(piece: &[u8]) -> usize {
-    // Several lines are split between two of them.
-    if is_first(piece) || piece.contains(&b'\n') { 0 } else { first_whole_member(piece).unwrap_or(piece.len()) }
+    if is_first(piece) || has_whole_lines(piece) { 0 } else { first_whole_member(piece).unwrap_or(piece.len()) }
 }
 
 /// In the last piece of a JSON object, the first comma of the object itself. Only the end says what is in a string.

@@ -60,6 +60,11 @@ impl Unescaped {
         &self.text
     }
 
+    /// The text, given what was read.
+    pub fn text_of<'a>(&'a self, original: &'a [u8]) -> &'a [u8] {
+        if self.escapes.is_empty() { original } else { &self.text }
+    }
+
     pub fn has_colours(&self) -> bool {
         self.has_colours
     }
