@@ -268,7 +268,7 @@ fn an_event_from_another_millrace_keeps_its_labels_and_has_the_id_of_its_flume_f
     });
     let mut event = Event::from_document("1ptpfUx5y0t1Fk2XAAAAABQAZnQY", &document.to_string()).unwrap();
     let mut exact = Vec::new();
-    EventWriter::default().write_with_exact(&mut event, &mut exact);
+    EventWriter::with_exact().write(&mut event, &mut exact);
     let mut for_flume = Vec::new();
     EventWriter::default().write(&mut event, &mut for_flume);
     assert_eq!(without_exact(&exact), for_flume);

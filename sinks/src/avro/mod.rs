@@ -70,6 +70,20 @@ impl Avro {
             Balancer::start(hosts.collect(), options, self.alarm.clone())
         })
     }
+
+    /// A host that is not connected may be one.
+    fn may_reach_millrace(&self) -> bool {
+        self.balancer.get().is_none_or(|balancer| {
+            let links = balancer.links();
+            let is_connected = |host| links.iter().any(|link| link.host == host);
+            let are_all_known = balancer.has_all_links() && (0..self.config.hosts.len()).all(is_connected);
+            !are_all_known || links.iter().any(is_millrace)
+        })
+    }
+}
+
+fn is_millrace(link: &Link) -> bool {
+    link.metadata.contains_key(rpc::EXACT_EVENTS)
 }
 
 impl Sink for Avro {
@@ -95,7 +109,7 @@ impl Sink for Avro {
     }
 
     fn encoder(&self) -> EventWriter {
-        EventWriter::default()
+        if self.may_reach_millrace() { EventWriter::with_exact() } else { EventWriter::default() }
     }
 
     fn start(&self, _: u64) {
@@ -117,7 +131,7 @@ impl Sink for Avro {
 
     async fn send(&self, link: Link, request: Request<'_, EventWriter>) -> Result<Response, RequestError> {
         // Events are encoded before it is known who gets them.
-        let events = if link.metadata.contains_key(rpc::EXACT_EVENTS) {
+        let events = if is_millrace(&link) {
             request.body()
         } else {
             request.events().map(|event| flume::without_exact(event.bytes)).collect::<Vec<_>>().concat().into()
@@ -132,6 +146,6 @@ impl Sink for Avro {
 
 impl Encoder for EventWriter {
     fn encode(&mut self, event: &mut Event, out: &mut Vec<u8>) {
-        self.write_with_exact(event, out);
+        self.write(event, out);
     }
 }

@@ -10,10 +10,15 @@ use super::header;
 pub struct EventWriter {
     headers: Vec<u8>,
     header_count: i64,
-    exact: Vec<u8>,
+    exact: Option<Vec<u8>>,
 }
 
 impl EventWriter {
+    /// One whose [`Self::write`] begins each event with a block of headers of its own, with [`header::EXACT`].
+    pub fn with_exact() -> Self {
+        Self { exact: Some(Vec::new()), ..Self::default() }
+    }
+
     /// Adds a header to the event that [`Self::end_event`] will write. Of two with one key, the later counts.
     pub fn header(&mut self, key: &[u8], value: &[u8]) {
         put_text(&mut self.headers, key);
@@ -32,6 +37,13 @@ impl EventWriter {
 
     /// The message becomes the body. Fields and metadata become headers.
     pub fn write(&mut self, event: &mut Event, out: &mut Vec<u8>) {
+        if let Some(exact) = &mut self.exact {
+            exact.clear();
+            event.write_exact(exact);
+            put_long(out, 1);
+            put_bytes(out, header::EXACT);
+            put_bytes(out, exact);
+        }
         let mut digits = itoa::Buffer::new();
         self.header(header::TIMESTAMP, digits.format(event.time / 1_000_000).as_bytes());
         self.header(header::NANOSECONDS, digits.format(event.time).as_bytes());
@@ -42,16 +54,6 @@ impl EventWriter {
         });
         let body = event.body();
         self.end_event(event.bytes(body), out);
-    }
-
-    /// As [`Self::write`], after a block of headers of its own with [`header::EXACT`].
-    pub fn write_with_exact(&mut self, event: &mut Event, out: &mut Vec<u8>) {
-        self.exact.clear();
-        event.write_exact(&mut self.exact);
-        put_long(out, 1);
-        put_bytes(out, header::EXACT);
-        put_bytes(out, &self.exact);
-        self.write(event, out);
     }
 }
 
