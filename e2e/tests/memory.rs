@@ -191,6 +191,7 @@ fn messages_that_cannot_fit_are_refused(listen_on: &'static str) {
 
 fn the_largest_messages_all_arrive_in_turn(listen_on: &'static str) {
     const CLIENTS: usize = 10;
+    const SENDERS: usize = 6;
     let mut capped = Capped::start(listen_on);
     // As large as a chunk of Fluentd's.
     let many = noise(8 * MIB)
@@ -213,9 +214,23 @@ fn the_largest_messages_all_arrive_in_turn(listen_on: &'static str) {
     // These cannot send again.
     let lines = noise(2 * MIB).into_bytes().chunks(1023).flat_map(|line| [line, b"\n"]).collect::<Vec<_>>().concat();
     at_once(40, || connect(capped.netcat).write_all(&lines).unwrap());
-    let events = capped.lines + CLIENTS * 8193 + 40 * lines.len().div_ceil(1024);
+    let entries = lines
+        .chunks_exact(1024)
+        .cycle()
+        .take(8192)
+        .map(|line| [b"\x92\x01\x81\xa1k\xda\x03\xf8", &line[..1016]].concat());
+    let chunk = [with_length(b"\x92\xa1t\xc6", 8 * MIB), entries.flatten().collect()].concat();
+    at_once(SENDERS, || {
+        let mut sender = connect(capped.forward);
+        // In step, so that each has a part in hand when the room runs out.
+        for part in chunk.chunks(64 << 10) {
+            sender.write_all(part).unwrap();
+            sleep(5);
+        }
+    });
+    let events = capped.lines + CLIENTS * 8193 + SENDERS * 8192 + 40 * lines.len().div_ceil(1024);
     capped.aggregator.until_metric("millrace_sink_delivered_events_total sink=\"all\"", events);
-    capped.assert_files_flow("forty streams");
+    capped.assert_files_flow("forty streams and six chunks");
 }
 
 /// Each has sent as much of `bytes` as the server would take.
@@ -249,7 +264,7 @@ fn unfinished_messages_take_no_more_than_their_share(listen_on: &'static str) {
         assert_eq!(capped.post("identity", b"{}").0, 200, "beside {name}");
     }
     let _lines = unfinished(capped.netcat, &filled(b"", 390_000));
-    let refusals = "millrace_listener_rejected_total source=\"netcat\" reason=\"too_many_connections\"";
+    let refusals = "millrace_listener_rejected_total source=\"netcat\" reason=\"busy\"";
     eventually(60, || equal(capped.listening().metric(refusals) > 0, true));
     capped.assert_files_flow("1,000 unfinished lines");
 }

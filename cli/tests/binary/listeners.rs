@@ -124,6 +124,7 @@ fn idle_connections_beyond_the_descriptors_stop_neither_files_nor_clients_nor_pr
     in_use.write_all(b"line 0\n").unwrap();
     until_printed(&run, 1);
 
+    let mut logs_late = connect(port);
     let _idle: Vec<_> = [port, admin].repeat(1100).into_iter().map(connect).collect();
     for number in 1..100 {
         rig.write(&format!("logs/{number}"), numbered(number..number + 1));
@@ -131,6 +132,9 @@ fn idle_connections_beyond_the_descriptors_stop_neither_files_nor_clients_nor_pr
     in_use.write_all(b"line 100\n").unwrap();
     connect(port).write_all(b"line 101\n").unwrap();
     until_printed(&run, 102);
+    logs_late.write_all(b"line 102\n").unwrap();
+    until_printed(&run, 103);
+    assert!(run.metric("millrace_listener_rejected_total reason=\"evicted\"") > 900);
     run.admin("/healthz").unwrap();
     assert!(run.descriptors() < 512, "{}", run.descriptors());
 }

@@ -8,6 +8,7 @@ use millrace_crds::{
     ForwardSource,
     validation::{Checked, require},
 };
+use millrace_transport::net::Clients;
 use std::{io, net::SocketAddr};
 use tokio::net::UdpSocket;
 
@@ -15,6 +16,8 @@ use crate::listener::{Connection, Protocol, Rejection, exchange, message_reader:
 
 impl Protocol for ForwardSource {
     type State = ();
+
+    const CLIENTS: Clients = Clients::LoseEvents;
 
     fn validate_own(&self) -> Checked {
         require(self.users.is_empty() || self.shared_key.is_some(), "users", "needs sharedKey")

@@ -56,6 +56,7 @@ pub fn in_place(message: &impl Message, batcher: &mut Batcher) -> Option<Decoded
 }
 
 pub async fn on_thread(message: Arc<impl Message>, mut batcher: Batcher) -> Decoded {
+    let _draining = MemoryBudget::of_listeners().draining();
     let turn = THREADS.clone().acquire_owned().await.ok();
     let decode = move || {
         let room = MemoryBudget::of_listeners().largest_message().min(limits::MESSAGE_BYTES);

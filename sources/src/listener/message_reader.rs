@@ -132,7 +132,11 @@ impl<'a> MessageReader<'a> {
         if !may_read_ahead || self.reservation.try_cover(self.buffer.len() + self.read_size).is_err() {
             self.read_size = self.read_size.min(2 * SMALLEST_READ).max(self.buffer.len().min(LARGEST_READ) / 2);
             self.give_back();
-            self.reservation.cover(self.buffer.len() + self.read_size).await?;
+            self.reservation.cover_or_overdraw(self.buffer.len() + self.read_size).await?;
+            // What is read beyond the message's end stays when the overdraft has passed on.
+            if self.reservation.is_overdrawn() {
+                self.read_size = self.read_size.min(2 * SMALLEST_READ);
+            }
         }
         Ok(())
     }
@@ -248,5 +252,6 @@ impl<'a> MessageReader<'a> {
         self.buffer.drain(..length);
         self.scanned -= length;
         self.give_back();
+        self.reservation.end_overdraft();
     }
 }

@@ -16,7 +16,7 @@ use millrace_crds::{
     ADMIN_PORT, HOP_PORT, Listens,
     validation::{Checked, Platform, require},
 };
-use millrace_transport::net::{self, Accepted, Admission, BindError, Stream, tls::Tls};
+use millrace_transport::net::{self, Accepted, Admission, BindError, Clients, Stream, tls::Tls};
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -41,6 +41,8 @@ pub trait Protocol: Listens + Clone + Send + Sync + 'static {
 
     /// When the connections are at their cap, one that has been silent this long makes way for a new one.
     const IDLE_AFTER: Duration = READ_TIMEOUT;
+
+    const CLIENTS: Clients = Clients::SendAgain;
 
     /// Checks the settings that other listeners lack.
     fn validate_own(&self) -> Checked {
@@ -126,8 +128,8 @@ impl<P: Protocol> Listener<P> {
         let connections = TaskTracker::new();
         let abort = CancellationToken::new();
         let _abort_on_drop = abort.drop_guard_ref();
-        let admission =
-            Admission::of_listener(if self.protocol.is_compressed() { COMPRESSED_WEIGHT } else { 1 }, P::IDLE_AFTER);
+        let weight = if self.protocol.is_compressed() { COMPRESSED_WEIGHT } else { 1 };
+        let admission = Admission::of_listener(weight, P::IDLE_AFTER, P::CLIENTS);
         let note_refusal = |peer| self.context.note_rejection(peer, &Rejection::TooManyConnections);
         let accept = async {
             loop {
@@ -135,7 +137,9 @@ impl<P: Protocol> Listener<P> {
                 let listener = self.clone();
                 connections.spawn(abort.clone().run_until_cancelled_owned(async move {
                     let _open = listener.context.count_connection();
-                    if let Err(rejection) = listener.serve(stream, peer).await {
+                    let eviction = stream.eviction();
+                    let ended = listener.serve(stream, peer).await;
+                    if let Err(rejection) = if eviction.has_happened() { Err(Rejection::Evicted) } else { ended } {
                         listener.context.note_rejection(peer, &rejection);
                     }
                 }));

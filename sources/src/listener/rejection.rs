@@ -24,6 +24,8 @@ pub enum Rejection {
     Busy(#[from] OverBudget),
     #[error("{}", net::AT_THE_CAP)]
     TooManyConnections,
+    #[error("it was idle, and {}", net::AT_THE_CAP)]
+    Evicted,
     #[error(transparent)]
     Unavailable(#[from] millrace_queue::AppendError),
     #[error(
@@ -50,6 +52,7 @@ impl Rejection {
             Self::Busy(OverBudget::ForNow) => "busy",
             Self::Busy(OverBudget::ForThisLimit(_)) => "memory_limit",
             Self::TooManyConnections => "too_many_connections",
+            Self::Evicted => "evicted",
             Self::Unavailable(_) => "queue_full",
             Self::Undelivered => "undelivered",
             Self::Connection(error) if error.kind() == io::ErrorKind::TimedOut => "timeout",

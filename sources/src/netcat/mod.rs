@@ -1,6 +1,7 @@
 //! Lines over TCP.
 
 use millrace_crds::NetcatSource;
+use millrace_transport::net::Clients;
 
 use crate::{
     batcher::Batcher,
@@ -9,6 +10,8 @@ use crate::{
 
 impl Protocol for NetcatSource {
     type State = ();
+
+    const CLIENTS: Clients = Clients::LoseEvents;
 
     async fn serve(
         &self,

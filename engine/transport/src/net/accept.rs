@@ -1,7 +1,7 @@
 //! Accepting connections, up to a number that leaves memory and descriptors for everything else.
 //!
-//! At the cap, the connection that has been silent longest makes way. If none has been silent for long, the new one is
-//! closed.
+//! At the cap, a silent connection of any port in the pool makes way. If none has been silent for long, the new one is
+//! closed, or waits if its client would not send again.
 
 use futures::task::AtomicWaker;
 use millrace_common::{disk, lock, memory};
@@ -42,6 +42,15 @@ pub struct Admission {
     /// One connection counts as this many.
     weight: usize,
     idle_after: Duration,
+    clients: Clients,
+}
+
+/// What a port's clients do when their connection is closed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Clients {
+    SendAgain,
+    /// Their write has succeeded, and they may await no answer.
+    LoseEvents,
 }
 
 struct Pool {
@@ -59,6 +68,9 @@ struct Open {
 
 struct Activity {
     port: u16,
+    admission: Admission,
+    /// It may be a logger that connects at start-up and logs much later. At most half of a pool is given that credit.
+    may_speak_late: bool,
     silence: Mutex<Silence>,
     reader: AtomicWaker,
 }
@@ -81,21 +93,40 @@ impl Pool {
         let by_memory = memory::limit().map_or(u64::MAX, |limit| limit.saturating_sub(other_bytes) / CONNECTION_BYTES);
         Self::new(by_memory.clamp(64, 1 << 16).min(disk::raise_descriptor_limit() / parts) as usize)
     }
+
+    /// Tells a connection to end: first one that never spoke, and last one whose client would lose by it.
+    fn evict(&self) -> bool {
+        let open = lock(&self.open);
+        let now = Instant::now();
+        let candidates = open.connections.values().filter_map(|activity| {
+            let Admission { idle_after, clients, .. } = activity.admission;
+            let silence = lock(&activity.silence);
+            let is_in_use = silence.has_spoken || activity.may_speak_late;
+            let allowed = if is_in_use { idle_after } else { idle_after.min(TIME_TO_SPEAK) };
+            let due = silence.since.filter(|_| !silence.is_evicted)? + allowed;
+            // One that never spoke is soon due, which is worth waiting for.
+            (due <= now || !is_in_use).then_some(((is_in_use, due > now, clients, due), activity))
+        });
+        let Some(((_, false, ..), idlest)) = candidates.min_by_key(|&(rank, _)| rank) else { return false };
+        lock(&idlest.silence).is_evicted = true;
+        idlest.reader.wake();
+        true
+    }
 }
 
 impl Admission {
-    pub fn of_listener(weight: usize, idle_after: Duration) -> Self {
-        Self { pool: &LISTENERS, weight, idle_after }
+    pub fn of_listener(weight: usize, idle_after: Duration, clients: Clients) -> Self {
+        Self { pool: &LISTENERS, weight, idle_after, clients }
     }
 
     /// For the hop and the webhook, whose clients lose nothing by connecting again.
     pub(super) fn of_peers() -> Self {
-        Self { pool: &PEERS, weight: 1, idle_after: Duration::from_secs(5) }
+        Self { pool: &PEERS, weight: 1, idle_after: Duration::from_secs(5), clients: Clients::SendAgain }
     }
 
     /// Probes must get through whoever else is connected.
     pub(crate) fn of_admin() -> Self {
-        Self { pool: &ADMIN, weight: 1, idle_after: LOOK_EVERY }
+        Self { pool: &ADMIN, weight: 1, idle_after: LOOK_EVERY, clients: Clients::SendAgain }
     }
 
     /// The next connection that has a place. It waits out errors, such as having no descriptor left.
@@ -117,7 +148,7 @@ impl Admission {
                 continue;
             };
             let _ = socket.set_nodelay(true);
-            return (Accepted { socket, activity, id, admission: self }, peer);
+            return (Accepted { socket, activity, id }, peer);
         }
     }
 
@@ -127,8 +158,9 @@ impl Admission {
             if let Some(place) = self.take_place(port) {
                 return Some(place);
             }
-            let is_late = Instant::now() >= deadline;
-            if self.evict(port) || !is_late {
+            // Meanwhile the kernel's backlog holds the later ones, with what they have sent.
+            let is_late = self.clients == Clients::SendAgain && Instant::now() >= deadline;
+            if self.pool.evict() || !is_late {
                 let _ = tokio::time::timeout(LOOK_EVERY, closed).await;
             }
             if is_late {
@@ -143,27 +175,26 @@ impl Admission {
         if open.weight + self.weight > self.pool.capacity && own.nth(OWN_CONNECTIONS - 1).is_some() {
             return None;
         }
-        let activity = Arc::new(Activity { port, silence: Mutex::default(), reader: AtomicWaker::new() });
+        let activity = Arc::new(Activity {
+            port,
+            admission: self,
+            may_speak_late: self.clients == Clients::LoseEvents && open.weight < self.pool.capacity / 2,
+            silence: Mutex::default(),
+            reader: AtomicWaker::new(),
+        });
         open.next_id += 1;
         open.weight += self.weight;
         open.connections.insert(open.next_id, activity.clone());
         Some((open.next_id, activity))
     }
+}
 
-    /// Tells one of the port's connections to end, and one that never spoke first.
-    fn evict(self, port: u16) -> bool {
-        let open = lock(&self.pool.open);
-        let now = Instant::now();
-        let idle = open.connections.values().filter(|activity| activity.port == port).filter_map(|activity| {
-            let silence = lock(&activity.silence);
-            let allowed = if silence.has_spoken { self.idle_after } else { self.idle_after.min(TIME_TO_SPEAK) };
-            let since = silence.since.filter(|&since| !silence.is_evicted && since + allowed <= now)?;
-            Some(((silence.has_spoken, since), activity))
-        });
-        let Some((_, idlest)) = idle.min_by_key(|&(rank, _)| rank) else { return false };
-        lock(&idlest.silence).is_evicted = true;
-        idlest.reader.wake();
-        true
+/// Tells whether a connection was ended to make way for another.
+pub struct Eviction(Arc<Activity>);
+
+impl Eviction {
+    pub fn has_happened(&self) -> bool {
+        lock(&self.0.silence).is_evicted
     }
 }
 
@@ -172,10 +203,13 @@ pub struct Accepted {
     socket: TcpStream,
     activity: Arc<Activity>,
     id: u64,
-    admission: Admission,
 }
 
 impl Accepted {
+    pub fn eviction(&self) -> Eviction {
+        Eviction(self.activity.clone())
+    }
+
     /// The first byte that a read would give.
     pub async fn peek(&self) -> io::Result<Option<u8>> {
         let mut byte = [0];
@@ -211,7 +245,7 @@ impl Accepted {
 
 impl Drop for Accepted {
     fn drop(&mut self) {
-        let Admission { pool, weight, .. } = self.admission;
+        let Admission { pool, weight, .. } = self.activity.admission;
         let mut open = lock(&pool.open);
         open.connections.remove(&self.id);
         open.weight -= weight;
@@ -249,5 +283,65 @@ impl AsyncWrite for Accepted {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.socket).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    struct Port(Admission, TcpListener);
+
+    impl Port {
+        async fn new(pool: &'static Pool, idle_after: Duration, clients: Clients) -> Self {
+            Self(Admission { pool, weight: 1, idle_after, clients }, TcpListener::bind("127.0.0.1:0").await.unwrap())
+        }
+
+        async fn connect(&self) -> (TcpStream, Accepted) {
+            let client = TcpStream::connect(self.1.local_addr().unwrap()).await.unwrap();
+            (client, self.0.accept(&self.1, |_| panic!("refused")).await.0)
+        }
+
+        async fn connect_idle(&self) -> (TcpStream, Eviction) {
+            let (client, mut accepted) = self.connect().await;
+            let eviction = accepted.eviction();
+            tokio::spawn(async move { accepted.read_to_end(&mut Vec::new()).await });
+            (client, eviction)
+        }
+    }
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn pool(capacity: usize) -> &'static Pool {
+        Box::leak(Pool::new(capacity).into())
+    }
+
+    #[tokio::test]
+    async fn a_client_that_would_not_send_again_waits_for_as_long_as_the_others_are_busy() {
+        let port = Port::new(pool(4), HOUR, Clients::LoseEvents).await;
+        let busy = futures::future::join_all((0..4).map(|_| port.connect())).await;
+        let finish = async {
+            tokio::time::sleep(WAIT_FOR_PLACE + 4 * LOOK_EVERY).await;
+            drop(busy);
+        };
+        let ((mut client, mut accepted), ()) = tokio::join!(port.connect(), finish);
+        client.write_u8(7).await.unwrap();
+        assert_eq!(accepted.read_u8().await.unwrap(), 7);
+    }
+
+    #[tokio::test]
+    async fn idle_connections_of_any_port_make_way_and_an_early_logger_stays() {
+        let pool = pool(8);
+        let lines = Port::new(pool, HOUR, Clients::LoseEvents).await;
+        let http = Port::new(pool, LOOK_EVERY, Clients::SendAgain).await;
+        let (_logger, logger) = lines.connect_idle().await;
+        let idle = futures::future::join_all((0..7).map(|_| http.connect_idle())).await;
+        let mut flood = Vec::new();
+        for _ in 0..20 {
+            flood.push(lines.connect_idle().await);
+        }
+        assert!(idle.iter().all(|(_, eviction)| eviction.has_happened()));
+        assert!(!logger.has_happened());
     }
 }

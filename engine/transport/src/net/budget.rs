@@ -3,7 +3,10 @@
 use millrace_common::memory;
 use millrace_event::limits;
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -12,7 +15,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 /// A connection may read this much of a message with no room, so that small ones pass whatever the large ones do.
 const SMALL: usize = 16 << 10;
 const STEP: usize = 256 << 10;
-/// Room that does not come within this is held by peers that have stalled, or that wait for each other.
+/// Room that does not come within this is held by peers that have stalled, unless a message is draining or the overdraft is moving.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const LARGEST_FRAME: usize = limits::RECORD_BYTES + 1024;
 
@@ -48,6 +51,10 @@ pub struct MemoryBudget {
     large: Arc<Semaphore>,
     /// For small messages that are whole, and wait for the queue.
     small: Arc<Semaphore>,
+    /// Unfinished messages that hold all the room would wait for each other, so one at a time may go on without any.
+    overdraft: Arc<Semaphore>,
+    /// Counts the bytes that have arrived on the overdraft.
+    progress: Arc<AtomicUsize>,
     total: usize,
     largest_message: usize,
     waits: bool,
@@ -59,6 +66,8 @@ impl MemoryBudget {
         Self {
             large: Semaphore::new(total).into(),
             small: Semaphore::new(total / 4).into(),
+            overdraft: Semaphore::new(1).into(),
+            progress: Arc::default(),
             total,
             largest_message,
             waits: false,
@@ -89,7 +98,7 @@ impl MemoryBudget {
     }
 
     pub fn reserve(&self) -> Reservation {
-        Reservation { budget: self.clone(), permit: None, bytes: 0, draining: None }
+        Reservation { budget: self.clone(), permit: None, overdraft: None, bytes: 0, draining: None }
     }
 
     /// Room for something whole, however small.
@@ -102,7 +111,7 @@ impl MemoryBudget {
         self.large.available_permits() > self.total / 2
     }
 
-    /// To be held while a message waits for the queue. Its room will come back, so others may wait for that.
+    /// To be held while a whole message is decoded or waits for the queue. Its room will come back, so others may wait for that.
     pub fn draining(&self) -> TaskTrackerToken {
         self.draining.token()
     }
@@ -110,9 +119,11 @@ impl MemoryBudget {
     async fn wait_for(&self, pool: &Arc<Semaphore>, bytes: usize) -> Result<OwnedSemaphorePermit, OverBudget> {
         let mut acquire = std::pin::pin!(pool.clone().acquire_many_owned(bytes.min(self.total) as u32));
         loop {
+            let before = self.progress.load(Relaxed);
+            let has_stalled = || self.draining.is_empty() && self.progress.load(Relaxed).wrapping_sub(before) < STEP;
             match tokio::time::timeout(LONGEST_WAIT, acquire.as_mut()).await {
                 Ok(permit) => return permit.map_err(|_| OverBudget::ForNow),
-                Err(_) if self.draining.is_empty() => return Err(OverBudget::ForNow),
+                Err(_) if has_stalled() => return Err(OverBudget::ForNow),
                 Err(_) => {}
             }
         }
@@ -123,6 +134,8 @@ impl MemoryBudget {
 pub struct Reservation {
     budget: MemoryBudget,
     permit: Option<OwnedSemaphorePermit>,
+    /// With the size that it last covered.
+    overdraft: Option<(OwnedSemaphorePermit, usize)>,
     bytes: usize,
     draining: Option<TaskTrackerToken>,
 }
@@ -145,12 +158,42 @@ impl Reservation {
         if let lacking @ 1.. = self.lacks(bytes) {
             let more = self.budget.large.clone().try_acquire_many_owned(lacking as u32);
             self.merge(more.map_err(|_| OverBudget::ForNow)?);
+            self.end_overdraft();
         }
         Ok(())
     }
 
-    /// As [`Self::try_cover`], but it waits. It is safe to cancel.
-    pub async fn cover(&mut self, bytes: usize) -> Result<(), OverBudget> {
+    /// As [`Self::try_cover`], but it waits for room or for the overdraft. It is safe to cancel.
+    pub async fn cover_or_overdraw(&mut self, bytes: usize) -> Result<(), OverBudget> {
+        if self.try_cover(bytes).is_ok() {
+            return Ok(());
+        }
+        if let Some((_, covered)) = &mut self.overdraft {
+            self.budget.progress.fetch_add(bytes.saturating_sub(*covered), Relaxed);
+            *covered = bytes.max(*covered);
+            return Ok(());
+        }
+        let overdraft = self.budget.overdraft.clone();
+        tokio::select! {
+            biased;
+            Ok(turn) = overdraft.acquire_owned() => self.overdraft = Some((turn, bytes)),
+            covered = self.cover(bytes) => covered?,
+        }
+        Ok(())
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        self.overdraft.is_some()
+    }
+
+    /// Passes the overdraft on, once the message is out of memory or has room after all.
+    pub fn end_overdraft(&mut self) {
+        if self.overdraft.take().is_some() {
+            self.budget.progress.fetch_add(STEP, Relaxed);
+        }
+    }
+
+    async fn cover(&mut self, bytes: usize) -> Result<(), OverBudget> {
         if self.try_cover(bytes).is_err() {
             let more = self.budget.wait_for(&self.budget.large, self.lacks(bytes)).await?;
             self.merge(more);
@@ -216,6 +259,20 @@ mod tests {
         assert_eq!(small.len(), 16);
         large.shrink_to(1 << 19);
         assert!(budget.reserve().try_cover(1 << 19).is_ok());
+    }
+
+    #[tokio::test]
+    async fn unfinished_messages_that_hold_all_the_room_go_on_one_at_a_time() {
+        let budget = MemoryBudget::new(1 << 20, 1 << 20);
+        let [mut first, mut second] = [(); 2].map(|()| budget.reserve());
+        first.try_cover(1 << 19).unwrap();
+        second.try_cover(1 << 19).unwrap();
+        for bytes in [3 << 18, 1 << 20] {
+            first.cover_or_overdraw(bytes).now_or_never().unwrap().unwrap();
+            assert!(second.cover_or_overdraw(bytes).now_or_never().is_none());
+        }
+        first.end_overdraft();
+        second.cover_or_overdraw(1 << 20).now_or_never().unwrap().unwrap();
     }
 
     #[test]

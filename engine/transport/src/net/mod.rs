@@ -6,7 +6,7 @@ mod dial;
 pub mod http;
 pub mod tls;
 
-pub use accept::{Accepted, Admission};
+pub use accept::{Accepted, Admission, Clients, Eviction};
 pub use budget::{MemoryBudget, OverBudget, Reservation, grow, largest_event};
 pub use dial::{Dialer, deflate};
 
