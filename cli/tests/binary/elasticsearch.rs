@@ -300,6 +300,86 @@ fn without_the_permission_to_read_the_mapping_conflicts_are_still_counted() {
     assert_eq!(store.documents()[1].source["wait_text"], "long");
 }
 
+#[test]
+fn with_neither_our_template_nor_the_mapping_fields_go_as_they_are() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if request.path.starts_with("/_bulk") { MockReply::Serve } else { MockReply::Answer(403, Value::Null) }
+    });
+    let rig = storing(&store, "transforms: [{json: {}}]");
+    rig.append("logs/a.log", "{\"code\": 200}\n{\"code\": \"E1\"}\n");
+    rig.once("");
+    assert_eq!(store.documents()[1].source["code"], "E1");
+}
+
+#[test]
+fn a_proxy_that_passes_only_bulks_is_not_asked_with_each() {
+    let store = MockStore::start();
+    store.on_request(|request| {
+        if request.path.starts_with("/_bulk") { MockReply::Serve } else { MockReply::Answer(404, Value::Null) }
+    });
+    let rig = storing(&store, "");
+    let run = rig.run();
+    for count in 1..=8 {
+        rig.append("logs/a.log", "a line\n");
+        run.until_metric(DELIVERED, count);
+    }
+    let asked = store.other_requests().iter().filter(|request| request.path.contains("/_settings")).count();
+    assert!(asked < 8, "{asked}");
+}
+
+/// Makes `logs` an alias, and answers a lookup with what `document` gives for each id.
+fn as_alias(request: &http::Request, document: impl Fn(&Value) -> Value) -> MockReply {
+    if request.path.contains("/_settings") {
+        return MockReply::Answer(200, json!({"logs-000002": {"settings": {"index.uuid": "a"}}}));
+    }
+    if !request.path.starts_with("/_mget") {
+        return MockReply::Serve;
+    }
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    let documents: Value = body["docs"].as_array().unwrap().iter().map(|wanted| document(&wanted["_id"])).collect();
+    MockReply::Answer(200, json!({"docs": documents}))
+}
+
+fn no_shard(id: &Value) -> Value {
+    json!({"_id": id, "error": {"type": "no_shard_available_action_exception"}})
+}
+
+#[test]
+fn repeats_are_looked_for_after_an_outage_and_a_missing_shard_is_waited_for() {
+    for spared in ["/nothing", "/logs/_settings"] {
+        let store = MockStore::start();
+        let is_down = AtomicBool::new(true);
+        let is_recovering = AtomicBool::new(true);
+        store.on_request(move |request| {
+            // The outage lasts until the sink has given up on all else.
+            let is_spared = request.path.starts_with(spared) || request.path.contains("/_mapping");
+            if !is_spared && is_down.fetch_and(!request.path.starts_with("/_bulk"), SeqCst) {
+                return MockReply::Answer(503, Value::Null);
+            }
+            as_alias(request, |id| {
+                if is_recovering.swap(false, SeqCst) { no_shard(id) } else { json!({"_id": id, "found": true}) }
+            })
+        });
+        let rig = with_sink(&format!("hosts: ['{}'], index: logs", store.url()));
+        rig.append("logs/a.log", "stored before the rollover\n");
+        let run = rig.run();
+        eventually(120, || equal(run.metric(DELIVERED), 1));
+        assert_eq!(store.offered(), 0, "{spared}");
+        assert!(store.other_requests().iter().any(|request| request.method == "PUT"), "no template");
+    }
+}
+
+#[test]
+fn lookups_that_keep_failing_hold_up_no_events() {
+    let store = MockStore::start();
+    store.on_request(|request| as_alias(request, no_shard));
+    let rig = with_sink(&format!("hosts: ['{}'], index: logs", store.url()));
+    rig.append("logs/a.log", numbered(0..10));
+    contains(rig.once("").log(), "lookups keep failing").unwrap();
+    until_stored(&store, 10);
+}
+
 /// Elasticsearch 9.2 answers so for `logs-*-*`.
 #[test]
 fn a_document_in_the_failure_store_counts_as_refused() {

@@ -87,10 +87,11 @@ fn check_all(search: &Search) {
         templates::check_labels_are_whole_under_a_users_template,
         templates::check_a_users_later_template_wins,
         templates::check_a_plain_index_for_a_data_stream_is_a_fault,
+        templates::check_only_an_unedited_template_gives_way_and_only_to_mappings,
         templates::check_version_1_is_upgraded,
         times::check_odd_times_make_no_indices,
         times::check_a_backfill_makes_its_indices,
-        times::check_a_line_read_again_on_another_day_is_stored_once,
+        times::check_a_daily_jobs_line_is_stored_each_day,
         times::check_an_alias_that_rolls_over_doubles_nothing,
     ];
     let waiting = Mutex::new(checks.into_iter());

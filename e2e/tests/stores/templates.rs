@@ -75,6 +75,35 @@ pub fn check_a_users_later_template_wins(search: &Search) {
     assert_eq!(mappings(search, "later-2001"), json!({"_meta": {"owner": "user"}}));
 }
 
+pub fn check_only_an_unedited_template_gives_way_and_only_to_mappings(search: &Search) {
+    let rig = writing_to(search, "index: kept");
+    let send = || {
+        rig.append("a.log", "a line\n");
+        rig.once("").log()
+    };
+    let mut users = json!({"index_patterns": ["kept*"], "settings": {"number_of_replicas": 0}});
+    put(search, "/_template/kept", users.clone());
+    let log = send();
+    let name = log.split("installed the index template ").nth(1).unwrap().split_whitespace().next().unwrap();
+    let path = format!("/_template/{name}");
+    let ours = || search.call(&format!("GET {path}"), None)[name].take();
+    send();
+    let unedited = ours();
+    assert_eq!(unedited["version"], 2);
+
+    let mut edited = unedited.clone();
+    edited["aliases"] = json!({"all-kept": {}});
+    put(search, &path, edited.clone());
+    users["mappings"] = json!({"properties": {"n": {"type": "long"}}});
+    put(search, "/_template/kept", users);
+    send();
+    assert_eq!(ours()["aliases"], edited["aliases"]);
+
+    put(search, &path, unedited);
+    contains(send(), "using the index template kept").unwrap();
+    assert_eq!(ours(), Value::Null);
+}
+
 #[test]
 fn a_users_later_template_takes_over_a_data_stream() {
     let search = Search::shared();
@@ -119,12 +148,15 @@ pub fn check_version_1_is_upgraded(search: &Search) {
     search.call(&format!("DELETE /first-{}", &crate::days_ago(0).1[..4]), None);
     let contents = json!({"settings": {"index.refresh_interval": "9s"}, "mappings": {"date_detection": false}});
     let meta = json!({"managed_by": "millrace", "version": 1});
-    let template = json!({"index_patterns": ["first-2*"], "priority": 0, "_meta": meta, "template": contents});
+    let template =
+        json!({"index_patterns": ["first-2*", "also-first"], "priority": 0, "_meta": meta, "template": contents});
     put(search, &format!("/_index_template/{name}"), template);
 
     rig.append("a.log", lines(numbers()));
     contains(rig.once("").log(), "upgraded the index template").unwrap();
     assert_numbers_add_up(search, "first-*");
     contains(search.call("GET /first-*/_settings", None).to_string(), "\"refresh_interval\":\"9s\"").unwrap();
+    let upgraded = search.call(&format!("GET /_template/{name}"), None);
+    assert_eq!(upgraded[name]["index_patterns"], json!(["first-2*", "also-first"]));
     users_template(search, "first", json!({}));
 }

@@ -36,20 +36,14 @@ pub fn check_a_backfill_makes_its_indices(search: &Search) {
 }
 
 /// With the second in the name, each reading is on another day.
-pub fn check_a_line_read_again_on_another_day_is_stored_once(search: &Search) {
+pub fn check_a_daily_jobs_line_is_stored_each_day(search: &Search) {
     let rig = writing_to(search, "index: 'again-%Y.%m.%d.%H%M%S'");
-    for round in 0..2 {
-        rig.append("a.log", numbered(round * 3000..(round + 1) * 3000));
+    for day in 1..=2 {
+        rig.shell("echo 'Backup OK' > job.log");
         rig.once("");
         rig.shell("rm -r run; sleep 1");
-        let messages = search.messages("again-*", json!({"match_all": {}}));
-        LineCheck::of_numbered((round + 1) * 3000, messages).each_once().unwrap();
+        assert_eq!(search.total("again-*"), day);
     }
-
-    // Its pattern covers the first sink's indices, whose events are no repeats to it.
-    rig.write("pipeline.yaml", rig.read("pipeline.yaml").replace(".%d.%H%M%S", ""));
-    rig.once("");
-    assert_eq!(search.total("again-*"), 12_000);
 }
 
 pub fn check_an_alias_that_rolls_over_doubles_nothing(search: &Search) {
@@ -62,4 +56,12 @@ pub fn check_an_alias_that_rolls_over_doubles_nothing(search: &Search) {
         assert_eq!(search.call("POST /rolled/_rollover", None)["rolled_over"], true);
     }
     LineCheck::of_numbered(200, search.messages("rolled", json!({"match_all": {}}))).each_once().unwrap();
+
+    // As after a shrink, the index that was made last is not the one that takes the writes.
+    put(search, "/shrunk-rolled-000001", json!({"aliases": {"rolled": {}}}));
+    rig.append("a.log", lines([json!({"n": 1})]));
+    rig.once("");
+    let mappings = search.call("GET /*rolled-*/_mapping", None);
+    assert_eq!(mappings["rolled-000003"]["mappings"]["properties"]["n"]["type"], "double");
+    assert_eq!(mappings["shrunk-rolled-000001"]["mappings"]["dynamic_templates"], json!(null));
 }

@@ -57,10 +57,8 @@ pub struct Item {
 /// Where the time in the name of an event's index is from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dating {
-    /// There is none, or the event would have the same one if it came again.
-    Fixed,
-    /// From a file, whose lines can be read again on another day.
-    File,
+    /// From the event, or there is none.
+    Own,
     /// Not from the event's own time, which is odd.
     Diverted,
 }
@@ -112,8 +110,7 @@ impl BulkEncoder {
                 event.time = time;
                 Dating::Diverted
             }
-            Some(_) if event.envelope().file.is_some() => Dating::File,
-            _ => Dating::Fixed,
+            _ => Dating::Own,
         };
         self.rendered.clear();
         self.template.render(event, &mut self.rendered);
@@ -204,7 +201,7 @@ impl Encoder for BulkEncoder {
     fn encode_described(&mut self, index: &str, id: &str, document: &str, out: &mut Vec<u8>) -> Option<()> {
         index.as_bytes().clone_into(&mut self.rendered);
         let target = self.find_target(|_| None);
-        self.items.push(Item { target, id: None, fits: false, dating: Dating::Fixed });
+        self.items.push(Item { target, id: None, fits: false, dating: Dating::Own });
         let mut escaped_id = Vec::new();
         json::escape(&mut escaped_id, id.as_bytes());
         self.targets[target].action.write(&escaped_id, out, |out| json::on_one_line(out, document.as_bytes()));

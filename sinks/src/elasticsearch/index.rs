@@ -1,14 +1,17 @@
 //! What the sink knows of each index, alias or data stream that it writes to, and the little that it changes there.
 
 use elasticsearch::indices::{
-    IndicesCreateDataStreamParts, IndicesCreateParts, IndicesGetMappingParts, IndicesGetSettingsParts,
-    IndicesPutMappingParts,
+    IndicesCreateDataStreamParts, IndicesCreateParts, IndicesGetAliasParts, IndicesGetMappingParts,
+    IndicesGetSettingsParts, IndicesPutMappingParts,
 };
 use millrace_common::lock;
 use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -18,6 +21,7 @@ use super::{
         Budget, Fields, Fitter, Rules,
         rules::{self, Analysis, TextSupport},
     },
+    repeats::Repeats,
 };
 use crate::{
     contract::{ErrorKind, RequestError},
@@ -41,16 +45,19 @@ impl Indices {
         if all.len().is_multiple_of(MAX_INDICES) && !all.contains_key(name) {
             all.retain(|_, index| Arc::strong_count(index) > 1);
         }
-        let new = || Arc::new(Index { name: name.into(), settled: Mutex::default(), state: Default::default() });
+        let new = || Arc::new(Index { name: name.into(), ..Index::default() });
         all.entry(name.into()).or_insert_with(new).clone()
     }
 }
 
+#[derive(Default)]
 pub struct Index {
     pub name: String,
     /// For encoders: the fields as they were when the store last had them all.
     settled: Mutex<Option<Arc<Fields>>>,
     pub state: tokio::sync::Mutex<State>,
+    pub repeats: Repeats,
+    has_taken_events: AtomicBool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,12 +119,15 @@ impl State {
         self.ignores_malformed = rules == Rules::Ours;
     }
 
-    /// For an index that cannot be seen. Its fields are then known only from what this process sends.
+    /// For an index that cannot be seen. Under our template, its fields follow from what this process sends. Under
+    /// another, a guess would rewrite documents that the index takes as they are.
     fn expect(&mut self, rules: Rules) {
         self.start_over("", rules);
         if rules == Rules::Ours {
             let used = self.fields.read(&rules::mappings(TextSupport::ALL[0]));
             self.budget.correct(None, used);
+        } else {
+            self.fields.close();
         }
     }
 }
@@ -133,6 +143,11 @@ impl Index {
         self.fields().is_none_or(|settled| settled.len() != state.fields.len())
     }
 
+    pub fn note_bulk(&self, is_accepted: bool) {
+        self.has_taken_events.fetch_or(is_accepted, Relaxed);
+        self.repeats.note_bulk(is_accepted);
+    }
+
     /// Asks the store. `expected` is what its templates will give the index if it is new.
     pub async fn refresh(&self, state: &mut State, node: Node<'_>, expected: Rules) -> Result<(), RequestError> {
         if let Err(error) = self.read(state, node, expected).await {
@@ -141,6 +156,10 @@ impl Index {
                 return Err(error);
             }
             tracing::debug!("the index {}: its mapping cannot be read for now: {error}", self.name);
+            // This may be an outage, and the first request after it must ask again.
+            if !self.has_taken_events.load(Relaxed) {
+                return Ok(());
+            }
         } else {
             state.failures = 0;
         }
@@ -153,7 +172,7 @@ impl Index {
         let path = IndicesGetSettingsParts::IndexName(&[&self.name], &SETTINGS).url();
         let mut listing = node.get(&path, &[("flat_settings", "true")]).await?;
         // Its first document would otherwise fix types before the rules for numbers are there.
-        let is_newly_absent = listing.status == StatusCode::NOT_FOUND && state.presence != Presence::Absent;
+        let is_newly_absent = listing.status == StatusCode::NOT_FOUND && state.uuid.as_deref() != Some("");
         if is_newly_absent && expected == Rules::Theirs && self.create(node).await? {
             listing = node.get(&path, &[("flat_settings", "true")]).await?;
         }
@@ -162,9 +181,10 @@ impl Index {
                 state.presence = Presence::Absent;
                 state.expect(expected);
             }
+            StatusCode::NOT_FOUND => state.presence = Presence::Absent,
             StatusCode::FORBIDDEN if state.uuid.is_none() => {
                 let name = &self.name;
-                tracing::warn!("the index {name}: without view_index_metadata, the types of its fields are guessed");
+                tracing::warn!("the index {name}: without view_index_metadata, the types of its fields are unknown");
                 state.expect(expected);
             }
             StatusCode::OK => self.read_newest(state, node, &listing.json()).await?,
@@ -177,7 +197,17 @@ impl Index {
         let number = |setting: &Value| setting.as_str()?.parse::<usize>().ok();
         let all = listing.as_object().into_iter().flatten().map(|(name, index)| (name, &index["settings"]));
         let mut all: Vec<_> = all.filter(|(_, settings)| settings["index.uuid"].is_string()).collect();
-        all.sort_by_key(|(name, settings)| std::cmp::Reverse((number(&settings["index.creation_date"]), *name)));
+        let is_alias = all.len() > 1 && !all.iter().any(|(name, _)| name.starts_with(".ds-"));
+        let aliases = if is_alias {
+            node.get(&IndicesGetAliasParts::Name(&[&self.name]).url(), &[]).await?.json()
+        } else {
+            Value::Null
+        };
+        // An old index that has been shrunk, restored or reindexed has the latest date.
+        all.sort_by_key(|(name, settings)| {
+            let takes_writes = aliases[name]["aliases"][&self.name]["is_write_index"] == true;
+            std::cmp::Reverse((takes_writes, generation(name), number(&settings["index.creation_date"]), *name))
+        });
         let Some(&(newest, settings)) = all.first() else { return Ok(()) };
         state.presence = if *newest == self.name {
             Presence::Plain
@@ -193,7 +223,7 @@ impl Index {
         if state.uuid.as_deref() != Some(uuid) {
             let rules = self.add_rules(node, newest, mappings).await?;
             // What streams have made while it was only expected still counts against them.
-            if state.uuid.as_deref() != Some("") {
+            if state.uuid.as_deref() != Some("") || state.rules != Rules::Ours {
                 state.start_over(uuid, rules);
             }
             state.uuid = Some(uuid.into());
@@ -277,4 +307,9 @@ impl Index {
         let properties: Value = types.into_iter().map(|(path, name)| (path, json!({"type": name}))).collect();
         let _ = node.put(&IndicesPutMappingParts::Index(&[newest]).url(), &json!({"properties": properties})).await;
     }
+}
+
+/// The number that a rollover puts at the end of a name.
+fn generation(index: &str) -> Option<u64> {
+    index.rsplit('-').next().filter(|digits| digits.len() == 6)?.parse().ok()
 }

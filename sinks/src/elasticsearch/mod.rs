@@ -29,7 +29,6 @@ use client::{Client, Node};
 use dead_letters::DeadLetterIndex;
 use encoder::BulkEncoder;
 use findings::Findings;
-use repeats::Repeats;
 use submission::Submission;
 use template::IndexTemplates;
 
@@ -54,7 +53,6 @@ impl SinkConfig for ElasticsearchSink {
             hosts: http::parse_urls(&self.hosts, "hosts")?,
             client: Client::new(self)?,
             templates: IndexTemplates::new(self, &environment.name),
-            repeats: Repeats::default(),
             findings: Findings::new(self, environment),
             encoder,
         };
@@ -66,7 +64,6 @@ struct Elasticsearch {
     hosts: Vec<Url>,
     client: Client,
     templates: IndexTemplates,
-    repeats: Repeats,
     findings: Findings,
     encoder: BulkEncoder,
 }

@@ -1,10 +1,12 @@
-//! Finds events that an earlier try stored in another index, where `create` would not meet them: before a rollover,
-//! or under the date of an earlier reading.
+//! Finds events that an earlier try stored before a rollover, where `create` would not meet them.
+//!
+//! Indices of other dates are not searched. A job that writes the same file anew each day gives the same ids, and its
+//! lines would be lost as repeats.
 //!
 //! Looking up every id would double the store's work. Repeats come in runs, though, and mostly where a stream is new
 //! to this process or has gone back. So a few ids are tried first, and all of them only if one is found.
 
-use elasticsearch::{MgetParts, SearchParts};
+use elasticsearch::MgetParts;
 use millrace_common::lock;
 use millrace_event::{batch::StreamKey, parse_id};
 use serde_json::{Value, json};
@@ -14,7 +16,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::client::{Node, describe};
+use super::client::{Node, describe, error_type};
 use crate::{
     contract::{ErrorKind, RequestError},
     http::Method,
@@ -24,21 +26,12 @@ pub type Id = [u8; 28];
 
 /// Past this many, all streams are new again.
 const MAX_STREAMS: usize = 32_768;
-/// Well below the store's limit of 10,000 hits.
 const IDS_IN_A_LOOKUP: usize = 2000;
-/// Events wait through this many failed lookups in a row. Then they go without, for a while.
+/// Events wait through this many failed lookups in a row. Then they go without.
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_secs(60);
 
-/// Where an event's earlier try may be.
-#[derive(Clone, Copy)]
-pub enum Elsewhere<'a> {
-    /// The indices behind an alias or a data stream.
-    Generations(&'a [String]),
-    /// The indices that differ from `index` in their time.
-    Family { pattern: &'a str, index: &'a str },
-}
-
+/// For one alias or data stream.
 #[derive(Default)]
 pub struct Repeats(Mutex<State>);
 
@@ -55,22 +48,22 @@ fn position(id: &Id) -> Option<([u8; 12], u64)> {
 }
 
 impl Repeats {
-    /// Which of `ids` are stored already.
-    pub async fn find(&self, node: Node<'_>, place: Elsewhere<'_>, ids: &[Id]) -> Result<HashSet<Id>, RequestError> {
-        if lock(&self.0).paused_until.is_some_and(|until| Instant::now() < until) {
+    /// Which of `ids` are stored already in `indices`.
+    pub async fn find(&self, node: Node<'_>, indices: &[String], ids: &[Id]) -> Result<HashSet<Id>, RequestError> {
+        if lock(&self.0).is_paused() {
             return Ok(HashSet::new());
         }
         let runs: Vec<_> = ids.chunk_by(|a, b| a[..16] == b[..16]).collect();
-        let samples = self.samples(place, &runs);
+        let samples = self.samples(&runs);
         let lookup = async {
-            let found = look_up(node, place, &samples).await?;
-            if found.is_empty() || samples.len() == ids.len() { Ok(found) } else { look_up(node, place, ids).await }
+            let found = look_up(node, indices, &samples).await?;
+            if found.is_empty() || samples.len() == ids.len() { Ok(found) } else { look_up(node, indices, ids).await }
         };
         let found = lookup.await;
         let mut state = lock(&self.0);
         match found {
             Ok(found) => {
-                state.failures = if samples.is_empty() { state.failures } else { 0 };
+                state.failures = 0;
                 state.note_runs(&runs, &found);
                 Ok(found)
             }
@@ -78,18 +71,28 @@ impl Repeats {
         }
     }
 
-    fn samples(&self, place: Elsewhere, runs: &[&[Id]]) -> Vec<Id> {
+    /// Shows whether failed lookups were part of an outage. Resends follow one, so it must not pause them.
+    pub fn note_bulk(&self, is_accepted: bool) {
+        let mut state = lock(&self.0);
+        if state.failures <= TRIES || state.is_paused() {
+            return;
+        }
+        if is_accepted {
+            state.pause("the store takes events, but lookups keep failing");
+        } else {
+            state.failures = 0;
+        }
+    }
+
+    fn samples(&self, runs: &[&[Id]]) -> Vec<Id> {
         let state = lock(&self.0);
         let mut samples = Vec::new();
         for run in runs {
             let is_advancing = position(&run[0])
                 .is_some_and(|(stream, offset)| state.offsets.get(&stream).is_some_and(|&seen| offset > seen));
-            match (place, is_advancing) {
-                (Elsewhere::Generations(_), false) => samples.extend(*run),
-                (Elsewhere::Family { .. }, true) => {}
-                // An advancing stream may still repeat what another aggregator stored just before a rollover.
-                _ => samples.extend(run.iter().step_by((run.len() - 1).max(1))),
-            }
+            // An advancing stream may still repeat what another aggregator stored just before a rollover.
+            let step = if is_advancing { (run.len() - 1).max(1) } else { 1 };
+            samples.extend(run.iter().step_by(step));
         }
         samples
     }
@@ -113,51 +116,59 @@ impl State {
 
     /// In doubt, doubling beats a stall.
     fn note_failure(&mut self, error: RequestError) -> Result<(), RequestError> {
-        self.failures += u32::from(error.kind != ErrorKind::Unreachable);
-        if error.kind == ErrorKind::Unreachable || error.kind != ErrorKind::Failed && self.failures <= TRIES {
-            return Err(error);
+        match error.kind {
+            ErrorKind::Unreachable => Err(error),
+            ErrorKind::Failed => {
+                self.pause(&format!("that needs the permission to read: {error}"));
+                Ok(())
+            }
+            _ => {
+                self.failures += 1;
+                if self.failures <= TRIES { Err(error) } else { Ok(()) }
+            }
         }
+    }
+
+    fn is_paused(&self) -> bool {
+        self.paused_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    fn pause(&mut self, cause: &str) {
         if self.paused_until.replace(Instant::now() + PAUSE).is_none() {
-            tracing::info!("cannot look for repeats in other indices, which needs the permission to read: {error}");
+            tracing::info!("cannot look for repeats from before a rollover; {cause}");
         }
-        Ok(())
     }
 }
 
-async fn look_up(node: Node<'_>, place: Elsewhere<'_>, ids: &[Id]) -> Result<HashSet<Id>, RequestError> {
+/// Unlike a search, this sees what has not been refreshed yet.
+async fn look_up(node: Node<'_>, indices: &[String], ids: &[Id]) -> Result<HashSet<Id>, RequestError> {
     let mut found = HashSet::new();
     for ids in ids.chunks(IDS_IN_A_LOOKUP) {
         let ids: Vec<_> = ids.iter().map(|id| String::from_utf8_lossy(id)).collect();
-        let mut documents = Vec::new();
-        match place {
-            // Unlike a search, this sees what has not been refreshed yet.
-            Elsewhere::Generations(indices) => {
-                let wanted =
-                    indices.iter().flat_map(|index| ids.iter().map(move |id| json!({"_index": index, "_id": id})));
-                let query = [("_source", "false"), ("filter_path", "docs._id,docs.found")];
-                let body = json!({"docs": wanted.collect::<Value>()});
-                let answer = post(node, &MgetParts::None.url(), &query, &body).await?;
-                documents.extend(list(&answer["docs"]).filter(|it| it["found"] == true).filter_map(id_of));
-            }
-            Elsewhere::Family { pattern, index } => {
-                let query = [("filter_path", "hits.hits._id,hits.hits._index")];
-                let body = json!({"size": 2 * ids.len(), "_source": false, "query": {"ids": {"values": ids}}});
-                let answer = post(node, &SearchParts::Index(&[pattern]).url(), &query, &body).await?;
-                let is_ours = |hit: &&Value| hit["_index"].as_str().is_some_and(|other| differ_in_digits(index, other));
-                documents.extend(list(&answer["hits"]["hits"]).filter(is_ours).filter_map(id_of));
-            }
+        let wanted = indices.iter().flat_map(|index| ids.iter().map(move |id| json!({"_index": index, "_id": id})));
+        let query = [("_source", "false"), ("filter_path", "docs._id,docs.found,docs.error.type")];
+        let body = json!({"docs": wanted.collect::<Value>()});
+        let response = node.ask(Method::POST, &MgetParts::None.url(), &query, Some(&body)).await?;
+        if !response.status.is_success() {
+            return Err(ErrorKind::Failed.because(describe(&response)));
         }
-        found.extend(documents);
+        for document in list(&response.json()["docs"]) {
+            check_answered(&document["error"])?;
+            found.extend(id_of(document).filter(|_| document["found"] == true));
+        }
     }
     Ok(found)
 }
 
-async fn post(node: Node<'_>, path: &str, query: &[(&str, &str)], body: &Value) -> Result<Value, RequestError> {
-    let response = node.ask(Method::POST, path, query, Some(body)).await?;
-    if !response.status.is_success() {
-        return Err(ErrorKind::Failed.because(describe(&response)));
+/// A shard that does not answer may have the document.
+fn check_answered(error: &Value) -> Result<(), RequestError> {
+    match error_type(error) {
+        _ if error.is_null() => Ok(()),
+        // Waiting would not help, and the other indices can still tell.
+        "index_not_found_exception" | "index_closed_exception" => Ok(()),
+        kind @ "security_exception" => Err(ErrorKind::Failed.because(kind)),
+        kind => Err(ErrorKind::Unavailable.because(format_args!("a shard did not answer a lookup of ids: {kind}"))),
     }
-    Ok(response.json())
 }
 
 fn list(array: &Value) -> impl Iterator<Item = &Value> {
@@ -166,10 +177,4 @@ fn list(array: &Value) -> impl Iterator<Item = &Value> {
 
 fn id_of(document: &Value) -> Option<Id> {
     document["_id"].as_str()?.as_bytes().try_into().ok()
-}
-
-/// The pattern of `a-%Y.%m` also covers `a-%Y.%m.%d`, where another sink may store the same events.
-fn differ_in_digits(one: &str, other: &str) -> bool {
-    let is_alike = |(a, b): (u8, u8)| a == b || a.is_ascii_digit() && b.is_ascii_digit();
-    one.len() == other.len() && one.bytes().zip(other.bytes()).all(is_alike)
 }

@@ -10,7 +10,6 @@ use super::{
     encoder::{BulkEncoder, Dating, Item, Target},
     index::{Presence, State},
     mapping::{Misfit, Rules},
-    repeats::Elsewhere,
 };
 use crate::contract::{Failure, Request, RequestError, Response};
 
@@ -38,6 +37,12 @@ struct Group<'a> {
     is_unsettled: bool,
 }
 
+impl Group<'_> {
+    fn is_accepted(&self, failures: &BTreeMap<usize, Failure>) -> bool {
+        self.events.iter().any(|event| !failures.contains_key(event))
+    }
+}
+
 impl<'a> Submission<'a> {
     pub fn new(sink: &'a Elasticsearch, node: Node<'a>, request: Request<'a, BulkEncoder>) -> Self {
         Self { sink, node, request, rewritten: BTreeMap::new(), buffer: Vec::new(), misfits: BTreeMap::new() }
@@ -51,10 +56,17 @@ impl<'a> Submission<'a> {
             self.mark_repeats(group, &presence, &mut is_repeat).await?;
         }
         let unsent: Vec<_> = (0..is_repeat.len()).filter(|&event| !is_repeat[event]).collect();
-        let mut failures: BTreeMap<_, _> = self.bulk(&unsent).await?.into_iter().collect();
+        let response = self.bulk(&unsent).await;
+        let note_outage = |_: &RequestError| groups.iter().for_each(|group| group.target.index.note_bulk(false));
+        let mut failures: BTreeMap<_, _> = response.inspect_err(note_outage)?.into_iter().collect();
 
         let mut refitted = Vec::new();
         for group in &groups {
+            let is_accepted = group.is_accepted(&failures);
+            group.target.index.note_bulk(is_accepted);
+            if is_accepted && let Some(pattern) = &group.target.family {
+                self.sink.templates.note_delivery(pattern);
+            }
             refitted.extend(self.settle(group, &failures).await);
         }
         // The rest is stored, so a failure here must not fail the request.
@@ -143,17 +155,9 @@ impl<'a> Submission<'a> {
         presence: &Presence,
         is_repeat: &mut [bool],
     ) -> Result<(), RequestError> {
-        let place = match (presence, &group.target.family) {
-            (Presence::Rolling(indices), _) => Elsewhere::Generations(indices),
-            (_, Some(pattern)) if pattern.contains('*') => {
-                Elsewhere::Family { pattern, index: &group.target.index.name }
-            }
-            _ => return Ok(()),
-        };
-        let can_move = |item: &&Item| matches!(place, Elsewhere::Generations(_)) || item.dating != Dating::Fixed;
-        let items = group.events.iter().map(|&event| self.item(event));
-        let ids: Vec<_> = items.filter(can_move).filter_map(|item| item.id).collect();
-        let found = self.sink.repeats.find(self.node, place, &ids).await?;
+        let Presence::Rolling(indices) = presence else { return Ok(()) };
+        let ids: Vec<_> = group.events.iter().filter_map(|&event| self.item(event).id).collect();
+        let found = group.target.index.repeats.find(self.node, indices, &ids).await?;
         if !found.is_empty() {
             for &event in &group.events {
                 is_repeat[event] = self.item(event).id.is_some_and(|id| found.contains(&id));
@@ -187,6 +191,10 @@ impl<'a> Submission<'a> {
         let mut state = index.state.lock().await;
         if index.refresh(&mut state, self.node, group.expected).await.is_err() {
             return Vec::new();
+        }
+        // It has taken events, so the 404 is from a proxy that passes only those.
+        if state.presence == Presence::Absent && group.is_accepted(failures) {
+            state.presence = Presence::Unknown;
         }
         self.sink.findings.note_presence(&index.name, &state.presence);
         let mut events = group.events.clone();

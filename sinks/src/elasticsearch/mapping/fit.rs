@@ -5,7 +5,8 @@
 //! Either also stays where it was, if the store takes it there.
 
 use millrace_event::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Budget, Fields, Rules, STORE_FIELDS,
@@ -18,6 +19,9 @@ use super::{
 /// The store's default for `index.mapping.depth.limit`.
 const DEEPEST: usize = 20;
 const LONGEST_PATH: usize = 1024;
+/// Whole paths would let one long key multiply a document's size. Past this many bytes in their list, conflicts go
+/// unnamed, and values in the overflow have only their own key.
+const ROOM_FOR_PATHS: usize = 64 << 10;
 
 /// Why a document has a value that is not found under its own name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +46,32 @@ pub struct Fitter<'a> {
     /// JSON strings, each with a comma.
     conflicts: Vec<u8>,
     overflow: Vec<u8>,
+    /// The hashes of the paths in `conflicts`.
+    named: HashSet<u64>,
+}
+
+/// The keys of the object in hand. A store refuses a document that has one twice.
+struct Keys<'a> {
+    object: &'a [u8],
+    /// Hashes, which are not made until a key is renamed.
+    taken: HashSet<u64>,
+}
+
+impl<'a> Keys<'a> {
+    fn of(object: &'a [u8]) -> Self {
+        Self { object, taken: HashSet::new() }
+    }
+
+    fn claim(&mut self, key: &[u8]) -> Result<(), NoField> {
+        if self.taken.is_empty() {
+            members(self.object, |key, _| self.taken.extend([xxh3_64(key)]));
+        }
+        if self.taken.insert(xxh3_64(key)) { Ok(()) } else { Err(NoField) }
+    }
+
+    fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), NoField> {
+        if from == to { Ok(()) } else { self.claim(to) }
+    }
 }
 
 /// There is no field for a value, and none can be made.
@@ -60,6 +90,7 @@ impl<'a> Fitter<'a> {
             path: Vec::new(),
             conflicts: Vec::new(),
             overflow: Vec::new(),
+            named: HashSet::new(),
         }
     }
 
@@ -74,6 +105,8 @@ impl<'a> Fitter<'a> {
         self.stream = None;
         self.conflicts.clear();
         self.overflow.clear();
+        self.named.clear();
+        let keys = &mut Keys::of(document);
         let mut origin = &b"{}"[..];
         out.push(b'{');
         let read = members(document, |key, value| match key {
@@ -84,10 +117,10 @@ impl<'a> Fitter<'a> {
                 write_pod(&mut pod, value);
                 // The pod's labels do not pay for its application's fields.
                 self.stream = Some(!self.stream());
-                self.fit_member(out, key, &pod);
+                self.fit_member(out, keys, key, &pod);
                 self.stream = Some(!self.stream());
             }
-            _ => self.fit_member(out, key, value),
+            _ => self.fit_member(out, keys, key, value),
         });
         if read.is_none() {
             out.truncate(start);
@@ -120,17 +153,16 @@ impl<'a> Fitter<'a> {
     }
 
     /// `self.path` is that of the member's object, with a dot, or empty.
-    fn fit_member(&mut self, out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
+    fn fit_member(&mut self, out: &mut Vec<u8>, keys: &mut Keys, key: &[u8], value: &[u8]) {
         let parent = self.path.len();
-        if self.place(out, key, value).is_err() {
+        if self.place(out, keys, key, value).is_err() {
             self.path.truncate(parent);
-            self.path.extend_from_slice(key);
-            self.add_to_overflow(value);
+            self.add_to_overflow(key, value);
         }
         self.path.truncate(parent);
     }
 
-    fn place(&mut self, out: &mut Vec<u8>, key: &[u8], value: &[u8]) -> Result<(), NoField> {
+    fn place(&mut self, out: &mut Vec<u8>, keys: &mut Keys, key: &[u8], value: &[u8]) -> Result<(), NoField> {
         let parent = self.path.len();
         let has_objects = elements(value).any(|element| matches!(element, Element::Object(_)));
         let has_scalars = scalars(value).next().is_some();
@@ -143,6 +175,7 @@ impl<'a> Fitter<'a> {
             let kind = self.fields.get(&self.path);
             if kind == Some(Kind::Opaque) || rest.is_none() && !has_objects && !has_scalars && !name.is_empty() {
                 self.path.extend_from_slice(&names[name.len()..]);
+                keys.rename(key, &self.path[parent..])?;
                 write_member(out, &self.path[parent..], value);
                 return Ok(());
             }
@@ -150,12 +183,15 @@ impl<'a> Fitter<'a> {
                 return Err(NoField);
             }
             if rest.is_none() && has_scalars {
-                return self.place_scalars(out, parent, value);
+                keys.rename(key, &self.path[parent..])?;
+                return self.place_scalars(out, keys, parent, value);
             }
             self.enter_object()?;
             self.path.push(b'.');
         }
-        write_key(out, &self.path[parent..self.path.len() - 1]);
+        let new_key = &self.path[parent..self.path.len() - 1];
+        keys.rename(key, new_key)?;
+        write_key(out, new_key);
         self.write_objects(out, value);
         out.push(b',');
         Ok(())
@@ -181,7 +217,8 @@ impl<'a> Fitter<'a> {
         for element in elements(value) {
             if let Element::Object(object) = element {
                 out.push(b'{');
-                members(object, |key, value| self.fit_member(out, key, value));
+                let keys = &mut Keys::of(object);
+                members(object, |key, value| self.fit_member(out, keys, key, value));
                 close(out, b'}');
                 out.extend(is_array.then_some(b','));
             }
@@ -191,7 +228,13 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    fn place_scalars(&mut self, out: &mut Vec<u8>, parent: usize, value: &[u8]) -> Result<(), NoField> {
+    fn place_scalars(
+        &mut self,
+        out: &mut Vec<u8>,
+        keys: &mut Keys,
+        parent: usize,
+        value: &[u8],
+    ) -> Result<(), NoField> {
         let verdict = self.judge(value)?;
         if self.path == b"message" && verdict != Verdict::Clashes {
             // As a number, it would decide a type that no line can have. Any other type is its owner's choice.
@@ -205,15 +248,22 @@ impl<'a> Fitter<'a> {
         match verdict {
             Verdict::Fits => Ok(()),
             Verdict::TooLong => Err(NoField),
-            _ => self.place_in_sibling(out, parent, value),
+            _ => self.place_in_sibling(out, keys, parent, value),
         }
     }
 
-    fn place_in_sibling(&mut self, out: &mut Vec<u8>, parent: usize, value: &[u8]) -> Result<(), NoField> {
+    fn place_in_sibling(
+        &mut self,
+        out: &mut Vec<u8>,
+        keys: &mut Keys,
+        parent: usize,
+        value: &[u8],
+    ) -> Result<(), NoField> {
         self.note_conflict();
         let is_double = |scalar| matches!(scalar, Scalar::Number(_)) && Kind::Double.judge(scalar) == Verdict::Fits;
         let form = if scalars(value).all(is_double) { Form::Original } else { Form::Text };
         self.path.extend_from_slice(if form == Form::Text { b"_text" } else { b"_number" });
+        keys.claim(&self.path[parent..])?;
         let start = out.len();
         write_key(out, &self.path[parent..]);
         let value_start = out.len();
@@ -263,14 +313,20 @@ impl<'a> Fitter<'a> {
     }
 
     fn note_conflict(&mut self) {
+        if self.conflicts.len() > ROOM_FOR_PATHS || !self.named.insert(xxh3_64(&self.path)) {
+            return;
+        }
         self.conflicts.push(b'"');
         self.conflicts.extend_from_slice(&self.path);
         self.conflicts.extend_from_slice(b"\",");
     }
 
-    fn add_to_overflow(&mut self, value: &[u8]) {
+    fn add_to_overflow(&mut self, key: &[u8], value: &[u8]) {
         self.overflow.push(b'"');
-        self.overflow.extend_from_slice(&self.path);
+        if self.overflow.len() <= ROOM_FOR_PATHS {
+            self.overflow.extend_from_slice(&self.path);
+        }
+        self.overflow.extend_from_slice(key);
         self.overflow.push(b'=');
         match value {
             [b'"', escaped @ .., b'"'] => self.overflow.extend_from_slice(escaped),

@@ -62,6 +62,36 @@ fn what_can_have_no_field_is_kept_as_text() {
 }
 
 #[test]
+fn a_long_key_does_not_multiply_a_documents_size() {
+    let key = "k".repeat(1000);
+    let many: Value = (0..10_000).map(|number| (format!("a{number}"), 1)).collect();
+    let document = json!({&key: many});
+    let fitted = Index::new().fit(&document).0.to_string();
+    assert!(fitted.len() < 2 * document.to_string().len(), "{}", fitted.len());
+    assert!(fitted.contains("\"a9999=1\""));
+
+    let mut index = Index::new();
+    index.fit(&json!({&key: {"a": 1}}));
+    let (fitted, _) = index.fit(&json!({&key: vec![json!({"a": "x"}); 10]}));
+    assert_eq!(fitted["millrace"]["conflicts"], json!([format!("{key}.a")]));
+}
+
+#[test]
+fn a_value_does_not_go_under_a_key_that_its_object_has() {
+    for (second, taken, overflow) in [
+        (json!({"status": "ok", "status_text": "OK"}), "status_text", "status=ok"),
+        (json!({"status": {"a": 1}, "status_object": {"a": 2}}), "status_object", "status={\"a\":1}"),
+        (json!({"status.a": 1, "status_object.a": 2}), "status_object.a", "status.a=1"),
+    ] {
+        let mut index = Index::new();
+        index.fit(&json!({"status": 200}));
+        let (fitted, _) = index.fit(&second);
+        assert_eq!(fitted[taken], second[taken]);
+        assert_eq!(fitted["millrace"]["overflow"], json!([overflow]));
+    }
+}
+
+#[test]
 fn labels_lose_their_dots_and_stay_apart() {
     let mut out = Vec::new();
     write_pod(&mut out, br#"{"host":"a.b","labels":{"a.b":"1.0","a_b":"2","a":"3"}}"#);

@@ -1,4 +1,4 @@
-//! Installs our template, upgrades it, and takes it away once the user has one.
+//! Installs our template, upgrades it, and takes it away once the user has one, unless they have edited ours.
 //!
 //! It is a legacy template where it can be, as any composable one outranks that. A store refuses a composable template
 //! that overlaps another of the same priority, and the lowest is also the one that users get by default. Data streams
@@ -7,14 +7,17 @@
 use serde_json::{Value, json};
 use std::fmt;
 
-use super::listing::{Api, Listed, covering, template_name};
+use super::{
+    contents::{contents, is_edited},
+    listing::{Api, Listed, covering, read, template_name},
+};
 use crate::{
     contract::RequestError,
     elasticsearch::{
         client::{Node, describe},
         mapping::{
             Rules,
-            rules::{self, TextSupport, VERSION},
+            rules::{TextSupport, VERSION},
         },
     },
     http::{Method, Response, StatusCode},
@@ -80,9 +83,15 @@ impl Installer<'_> {
             return Ok(Outcome::Using(users.name.clone(), Rules::Theirs));
         }
         match (own, templates.first()) {
-            (Some(own), _) if own.version < Some(VERSION) && own.api == Api::Composable => self.upgrade(name).await,
+            (Some(own), _) if own.version < Some(VERSION) && own.api == Api::Composable => {
+                self.upgrade(name, users).await
+            }
             // The sink has been changed to a data stream.
             (Some(own), _) if own.api == Api::Legacy && self.is_data_stream => self.install(name).await,
+            // Ours has stayed, and theirs outranks it or is merged with it.
+            (Some(own), _) if users.is_some_and(|users| own.api == Api::Legacy || users.api == Api::Composable) => {
+                Ok(Outcome::Using(name, Rules::Theirs))
+            }
             (Some(_), _) => Ok(Outcome::Using(name, Rules::Ours)),
             (None, Some(other)) => {
                 let rules = if other.version >= Some(VERSION) { Rules::Ours } else { Rules::Theirs };
@@ -96,7 +105,7 @@ impl Installer<'_> {
         let apis = if self.is_data_stream { &[Api::Composable][..] } else { &[Api::Legacy, Api::Composable] };
         let mut refusal = String::new();
         for &api in apis {
-            let body = |text| self.body(api, &contents(text, &Value::Null));
+            let body = |text| self.body(api, text, &Value::Null);
             let response = self.put_best(&api.path(&name), &[("create", "true")], body).await?;
             // The store has no error type for this.
             let is_there = response.json()["error"]["reason"].as_str().is_some_and(|it| it.contains("already exists"));
@@ -112,19 +121,21 @@ impl Installer<'_> {
     }
 
     /// From version 1, which was composable. At each step one of the two covers the pattern.
-    async fn upgrade(&self, name: String) -> Result<Outcome, RequestError> {
-        let old = self.read_composable(&name).await?;
+    async fn upgrade(&self, name: String, users: Option<&Listed>) -> Result<Outcome, RequestError> {
+        let old = read(self.node, Api::Composable, &name).await?;
         // Another aggregator has been quicker.
         if old["_meta"]["version"] != 1 {
             return Ok(Outcome::Using(name, Rules::Ours));
         }
-        if !self.is_data_stream && old["data_stream"].is_null() && !is_ranked_by_user(&old) {
+        // Another kind or priority could change which template applies.
+        let keeps_rank = is_ranked_by_user(&old) || users.is_some();
+        if !self.is_data_stream && old["data_stream"].is_null() && !keeps_rank {
             // Elasticsearch 8 lets a legacy template overlap a composable one only by an update.
             let path = Api::Legacy.path(&name);
-            let aside = |text| set_aside(self.body(Api::Legacy, &contents(text, &old["template"])), &name);
+            let aside = |text| set_aside(self.body(Api::Legacy, text, &old), &name);
             let is_new = self.node.get(&path, &[]).await?.status == StatusCode::NOT_FOUND;
             let query = [("create", "true")];
-            let body = |text| self.body(Api::Legacy, &contents(text, &old["template"]));
+            let body = |text| self.body(Api::Legacy, text, &old);
             if is_new {
                 self.put_best(&path, &query, aside).await?;
             }
@@ -134,12 +145,8 @@ impl Installer<'_> {
             }
         }
         let body = |text| {
-            let mut body = self.body(Api::Composable, &contents(text, &old["template"]));
-            let kept = if is_ranked_by_user(&old) {
-                &["data_stream", "priority", "composed_of"][..]
-            } else {
-                &["data_stream"]
-            };
+            let mut body = self.body(Api::Composable, text, &old);
+            let kept = if keeps_rank { &["data_stream", "priority", "composed_of"][..] } else { &["data_stream"] };
             for key in kept.iter().filter(|key| !old[key].is_null()) {
                 body[key] = old[key].clone();
             }
@@ -157,28 +164,28 @@ impl Installer<'_> {
         let path = own.api.path(&own.name);
         match (own.api, users.api) {
             (Api::Legacy, Api::Composable) => return Ok(true),
-            // The store would merge the two.
-            (Api::Legacy, Api::Legacy) => {}
             (Api::Composable, Api::Legacy) if self.is_data_stream => return Ok(false),
-            (Api::Composable, _) => {
-                let template = self.read_composable(&own.name).await?;
-                if is_ranked_by_user(&template) {
-                    return Ok(false);
-                }
-                // OpenSearch deletes none that covers a data stream, even if another does too.
-                let aside = set_aside(json!({"priority": PRIORITY}), &own.name);
-                if !template["data_stream"].is_null() && !self.node.put(&path, &aside).await?.status.is_success() {
-                    return Ok(false);
-                }
-            }
+            _ => {}
+        }
+        let template = read(self.node, own.api, &own.name).await?;
+        if self.is_changed_by_user(own.api, &template) {
+            return Ok(false);
+        }
+        // OpenSearch deletes none that covers a data stream, even if another does too.
+        let aside = set_aside(json!({"priority": PRIORITY}), &own.name);
+        if !template["data_stream"].is_null() && !self.node.put(&path, &aside).await?.status.is_success() {
+            return Ok(false);
         }
         let status = self.node.delete(&path).await?.status;
         Ok(status.is_success() || status == StatusCode::NOT_FOUND)
     }
 
-    async fn read_composable(&self, name: &str) -> Result<Value, RequestError> {
-        let answer = self.node.get(&Api::Composable.path(name), &[("flat_settings", "true")]).await?.json();
-        Ok(answer["index_templates"][0]["index_template"].clone())
+    fn is_changed_by_user(&self, api: Api, template: &Value) -> bool {
+        template["index_patterns"] != json!([self.pattern])
+            || match api {
+                Api::Composable => is_ranked_by_user(template) || is_edited(&template["template"]),
+                Api::Legacy => template["order"] != LEGACY_ORDER || is_edited(template),
+            }
     }
 
     /// Tries each kind of text until the store has what it needs. Its version does not tell which modules it has.
@@ -198,51 +205,25 @@ impl Installer<'_> {
         self.node.ask(Method::PUT, path, query, Some(&body(plainest))).await
     }
 
-    fn body(&self, api: Api, contents: &Value) -> Value {
+    /// `old` is the composable template that it replaces, or null.
+    fn body(&self, api: Api, text: TextSupport, old: &Value) -> Value {
+        let contents = contents(text, &old["template"]);
         let mut body = match api {
             Api::Composable => {
                 json!({"priority": PRIORITY, "_meta": {"managed_by": "millrace", "version": VERSION}, "template": contents})
             }
             Api::Legacy => {
-                let mut body = contents.clone();
+                let mut body = contents;
                 body["order"] = LEGACY_ORDER.into();
                 body["version"] = VERSION.into();
                 body
             }
         };
-        body["index_patterns"] = json!([self.pattern]);
+        body["index_patterns"] = old.get("index_patterns").cloned().unwrap_or_else(|| json!([self.pattern]));
         if self.is_data_stream {
             body["data_stream"] = json!({});
         }
         body
-    }
-}
-
-/// Today's settings and mappings, with what the user has added to those of an `old` version.
-fn contents(text: TextSupport, old: &Value) -> Value {
-    let mut contents = json!({"settings": rules::settings(text), "mappings": rules::mappings(text)});
-    let entries = |object: &Value| object.as_object().cloned().unwrap_or_default();
-    for (key, value) in entries(old).into_iter().filter(|(key, _)| key != "settings" && key != "mappings") {
-        contents[key] = value;
-    }
-    copy_settings(&mut contents["settings"], "", &old["settings"]);
-    for (name, mapping) in entries(&old["mappings"]["properties"]) {
-        let field = &mut contents["mappings"]["properties"][name];
-        if field.is_null() {
-            *field = mapping;
-        }
-    }
-    contents
-}
-
-/// Under dotted names, so that they replace ours.
-fn copy_settings(into: &mut Value, prefix: &str, settings: &Value) {
-    for (name, value) in settings.as_object().into_iter().flatten() {
-        if value.is_object() {
-            copy_settings(into, &format!("{prefix}{name}."), value);
-        } else {
-            into[format!("{prefix}{name}")] = value.clone();
-        }
     }
 }
 

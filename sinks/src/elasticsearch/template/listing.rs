@@ -2,7 +2,7 @@
 
 use elasticsearch::indices::{IndicesGetIndexTemplateParts, IndicesGetTemplateParts};
 use millrace_event::batch::StreamKey;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     contract::RequestError,
@@ -33,6 +33,7 @@ pub struct Listed {
 }
 
 /// The templates that cover `index`, with the composable ones first. `None` if the user may not see them.
+/// Legacy ones without mappings are left out, as the store merges them with ours.
 pub async fn covering(node: Node<'_>, index: &str) -> Result<Option<Vec<Listed>>, RequestError> {
     let filter = "index_templates.name,index_templates.index_template.index_patterns,\
                   index_templates.index_template._meta.version";
@@ -43,9 +44,9 @@ pub async fn covering(node: Node<'_>, index: &str) -> Result<Option<Vec<Listed>>
         return Ok(None);
     }
     let listed = |api, name: &str, template: &Value, version: &Value| {
-        let patterns = template["index_patterns"].as_array()?.iter().filter_map(Value::as_str);
-        let pattern = patterns.into_iter().find(|pattern| matches(pattern, index))?;
-        let version = version.as_u64().filter(|_| name == template_name(pattern));
+        let patterns = || template["index_patterns"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        patterns().find(|pattern| matches(pattern, index))?;
+        let version = version.as_u64().filter(|_| patterns().any(|pattern| name == template_name(pattern)));
         Some(Listed { name: name.into(), api, version })
     };
     let mut found = Vec::new();
@@ -55,9 +56,21 @@ pub async fn covering(node: Node<'_>, index: &str) -> Result<Option<Vec<Listed>>
         found.extend(listed(Api::Composable, name, template, &template["_meta"]["version"]));
     }
     for (name, template) in legacy.json().as_object().into_iter().flatten() {
-        found.extend(listed(Api::Legacy, name, template, &template["version"]));
+        let Some(listed) = listed(Api::Legacy, name, template, &template["version"]) else { continue };
+        if listed.version.is_some() || read(node, Api::Legacy, name).await?["mappings"] != json!({}) {
+            found.push(listed);
+        }
     }
     Ok(Some(found))
+}
+
+/// The whole of one template.
+pub async fn read(node: Node<'_>, api: Api, name: &str) -> Result<Value, RequestError> {
+    let answer = node.get(&api.path(name), &[("flat_settings", "true")]).await?.json();
+    Ok(match api {
+        Api::Composable => answer["index_templates"][0]["index_template"].clone(),
+        Api::Legacy => answer[name].clone(),
+    })
 }
 
 /// Stores hold templates under these names, so they may not change.

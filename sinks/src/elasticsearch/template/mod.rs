@@ -3,15 +3,17 @@
 //! A template is made for each *family*: the index's name with its fields filled in and its time left open. A
 //! pattern with the fields left open too, such as `*-*`, would change other people's indices.
 
+mod contents;
 mod install;
 mod listing;
 
+use millrace_common::lock;
 use millrace_crds::ElasticsearchSink;
 use std::{
     collections::HashMap,
+    sync::Mutex,
     time::{Duration, Instant},
 };
-use tokio::sync::Mutex;
 
 use super::{client::Node, mapping::Rules};
 use crate::contract::{ErrorKind, RequestError};
@@ -30,50 +32,101 @@ pub struct IndexTemplates {
     is_data_stream: bool,
     /// By pattern.
     families: Mutex<HashMap<String, Family>>,
+    /// Held while a family is not settled, as other requests would create its index unmapped.
+    installing: tokio::sync::Mutex<()>,
 }
 
 enum Family {
-    Failing { tries: u32, since: Instant },
+    Failing { tries: u32, since: Instant, cause: String },
     Settled { outcome: Outcome, at: Instant },
+}
+
+impl Family {
+    fn is_given_up(&self) -> bool {
+        matches!(self, Self::Failing { tries, since, .. } if *tries >= TRIES && since.elapsed() >= TRYING_TIME)
+    }
+}
+
+enum Lookup {
+    Known(Rules),
+    /// This caller looks again, while the others go on with these rules.
+    Due(Rules),
+    Unsettled,
 }
 
 impl IndexTemplates {
     pub fn new(config: &ElasticsearchSink, sink: &str) -> Self {
-        Self { sink: sink.into(), is_data_stream: config.data_stream, families: Mutex::default() }
+        Self {
+            sink: sink.into(),
+            is_data_stream: config.data_stream,
+            families: Mutex::default(),
+            installing: Default::default(),
+        }
     }
 
-    /// Succeeds once `index` may be written to, with the rules that it gets if it is new. Other requests wait
-    /// meanwhile, or they would create it unmapped.
+    /// Succeeds once `index` may be written to, with the rules that it gets if it is new.
     pub async fn ensure(&self, node: Node<'_>, pattern: &str, index: &str) -> Result<Rules, RequestError> {
-        let mut families = self.families.lock().await;
-        let family = families.get(pattern);
-        match family {
-            None if families.len() >= MAX_FAMILIES => return Ok(Rules::Theirs),
-            Some(Family::Settled { outcome, at }) if at.elapsed() < LOOK_AGAIN_AFTER => return Ok(outcome.rules()),
-            _ => {}
-        }
         let installer = Installer { node, pattern, is_data_stream: self.is_data_stream };
-        let outcome = match (installer.run(index).await, family) {
-            (Ok(outcome), _) => outcome,
-            (Err(error), _) if error.kind == ErrorKind::Unreachable => return Err(error),
-            (Err(_), Some(Family::Settled { outcome, .. })) => outcome.clone(),
-            (Err(error), _) => {
-                let (tries, since) = match family {
-                    Some(Family::Failing { tries, since }) => (tries + 1, *since),
-                    _ => (1, Instant::now()),
-                };
-                if tries < TRIES || since.elapsed() < TRYING_TIME {
-                    families.insert(pattern.into(), Family::Failing { tries, since });
-                    return Err(error);
-                }
-                Outcome::NotInstalled(error.cause)
+        match self.look_up(pattern) {
+            Lookup::Known(rules) => return Ok(rules),
+            Lookup::Due(rules) => {
+                return Ok(installer.run(index).await.map_or(rules, |outcome| self.settle(pattern, outcome)));
             }
+            Lookup::Unsettled => {}
+        }
+        let _turn = self.installing.lock().await;
+        if let Lookup::Known(rules) | Lookup::Due(rules) = self.look_up(pattern) {
+            return Ok(rules);
+        }
+        match installer.run(index).await {
+            Ok(outcome) => Ok(self.settle(pattern, outcome)),
+            Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
+            Err(error) => self.note_failure(pattern, error),
+        }
+    }
+
+    /// Failures settle a family only once the store takes its events. Until then they may be an outage.
+    pub fn note_delivery(&self, pattern: &str) {
+        let cause = match lock(&self.families).get(pattern) {
+            Some(family @ Family::Failing { cause, .. }) if family.is_given_up() => cause.clone(),
+            _ => return,
         };
-        if !matches!(family, Some(Family::Settled { outcome: before, .. }) if before.template() == outcome.template()) {
+        self.settle(pattern, Outcome::NotInstalled(cause));
+    }
+
+    fn look_up(&self, pattern: &str) -> Lookup {
+        let mut families = lock(&self.families);
+        let is_full = families.len() >= MAX_FAMILIES;
+        match families.get_mut(pattern) {
+            None if is_full => Lookup::Known(Rules::Theirs),
+            Some(Family::Settled { outcome, at }) if at.elapsed() < LOOK_AGAIN_AFTER => Lookup::Known(outcome.rules()),
+            Some(Family::Settled { outcome, at }) => {
+                *at = Instant::now();
+                Lookup::Due(outcome.rules())
+            }
+            _ => Lookup::Unsettled,
+        }
+    }
+
+    fn note_failure(&self, pattern: &str, error: RequestError) -> Result<Rules, RequestError> {
+        let mut families = lock(&self.families);
+        let (tries, since) = match families.get(pattern) {
+            Some(Family::Settled { outcome, .. }) => return Ok(outcome.rules()),
+            Some(Family::Failing { tries, since, .. }) => (tries + 1, *since),
+            None => (1, Instant::now()),
+        };
+        let family = Family::Failing { tries, since, cause: error.cause.clone() };
+        let result = if family.is_given_up() { Ok(Rules::Theirs) } else { Err(error) };
+        families.insert(pattern.into(), family);
+        result
+    }
+
+    fn settle(&self, pattern: &str, outcome: Outcome) -> Rules {
+        let family = Family::Settled { outcome: outcome.clone(), at: Instant::now() };
+        let before = lock(&self.families).insert(pattern.into(), family);
+        if !matches!(before, Some(Family::Settled { outcome: before, .. }) if before.template() == outcome.template()) {
             tracing::info!("sink {}: {pattern}: {outcome}", self.sink);
         }
-        let rules = outcome.rules();
-        families.insert(pattern.into(), Family::Settled { outcome, at: Instant::now() });
-        Ok(rules)
+        outcome.rules()
     }
 }
