@@ -210,7 +210,15 @@ impl TailedFile {
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.checkpoint.is_damaged || self.content().and_then(Content::damage).is_some()
+        self.checkpoint.is_damaged
+    }
+
+    /// What is wrong with its archive, if that was not known before.
+    pub fn take_new_damage(&mut self, journal: &mut Journal) -> Option<String> {
+        let damage = self.content()?.damage().filter(|_| !self.checkpoint.is_damaged)?.to_owned();
+        self.checkpoint.is_damaged = true;
+        self.save(journal);
+        Some(damage)
     }
 
     /// The bytes that its encoding takes at a time.
@@ -275,14 +283,16 @@ impl TailedFile {
         self.content = None;
     }
 
-    /// Closes a file that cannot be opened again.
-    pub fn abandon(&mut self) {
+    /// Gives up the descriptor of a file that cannot be opened again.
+    pub fn abandon(&mut self) -> Option<Content> {
         if self.streams.are_caught_up() && self.plain_file().is_some() {
             // What is left is preallocated room, which must not count as lost.
             self.checkpoint.size = self.checkpoint.least_offset();
         }
         self.saved_tail = None;
+        let content = self.content.take();
         self.set_missing();
+        content
     }
 
     fn set_missing(&mut self) {

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `tailer` | The entry point: decides when to scan and whose turn it is to be read |
 //! | `set`, `discovery`, `habits`, `search` | Which files a source names for one pod or host, and finding them |
-//! | `file`, `table`, `parked` | One file's state; all files, with their descriptors, watches and `schedule` |
+//! | `file`, `table`, `parked`, `closer` | One file's state; all files, with their descriptors, watches and `schedule` |
 //! | `rotation` | Every decision about rotation, as pure functions |
 //! | `scan`, `creations`, `adopt`, `release` | Gather what those decisions need, and carry them out |
 //! | `copies`, `replacement`, `index`, `inspection` | Recognise a known file's bytes in another |
@@ -15,6 +15,7 @@
 
 mod adopt;
 mod buffers;
+mod closer;
 mod copies;
 mod creations;
 mod decoders;

@@ -13,6 +13,7 @@ use super::{
     decoders::Decoders,
     discovery::ReadError,
     file::TailedFile,
+    losses::LossReason,
     replacement::{self, Verdict},
     rotation::{Location, ReadMode, known::Integrity},
     schedule::POLL_INTERVAL,
@@ -130,6 +131,7 @@ impl Reader<'_> {
         self.decoders.take_turn(self.table, id)?;
         let Some((chunk, mut framed)) = self.frame_next_chunk(id, stream)? else { return Ok(None) };
         if chunk.is_at_end {
+            self.count_damage(id)?;
             framed = self.finish_end(id, &chunk, framed)?;
         }
         self.plan_next_read(id, &chunk, &framed)?;
@@ -217,6 +219,17 @@ impl Reader<'_> {
             }
             return Ok(Some((chunk, framed)));
         }
+    }
+
+    /// An archive that was recognised by its trailer shows its damage only when it is read.
+    fn count_damage(&mut self, id: u64) -> io::Result<()> {
+        let file = self.table.require(id)?;
+        if let Some(damage) = file.take_new_damage(self.journal) {
+            let set = file.set().clone();
+            let path = file.path().to_string_lossy().into_owned();
+            self.table.losses.add_unmeasured(&set, &path, LossReason::Unreadable(&damage), self.journal);
+        }
+        Ok(())
     }
 
     /// Decides what becomes of a file's unfinished end: it waits, is sent as it is, or is passed to the next file.

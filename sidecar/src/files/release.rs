@@ -102,15 +102,8 @@ fn carry_out(release: Release, table: &mut FileTable, id: u64, journal: &mut Jou
             file.close();
             when_done::apply(table, id, journal);
         }
-        Release::Abandon => abandon(table, id),
+        Release::Abandon => table.abandon(id),
     }
-}
-
-fn abandon(table: &mut FileTable, id: u64) {
-    if let Some(file) = table.get_mut(id) {
-        file.abandon();
-    }
-    table.watcher.unwatch(id);
 }
 
 /// Closes deleted and moved files while they are over the limits, and returns those that stay open.
@@ -123,7 +116,7 @@ pub fn limit_held_files(table: &mut FileTable, journal: &mut Journal) -> Vec<Hel
         if !has_copy && !is_caught_up {
             table.count_lost(id, file.unread_bytes(), LossReason::HeldLimit, journal);
         }
-        abandon(table, id);
+        table.abandon(id);
         if !has_copy {
             table.end(id, journal);
         }

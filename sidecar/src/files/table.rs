@@ -12,6 +12,7 @@ use std::{
 };
 
 use super::{
+    closer::Closer,
     file::{LaterFiles, TailedFile},
     inspection::ORDER_TIMEOUT,
     losses::{LossReason, Losses},
@@ -48,6 +49,7 @@ pub struct FileTable {
     max_open_files: usize,
     /// How many files can be opened before those that are open must be counted again.
     spare_descriptors: usize,
+    closer: Closer,
     /// Of all files' saved tails. It can be too high until [`Self::count_saved_tails`].
     saved_tail_bytes: usize,
     pub watcher: Watcher,
@@ -73,6 +75,7 @@ impl FileTable {
             max_open_files,
             parked: ParkedFiles::default(),
             spare_descriptors: 0,
+            closer: Closer::default(),
             saved_tail_bytes: 0,
             unread_writes: UnreadWrites::default(),
             started: time::now().unsigned_abs(),
@@ -363,8 +366,9 @@ impl FileTable {
         }
         let mut open: Vec<_> = self.files.values_mut().filter(|file| file.content().is_some()).collect();
         let reserve = self.max_open_files / 8 + 1;
-        let excess = (open.len() + reserve).saturating_sub(self.max_open_files);
-        self.spare_descriptors = self.max_open_files.saturating_sub(open.len()).max(reserve) - 1;
+        let closing = self.closer.backlog();
+        let excess = (open.len() + closing.saturating_sub(reserve) + reserve).saturating_sub(self.max_open_files);
+        self.spare_descriptors = self.max_open_files.saturating_sub(open.len() + closing).max(reserve) - 1;
         if excess == 0 {
             return;
         }
@@ -374,9 +378,20 @@ impl FileTable {
             if file.location().is_listed() {
                 file.close();
             } else {
-                file.abandon();
                 self.watcher.unwatch(file.id());
+                // If the closer is far behind, the descriptor cannot wait for it.
+                if let Some(content) = file.abandon().filter(|_| self.closer.backlog() < reserve) {
+                    self.closer.close(content);
+                }
             }
+        }
+    }
+
+    /// Closes a file that cannot be opened again.
+    pub fn abandon(&mut self, id: u64) {
+        self.watcher.unwatch(id);
+        if let Some(content) = self.get_mut(id).and_then(TailedFile::abandon) {
+            self.closer.close(content);
         }
     }
 

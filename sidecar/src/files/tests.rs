@@ -251,6 +251,24 @@ async fn a_copy_is_recognised_when_its_original_has_grown_again_behind_the_same_
     assert_eq!(process.messages(), [&banner, "one", &banner, "two, longer"]);
 }
 
+#[tokio::test]
+async fn damage_is_counted_in_an_archive_that_was_recognised_by_its_trailer() {
+    let folder = TempDir::new().unwrap();
+    let [live, rotated, archive] = ["a.log", "a.log.1", "a.log.1.gz"].map(|name| folder.path().join(name));
+    append(&live, &(0..5000).map(|number| format!("10:00:00 line {number}\n")).collect::<String>());
+    let process = Process::start(folder.path(), vec![file_set(folder.path(), "a.log")]);
+    fs::rename(&live, &rotated).unwrap();
+    compress(&rotated);
+    let mut bytes = fs::read(&archive).unwrap();
+    bytes.drain(bytes.len() / 2..bytes.len() - 8);
+    fs::write(&archive, bytes).unwrap();
+    let mut process = process.restart();
+    assert!(process.journal.state().losses.is_empty());
+    process.read();
+    assert!((1..5000).contains(&process.messages().len()));
+    assert!(process.journal.state().losses.bytes > 0);
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Write(usize),
