@@ -154,11 +154,13 @@ impl ScanTimer {
     /// A scan has just ended, and took `cost`.
     pub fn restart(&mut self, need: ScanNeed, cost: Duration, now: Instant) {
         self.earliest = now + (4 * cost).min(MAX_RESCAN_DELAY).max(cost);
-        self.convenient = now + 20 * cost;
+        // A loss is counted only by a scan, so it must not wait long even where scans are slow.
+        let unhurried = (20 * cost).min(MAX_SCAN_INTERVAL).max(2 * cost);
+        self.convenient = now + unhurried;
         self.due = match need {
             ScanNeed::Rescan => self.earliest,
             ScanNeed::Polling => now + POLL_INTERVAL.max(20 * cost),
-            ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(20 * cost),
+            ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(unhurried),
             ScanNeed::SafetyNet => now + (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL).max(20 * cost),
         };
     }
