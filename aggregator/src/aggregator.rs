@@ -14,7 +14,7 @@ use millrace_sinks::driver::Exit;
 use millrace_sources::{QueueWriter, SourceTasks, avro::FlumeReceiver};
 use millrace_transport::{
     admin,
-    hop::HopServer,
+    hop::{CheckpointFolder, HopServer},
     net::{Dialer, tls::Tls},
 };
 use std::{
@@ -74,6 +74,7 @@ impl Aggregator {
             snapshot: Snapshot { pipeline: pipeline.clone(), sinks: sinks.contexts(), intake: Intake::Closing }.into(),
             taps: settings.has_taps.then(Taps::new),
             fleet: Default::default(),
+            checkpoints: CheckpointFolder::open(settings.folder.join("checkpoints")),
             ledgers: Ledgers::new(pipeline.name(), queue.clone(), settings.folder.clone(), &sinks.contexts()),
         });
         let scraped = Arc::downgrade(&status);
@@ -285,7 +286,7 @@ impl Aggregator {
         let left = self.backlog(handover.as_ref());
         let has_handed_over_all = left == 0 && self.queue.backlog() > 0;
         let are_siblings_told = match handover {
-            Some(handover) => handover.close(self.hop.server.closed_queues()).await,
+            Some(handover) => handover.close(self.hop.server.closed_queues(), &self.status.checkpoints).await,
             None => false,
         };
         let is_ephemeral = self.settings.storage == Storage::Ephemeral;

@@ -10,7 +10,7 @@ use millrace_event::{limits, time};
 use millrace_queue::{Consumer, Position, Queue, ReadResult, Record};
 use millrace_transport::{
     balancer::{Balancer, Link},
-    hop::{self, AckEvent, ClosedQueue, Demand, HopClient},
+    hop::{self, AckEvent, CheckpointFolder, ClosedQueue, Demand, HopClient},
     net::Dialer,
 };
 use std::{
@@ -95,8 +95,8 @@ impl Handover {
     }
 
     /// Tells the siblings what became of this queue, and of the `earlier` ones that it was told of. The sinks have stopped.
-    /// Returns whether any may have heard.
-    pub async fn close(self, earlier: Vec<ClosedQueue>) -> bool {
+    /// They also get the sidecars' `checkpoints`. Returns whether any may have heard.
+    pub async fn close(self, earlier: Vec<ClosedQueue>, checkpoints: &CheckpointFolder) -> bool {
         let not_stored = [self.in_flight.keys().next().copied(), self.first_gap, self.next.map(|next| next.event)];
         let newest = self.queue.newest_groups(hop::NEWEST_GROUPS);
         let own = ClosedQueue {
@@ -110,6 +110,9 @@ impl Handover {
         let tell = async |link: Link| {
             for queue in [&own].into_iter().chain(earlier.iter().rev()) {
                 let _ = hop::note_closed_queue(&link.client, queue).await;
+            }
+            for checkpoint in checkpoints.keys().into_iter().filter_map(|key| checkpoints.get(key)) {
+                checkpoint.leave_with(std::slice::from_ref(&link)).await;
             }
         };
         let balancer = self.client.balancer();

@@ -33,6 +33,7 @@ pub struct AggregatorStatus {
     pub taps: Option<Taps>,
     pub fleet: Mutex<Sidecars>,
     pub ledgers: Ledgers,
+    pub checkpoints: hop::CheckpointFolder,
 }
 
 #[derive(Clone)]
@@ -57,6 +58,10 @@ impl hop::Handler for AggregatorStatus {
 
     fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service> {
         Box::new(self.flume.service(peer))
+    }
+
+    fn checkpoints(&self) -> hop::CheckpointFolder {
+        self.checkpoints.clone()
     }
 
     fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {

@@ -3,6 +3,7 @@
 //! `files` and the `spool` read their events into batches, and record each range of bytes as pending in the
 //! `journal`. The `forwarder` hands the batches to the hop, and has a range read again if an aggregator loses it.
 
+mod claims;
 mod content;
 mod environment;
 mod error;

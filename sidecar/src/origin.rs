@@ -82,6 +82,10 @@ impl Origin {
         self.shared_folder(path).is_some_and(|folder| folder.claim.is_none())
     }
 
+    pub(crate) fn is_on_claim(&self, path: &Path) -> bool {
+        self.shared_folder(path).is_some_and(|folder| folder.claim.is_some())
+    }
+
     /// What sets this file's ids apart from those of a file with the same inode elsewhere. A PersistentVolumeClaim
     /// outlives its pods, and so its files' ids do.
     pub(crate) fn id_scope(&self, pipeline: &str, source: &str, path: &Path) -> Vec<u8> {

@@ -73,6 +73,20 @@ fn apply(edit: SidecarSources, sources: &watch::Sender<SidecarSources>, folder: 
     Ok(())
 }
 
+/// Always the same aggregator while it lasts, so that no sidecar is counted twice.
+fn choose_link(balancer: &Balancer, sender: u64) -> Option<Link> {
+    balancer.links().into_iter().max_by_key(|link| xxh3_64_with_seed(link.address.to_string().as_bytes(), sender))
+}
+
+/// For a sidecar that ends, as its pod's metrics go with it.
+pub async fn report_losses(balancer: &Balancer, report: &SidecarReport, sender: u64) {
+    if report.lost_events + report.lost_bytes > 0
+        && let Some(link) = choose_link(balancer, sender)
+    {
+        let _ = hop::report(&link, report).await;
+    }
+}
+
 /// `edits` is where a pod's sidecar puts the sources that it is given, and its folder.
 pub async fn run(
     status: Arc<SidecarStatus>,
@@ -83,9 +97,7 @@ pub async fn run(
     let mut edit_alarm = None;
     loop {
         tokio::time::sleep(jittered(REPORT_EVERY)).await;
-        // Always the same aggregator while it lasts, so that no sidecar is counted twice.
-        let rank = |link: &Link| xxh3_64_with_seed(link.address.to_string().as_bytes(), sender);
-        let Some(link) = balancer.links().into_iter().max_by_key(rank) else { continue };
+        let Some(link) = choose_link(&balancer, sender) else { continue };
         let report = status.now();
         let answer = hop::report(&link, &report).await;
         let Some((sources, folder)) = &edits else { continue };

@@ -6,7 +6,7 @@ use millrace_e2e::{
     contains, equal, eventually, example,
     java::Hbase,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     scripts::print_lines,
@@ -100,7 +100,7 @@ fn nothing_is_lost_when_aggregators_go_during_an_outage_of_the_store() {
 #[test]
 fn a_new_pod_over_the_same_volume_doubles_nothing() {
     let tenant = Tenant::privileged("volume");
-    tenant.start(FILES, "");
+    tenant.start(&FILES.replace("*.log", "*.log*"), "");
     tenant.create_volumes(1);
     tenant.apply(&json!({
         "apiVersion": "v1",
@@ -112,15 +112,25 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
             "resources": {"requests": {"storage": "1Gi"}},
         },
     }));
-    for (name, range) in [("run-1", "0 999"), ("run-2", "1000 1999")] {
-        let mut job = job(name, "shop", &format!("seq {range} | sed 's/^/line /' >>/var/log/app/a.log"));
+    let runs = [
+        ("run-1", "true", "0 999"),
+        ("run-2", "true", "1000 1999"),
+        ("run-3", "mv a.log a.log.1; gzip a.log.1", "2000 2999"),
+        ("run-4", "cp a.log a.log.2; : >a.log", "3000 3999"),
+    ];
+    for (name, before, range) in runs {
+        let mut job = job(name, "shop", &format!("cd /var/log/app; {before}; seq {range} | sed 's/^/line /' >>a.log"));
         let spec = &mut job["spec"]["template"]["spec"];
         spec["volumes"] = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
         spec["containers"][0]["volumeMounts"] = json!([{"name": "logs", "mountPath": "/var/log/app"}]);
         tenant.apply(&job);
         tenant.until_complete(name);
     }
-    tenant.until_each_once("run", "files", 2000);
+    tenant.until_each_once("run", "files", 4000);
+    // The store's ids would hide lines that were sent again.
+    let metrics = |pod: &Value| tenant.exposition(pod["metadata"]["name"].as_str().unwrap()).unwrap();
+    let all: String = tenant.pods(AGGREGATORS).iter().map(metrics).collect();
+    assert_eq!(millrace_e2e::metrics::sum(&all, "millrace_sink_received_events_total"), Ok(4000));
 }
 
 #[test]

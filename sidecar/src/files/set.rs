@@ -182,6 +182,12 @@ impl FileSet {
         is_allowed && !folder.starts_with(&self.data_folder)
     }
 
+    pub fn reaches_a_claim(&self) -> bool {
+        let mut claims = self.origin.shared_folders.iter().flatten().filter(|folder| folder.claim.is_some());
+        let is_reached = |claim: &Path, base: &Path| base.starts_with(claim) || claim.starts_with(base);
+        claims.any(|claim| self.globs.iter().any(|glob| is_reached(&claim.path, &glob.paths.base)))
+    }
+
     /// Whether everything beside `path` was written by this pod, rotated or not.
     pub fn is_in_pods_own_folder(&self, path: &Path) -> bool {
         self.is_container_logs() || self.origin.is_on_ephemeral_volume(path)

@@ -92,6 +92,10 @@ impl FileTable {
         &self.retired_keys
     }
 
+    pub fn retire_keys(&mut self, keys: RetiredKeys) {
+        keys.into_keys().for_each(|key| self.retired_keys.add(key));
+    }
+
     pub fn max_open_files(&self) -> usize {
         self.max_open_files
     }

@@ -136,6 +136,29 @@ impl Tailer {
         self.wake_all();
     }
 
+    /// Takes over the files of another sidecar, for `sets` that are about to be configured for the first time.
+    pub fn inherit(&mut self, checkpoint: TailerCheckpoint, sets: &[Arc<FileSet>], journal: &mut Journal) {
+        let new_ids: HashMap<_, _> = checkpoint.files.keys().map(|&id| (id, journal.new_id())).collect();
+        let renumber = |id: Option<u64>| new_ids.get(&id?).copied();
+        let owners = Owners::new(sets, &checkpoint.scanned_sets);
+        let mut by_set: HashMap<&str, Vec<_>> = HashMap::new();
+        for (id, saved) in checkpoint.files {
+            let Some(set) = owners.of(&saved) else { continue };
+            let saved =
+                FileCheckpoint { copy_of: renumber(saved.copy_of), replaces: renumber(saved.replaces), ..saved };
+            self.table.park_checkpoint(new_ids[&id], saved, journal);
+            by_set.entry(&set.name).or_default().push(new_ids[&id]);
+        }
+        for set in sets {
+            if let Some(ids) = by_set.get(set.name.as_str()) {
+                self.history.note_scanned(set, journal);
+                self.table.unpark(ids, set, journal);
+            }
+        }
+        self.table.retire_keys(checkpoint.retired_keys);
+        journal.request_snapshot();
+    }
+
     pub fn set_mode(&mut self, mode: ReadMode, journal: &mut Journal) {
         self.mode = mode;
         self.handle_watch_events(journal);

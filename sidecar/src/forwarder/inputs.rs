@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Instant};
 use crate::{
     error::Error,
     files::{FileSet, ReadMode, Tailer},
-    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad},
+    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad, TailerCheckpoint},
     settings::{RunMode, Settings},
     source_tasks,
     spool::{self, Spool},
@@ -19,6 +19,8 @@ pub struct Inputs {
     pub tailer: Tailer,
     pub tasks: SourceTasks,
     spool: Option<Spool>,
+    /// The file sets on claims are left out until an earlier pod's place in them has been asked for.
+    awaits_claims: bool,
     is_spools_turn: bool,
     lost_events_at_start: u64,
 }
@@ -61,7 +63,11 @@ impl Inputs {
             RunMode::Follow => ReadMode::Following,
             RunMode::Once => ReadMode::Finishing,
         };
-        let sets = file_sets(sources, settings);
+        let mut sets = file_sets(sources, settings);
+        let on_claims: Vec<_> = sets.iter().filter(|set| set.reaches_a_claim()).collect();
+        let awaits_claims =
+            !on_claims.is_empty() && on_claims.iter().all(|set| !checkpoint.scanned_sets.contains(&set.name));
+        sets.retain(|set| !(awaits_claims && set.reaches_a_claim()));
         let tailer = Tailer::start(pipeline, sets, checkpoint, mode, settings.max_open_files, &mut journal);
         let lost_events_at_start = journal.state().totals.lost;
         let mut inputs = Self {
@@ -70,6 +76,7 @@ impl Inputs {
             tailer,
             tasks: SourceTasks::new(pipeline),
             spool: None,
+            awaits_claims,
             is_spools_turn: false,
         };
         inputs.configure_tasks(sources, settings)?;
@@ -77,8 +84,26 @@ impl Inputs {
     }
 
     pub fn configure(&mut self, sources: &[Source], settings: &Settings) -> Result<(), Error> {
-        self.tailer.configure(file_sets(sources, settings), &mut self.journal);
+        let mut sets = file_sets(sources, settings);
+        sets.retain(|set| !(self.awaits_claims && set.reaches_a_claim()));
+        self.tailer.configure(sets, &mut self.journal);
         self.configure_tasks(sources, settings)
+    }
+
+    pub fn awaits_claims(&self) -> bool {
+        self.awaits_claims
+    }
+
+    /// Begins to read the files on claims, from `place` if an earlier pod has left one.
+    pub fn open_claims(&mut self, place: Option<TailerCheckpoint>, sources: &[Source], settings: &Settings) {
+        self.awaits_claims = false;
+        let sets = file_sets(sources, settings);
+        if let Some(place) = place {
+            tracing::info!("going on where an earlier pod ended, in {} files", place.files.len());
+            let on_claims: Vec<_> = sets.iter().filter(|set| set.reaches_a_claim()).cloned().collect();
+            self.tailer.inherit(place, &on_claims, &mut self.journal);
+        }
+        self.tailer.configure(sets, &mut self.journal);
     }
 
     fn configure_tasks(&mut self, sources: &[Source], settings: &Settings) -> Result<(), Error> {
@@ -180,7 +205,8 @@ impl Inputs {
     }
 
     pub fn is_all_read(&self) -> bool {
-        self.tailer.is_drained()
+        !self.awaits_claims
+            && self.tailer.is_drained()
             && self.tasks.is_finished()
             && self.spool.as_ref().is_none_or(|spool| spool.is_drained(self.journal.state()))
     }

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    claims::{self, Claims},
     environment::Placement,
     error::Error,
     journal::PendingRange,
@@ -31,6 +32,8 @@ use sender::Sender;
 
 /// In the states that end by themselves, things are looked at this often.
 const TICK: Duration = Duration::from_millis(25);
+/// For a pod's sidecar to tell the aggregators how it ends.
+const LAST_CALLS: Duration = Duration::from_millis(500);
 
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
@@ -46,6 +49,7 @@ pub struct Forwarder {
     inputs: Inputs,
     sender: Sender,
     publisher: Publisher,
+    claims: Option<Claims>,
 }
 
 impl Forwarder {
@@ -60,9 +64,16 @@ impl Forwarder {
         {
             return Err(error);
         }
+        let sender = Sender::start(&settings, inputs.journal.state());
+        let key = claims::key(&settings.environment.origin);
+        let mut claims = key.map(|key| Claims::new(key, sender.client.balancer().clone()));
+        if let Some(claims) = claims.as_mut().filter(|_| inputs.awaits_claims()) {
+            claims.begin_asking();
+        }
         Ok(Self {
             state: State::initial(settings.mode),
-            sender: Sender::start(&settings, inputs.journal.state()),
+            sender,
+            claims,
             publisher: Publisher::new(Instant::now()),
             settings,
             sources,
@@ -82,9 +93,10 @@ impl Forwarder {
             self.turn();
             self.advance_state();
             if self.state == State::Finished {
-                return self.finish();
+                return self.finish().await;
             }
-            if self.can_send_now() {
+            // Only `wait` takes the answer about the claims.
+            if self.can_send_now() && !self.inputs.awaits_claims() {
                 tokio::task::yield_now().await;
                 let has_new_stop_signal = self.state.is_running() && stop.is_cancelled();
                 if !has_new_stop_signal {
@@ -123,6 +135,22 @@ impl Forwarder {
         if self.publisher.due().is_some_and(|due| due <= Instant::now()) {
             self.publisher.publish(self.report());
         }
+        if self.claims_due().is_some_and(|due| due <= Instant::now())
+            && let Some(leaving) = self.leave_place_in_claims()
+        {
+            tokio::spawn(leaving);
+        }
+    }
+
+    fn claims_due(&self) -> Option<Instant> {
+        self.claims.as_ref()?.due(self.inputs.journal.state().totals.settled)
+    }
+
+    fn leave_place_in_claims(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let claims = self.claims.as_mut().filter(|claims| !claims.is_asking())?;
+        let state = self.inputs.journal.state();
+        let place = claims::settled_place(self.inputs.tailer.checkpoint(), state, &self.settings.environment.origin);
+        Some(claims.leave(place, state.totals.settled))
     }
 
     fn can_send_now(&self) -> bool {
@@ -140,6 +168,10 @@ impl Forwarder {
         tokio::select! {
             biased;
             () = stop.cancelled(), if is_running => self.begin_shutdown(),
+            Some(place) = OptionFuture::from(self.claims.as_mut().map(Claims::answer)) => {
+                let sources = self.sources.borrow().sources.clone();
+                self.inputs.open_claims(place, &sources, &self.settings);
+            }
             () = self.sender.client.wait() => {}
             () = self.inputs.wait(capacity) => {}
             _ = self.sources.changed(), if is_running => self.apply_edit(),
@@ -157,6 +189,7 @@ impl Forwarder {
             self.inputs.journal.next_deadline(),
             self.inputs.tasks.retry_at(),
             self.publisher.due(),
+            self.claims_due(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -230,10 +263,10 @@ impl Forwarder {
         }
     }
 
-    fn finish(mut self) -> Outcome {
+    async fn finish(mut self) -> Outcome {
         self.inputs.tailer.finish(&mut self.inputs.journal);
         self.inputs.sync_journal();
-        let report = self.report();
+        let mut report = self.report();
         let is_all_sent = self.inputs.is_all_read() && report.pending == 0;
         if !is_all_sent {
             log_unsent(&report, self.settings.environment.placement);
@@ -245,7 +278,18 @@ impl Forwarder {
             self.inputs.tailer.apply_when_done(&mut self.inputs.journal);
             self.inputs.sync_journal();
         }
-        self.publisher.publish(report);
+        self.publisher.publish(report.clone());
+        if self.settings.environment.placement == Placement::Pod {
+            // What is left on a claim is the next pod's to send.
+            if !is_all_sent && self.claims.is_none() {
+                report.lost_events += report.pending;
+                report.lost_bytes += report.sources.iter().map(|source| source.unread_bytes).sum::<u64>();
+            }
+            let leaving = OptionFuture::from(self.leave_place_in_claims());
+            let reporting =
+                reporter::report_losses(self.sender.client.balancer(), &report, self.inputs.journal.state().sender);
+            let _ = tokio::time::timeout(LAST_CALLS, futures::future::join(leaving, reporting)).await;
+        }
         if is_all_sent && !self.inputs.has_failed() { Outcome::AllSent } else { Outcome::Incomplete }
     }
 }

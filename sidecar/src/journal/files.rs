@@ -167,6 +167,10 @@ impl RetiredKeys {
         self.0.drain(..self.0.len().saturating_sub(MAX_RETIRED_KEYS));
     }
 
+    pub fn into_keys(self) -> impl Iterator<Item = StreamKey> {
+        self.0.into_iter()
+    }
+
     pub fn contains(&self, key: StreamKey) -> bool {
         self.0.contains(&key)
     }

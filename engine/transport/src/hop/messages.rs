@@ -26,6 +26,8 @@ use crate::{
 pub const APPEND: &str = "appendMillraceBatch";
 pub const AWAIT_DELIVERED: &str = "awaitDelivered";
 pub const REPORT: &str = "report";
+pub const KEEP_CHECKPOINT: &str = "keepCheckpoint";
+pub const FIND_CHECKPOINT: &str = "findCheckpoint";
 pub const NOTE_CLOSED_QUEUE: &str = "noteClosedQueue";
 pub const FIND_CLOSED_QUEUES: &str = "findClosedQueues";
 
@@ -75,6 +77,10 @@ pub async fn report(link: &Link, report: &SidecarReport) -> Result<Option<Sideca
         [] => Ok(None),
         edit => Ok(Some(serde_json::from_slice(edit)?)),
     }
+}
+
+pub fn is_past_version_1(link: &Link) -> bool {
+    ServerHello::from_meta(&link.metadata).is_some_and(|server| server.version > ContractVersion::OLDEST)
 }
 
 /// A queue on a disk that is kept is never closed for good.

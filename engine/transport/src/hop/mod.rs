@@ -4,8 +4,10 @@
 //! the number of events in the queue up to its end. `awaitDelivered` returns how far every sink has come.
 //! `report` carries a sidecar's state as JSON, and returns its sources if they have changed.
 //! `noteClosedQueue` and `findClosedQueues` pass on what became of the queue of an aggregator that has shut down.
+//! `keepCheckpoint` and `findCheckpoint` pass a place in files from one pod to the next.
 //! The text of an error is for people: no side goes by it.
 
+mod checkpoints;
 mod client;
 mod closed;
 mod hello;
@@ -15,6 +17,7 @@ mod server;
 mod stored;
 mod window;
 
+pub use checkpoints::{Checkpoint, CheckpointFolder, LARGEST_CHECKPOINT};
 pub use client::{AckEvent, DeliveryState, Demand, HopClient};
 pub use closed::{ClosedQueue, NEWEST_GROUPS};
 pub use messages::{ReportError, connect_options, handover_options, knows_closed_queues, note_closed_queue, report};

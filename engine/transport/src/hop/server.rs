@@ -19,9 +19,13 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    checkpoints::{Checkpoint, CheckpointFolder},
     closed::{ClosedQueue, ClosedQueues},
     hello::{ClientHello, ClientRole, ServerHello},
-    messages::{APPEND, AWAIT_DELIVERED, FIND_CLOSED_QUEUES, NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long},
+    messages::{
+        APPEND, AWAIT_DELIVERED, FIND_CHECKPOINT, FIND_CLOSED_QUEUES, KEEP_CHECKPOINT, NOTE_CLOSED_QUEUE, PROTOCOL,
+        REPORT, TIMEOUT, json, long,
+    },
 };
 use crate::{
     net::{MemoryBudget, Stream},
@@ -40,6 +44,7 @@ pub trait Handler: Send + Sync {
     fn takes_events(&self) -> bool;
     /// Answers the calls of Flume's own protocol on one connection.
     fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service>;
+    fn checkpoints(&self) -> CheckpointFolder;
     /// Returns newer sources for the sidecar, if there are any that it can follow.
     fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources>;
 }
@@ -129,6 +134,20 @@ impl Service for Connection {
                 let sender = Reader(&call.parameters).long()?.cast_unsigned();
                 Ok(answer(Ok(json(&lock(&self.server.closed_queues).for_sender(sender)))))
             }
+            KEEP_CHECKPOINT => {
+                let checkpoint = Checkpoint::decode(&call.parameters)?;
+                let folder = self.server.handler.checkpoints();
+                Ok(on_disk_thread(move || {
+                    let _held = call.reservation;
+                    folder.keep(checkpoint).map(|()| Vec::new()).map_err(|error| error.to_string())
+                }))
+            }
+            FIND_CHECKPOINT => {
+                let key = Reader(&call.parameters).long()?.cast_unsigned();
+                let folder = self.server.handler.checkpoints();
+                let none = Checkpoint { key, time: 0, content: Default::default() };
+                Ok(on_disk_thread(move || Ok(folder.get(key).unwrap_or(none).encode())))
+            }
             APPEND => self.append(call),
             _ if !self.server.handler.takes_events() => Ok(answer(Err(SHUTTING_DOWN.into()))),
             _ => self.flume.call(call),
@@ -138,6 +157,10 @@ impl Service for Connection {
 
 fn answer(result: Result<Vec<u8>, String>) -> Answer {
     Box::pin(std::future::ready(result))
+}
+
+fn on_disk_thread(work: impl FnOnce() -> Result<Vec<u8>, String> + Send + 'static) -> Answer {
+    Box::pin(async { tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())? })
 }
 
 impl Connection {

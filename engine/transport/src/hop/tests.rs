@@ -54,6 +54,10 @@ impl Handler for TestHandler {
         Box::new(NoFlume)
     }
 
+    fn checkpoints(&self) -> CheckpointFolder {
+        unreachable!("these clients leave none")
+    }
+
     fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {
         *lock(&self.reported_in) = Some(version);
         Some(SidecarSources { version: report.version, sources: Vec::new() })

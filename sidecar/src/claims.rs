@@ -1,0 +1,125 @@
+//! The place in files on PersistentVolumeClaims, which outlive the pod and its journal.
+//!
+//! The sidecar leaves it with the aggregators, now and then and as it ends. The next pod's sidecar asks for it before it
+//! looks at those files. Without an answer it starts as a first pod does.
+
+use futures::future::join_all;
+use millrace_event::{batch::StreamKey, time};
+use millrace_transport::{
+    balancer::Balancer,
+    hop::{Checkpoint, LARGEST_CHECKPOINT},
+};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    fingerprint::FileId,
+    journal::{FileCheckpoint, Range, State, TailerCheckpoint},
+    origin::Origin,
+};
+
+const TIME_TO_ASK: Duration = Duration::from_secs(5);
+/// For the other aggregators, once one has been reached.
+const TIME_FOR_OTHERS: Duration = Duration::from_millis(500);
+/// After a pod's sudden end, about this much is sent again.
+const LEAVE_EVERY: Duration = Duration::from_secs(30);
+
+pub struct Claims {
+    key: u64,
+    balancer: Balancer,
+    asking: Option<AbortOnDropHandle<Option<TailerCheckpoint>>>,
+    /// When the place was last left with the aggregators, and how many events were settled then.
+    left: (Instant, u64),
+}
+
+/// `None` without claims. Pods that mount different folders of one claim have different keys.
+pub fn key(origin: &Origin) -> Option<u64> {
+    let mut parts = Vec::new();
+    for folder in origin.shared_folders.iter().flatten() {
+        let Some(claim) = &folder.claim else { continue };
+        let id = std::fs::metadata(&folder.path).map(|metadata| FileId::of(&metadata)).unwrap_or_default();
+        parts.push(format!("{claim} {} {:?} {}", id.inode, id.birth, folder.path.display()));
+    }
+    let StreamKey(hash) = StreamKey::of(&parts.iter().map(String::as_bytes).collect::<Vec<_>>());
+    hash.first_chunk().copied().map(u64::from_le_bytes).filter(|_| !parts.is_empty())
+}
+
+/// The files on claims, each as far as it is settled. `None` if that is not known, as in a long outage.
+pub fn settled_place(mut checkpoint: TailerCheckpoint, state: &State, origin: &Origin) -> Option<TailerCheckpoint> {
+    if !state.spilled.is_empty() {
+        return None;
+    }
+    let is_passed_on = |file: &FileCheckpoint| origin.is_on_claim(Path::new(&file.name)) && file.parked_at.is_none();
+    checkpoint.files.retain(|_, file| is_passed_on(file));
+    for pending in state.pending.values() {
+        let Range::File(range) = &pending.range else { continue };
+        let Some(file) = checkpoint.files.get_mut(&range.file) else { continue };
+        if let Some(position) = file.positions.get_mut(range.stream).filter(|it| it.offset > range.from.offset) {
+            position.clone_from(&range.from);
+        }
+        file.is_complete = false;
+        file.pending_ranges = 0;
+    }
+    Some(checkpoint)
+}
+
+async fn ask(balancer: Balancer, key: u64) -> Option<TailerCheckpoint> {
+    let mut changes = balancer.changes();
+    while balancer.links().is_empty() && changes.changed().await.is_ok() {}
+    let all_tried = async { while !balancer.untried_hosts().is_empty() && changes.changed().await.is_ok() {} };
+    let _ = tokio::time::timeout(TIME_FOR_OTHERS, all_tried).await;
+    let answers = join_all(balancer.links().iter().map(|link| Checkpoint::find_at(link, key))).await;
+    let latest = answers.into_iter().flatten().max_by_key(|checkpoint| checkpoint.time)?;
+    serde_json::from_slice(&latest.content).ok()
+}
+
+impl Claims {
+    pub fn new(key: u64, balancer: Balancer) -> Self {
+        Self { key, balancer, asking: None, left: (Instant::now(), 0) }
+    }
+
+    pub fn begin_asking(&mut self) {
+        let asking = tokio::time::timeout(TIME_TO_ASK, ask(self.balancer.clone(), self.key));
+        self.asking = Some(AbortOnDropHandle::new(tokio::spawn(async { asking.await.ok().flatten() })));
+    }
+
+    /// Returns once, and only after [`Self::begin_asking`]. It is safe to cancel.
+    pub async fn answer(&mut self) -> Option<TailerCheckpoint> {
+        let Some(asking) = &mut self.asking else { return std::future::pending().await };
+        let answer = asking.await.ok().flatten();
+        self.asking = None;
+        answer
+    }
+
+    pub fn is_asking(&self) -> bool {
+        self.asking.is_some()
+    }
+
+    /// When to leave the place again, if it has moved.
+    pub fn due(&self, settled: u64) -> Option<Instant> {
+        let (at, settled_then) = self.left;
+        (settled != settled_then && !self.is_asking()).then_some(at + LEAVE_EVERY)
+    }
+
+    pub fn leave(&mut self, place: Option<TailerCheckpoint>, settled: u64) -> impl Future<Output = ()> + use<> {
+        self.left = (Instant::now(), settled);
+        let content = place.map(|place| serde_json::to_vec(&place).expect("plain data"));
+        let checkpoint =
+            content.map(|content| Checkpoint { key: self.key, time: time::now(), content: content.into() });
+        let links = self.balancer.links();
+        async move {
+            match checkpoint {
+                Some(checkpoint) if checkpoint.content.len() <= LARGEST_CHECKPOINT => {
+                    checkpoint.leave_with(&links).await
+                }
+                Some(_) => {
+                    tracing::warn!("the volume has too many files for the next pod to go on where this one ends")
+                }
+                None => {}
+            }
+        }
+    }
+}
