@@ -33,9 +33,9 @@ const HELD_STALL: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Sinks read the queue, transform and compress without yielding. On threads of their own they hold up no answer to a
-/// sidecar or a client, even on one core.
+/// sidecar or a client, even on one core. There is one for each core, and one more that sends and receives.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    let workers = Handle::current().metrics().num_workers();
+    let workers = Handle::current().metrics().num_workers() + 1;
     Builder::new_multi_thread()
         .worker_threads(workers)
         .thread_name("sinks")

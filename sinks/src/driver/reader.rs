@@ -11,10 +11,14 @@ use millrace_event::{Event, time};
 use millrace_queue::{Chunk, Consumer, Counts, Position, ReadResult};
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, SemaphorePermit, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{metrics, selector::Selector};
@@ -22,6 +26,11 @@ use crate::{contract::SinkEnvironment, held::HeldCount};
 
 /// Past this many, the counts by host start over.
 const MAX_HOSTS: usize = 16_384;
+
+/// Held from reading a batch until it is encoded, over all sinks. One thread is left free, or the requests that are under
+/// way would wait behind new batches, with their memory.
+static TURNS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new((Handle::current().metrics().num_workers() - 1).max(1)));
 
 /// What a running sink's tasks share, and what its status is read from.
 pub struct SinkContext {
@@ -99,10 +108,11 @@ impl SinkReader {
             let is_early = unread.event > 0 && !is_full && due > now && !self.draining.is_cancelled();
             if unread.event > 0
                 && !is_early
+                && let turn = TURNS.acquire().await.ok()
                 && let Some(chunk) = self.context.consumer.next(bytes)?
             {
                 self.last_read = Some(Instant::now());
-                return Ok(SinkBatch { context: self.context.clone(), chunk, first_pass: None });
+                return Ok(SinkBatch { context: self.context.clone(), chunk, first_pass: None, turn });
             }
             tokio::select! {
                 _ = self.queue_end.changed() => {}
@@ -118,6 +128,7 @@ pub(super) struct SinkBatch {
     pub context: Arc<SinkContext>,
     chunk: Chunk,
     first_pass: Option<Pass>,
+    turn: Option<SemaphorePermit<'static>>,
 }
 
 /// What one pass over a batch's events found.
@@ -141,6 +152,7 @@ impl SinkBatch {
     /// Shows `visit` each event for this sink, with its position in the queue. It can be called again.
     pub fn for_each(&mut self, visit: impl FnMut(&mut Event, u64)) {
         let pass = self.select(visit);
+        self.turn = None;
         if self.first_pass.is_none() {
             self.context.flagged.inc_by(pass.flagged);
             self.first_pass = Some(pass);
