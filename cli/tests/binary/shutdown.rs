@@ -162,7 +162,7 @@ fn lines_that_come_after_the_signal_are_still_read() {
         rig.append("logs/a.log", numbered(number..number + 1));
         sleep(600);
     }
-    rig.append("logs/b.log", "line 5\n");
+    rig.append("logs/b.log", "line 5");
     sidecar.until_success();
     LineCheck::of_numbered(6, aggregator.messages()).each_once().unwrap();
 }
