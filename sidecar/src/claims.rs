@@ -1,7 +1,7 @@
 //! The place in files on PersistentVolumeClaims, which outlive the pod and its journal.
 //!
 //! The sidecar leaves it with the aggregators, now and then and as it ends. The next pod's sidecar asks for it before it
-//! looks at those files. Without an answer it starts as a first pod does.
+//! looks at those files.
 
 use futures::future::join_all;
 use millrace_event::{batch::StreamKey, time};
@@ -9,6 +9,7 @@ use millrace_transport::{
     balancer::Balancer,
     hop::{Checkpoint, LARGEST_CHECKPOINT},
 };
+use serde::{Deserialize, Serialize};
 use std::{
     path::Path,
     time::{Duration, Instant},
@@ -21,16 +22,33 @@ use crate::{
     origin::Origin,
 };
 
-const TIME_TO_ASK: Duration = Duration::from_secs(5);
+/// Nothing can be sent meanwhile in any case, but files that are deleted are not held.
+const TIME_TO_ASK: Duration = Duration::from_secs(60);
 /// For the other aggregators, once one has been reached.
 const TIME_FOR_OTHERS: Duration = Duration::from_millis(500);
 /// After a pod's sudden end, about this much is sent again.
 const LEAVE_EVERY: Duration = Duration::from_secs(30);
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Place {
+    pub checkpoint: TailerCheckpoint,
+    /// The pod had ended and all was sent, so its files have no lines that nobody saw.
+    pub is_final: bool,
+}
+
+/// What the aggregators say of an earlier pod.
+pub enum Predecessor {
+    None,
+    /// No aggregator has answered.
+    Unknown,
+    Left(Place),
+}
+
 pub struct Claims {
     key: u64,
     balancer: Balancer,
-    asking: Option<AbortOnDropHandle<Option<TailerCheckpoint>>>,
+    asking: Option<AbortOnDropHandle<Option<Predecessor>>>,
     /// When the place was last left with the aggregators, and how many events were settled then.
     left: (Instant, u64),
 }
@@ -66,14 +84,19 @@ pub fn settled_place(mut checkpoint: TailerCheckpoint, state: &State, origin: &O
     Some(checkpoint)
 }
 
-async fn ask(balancer: Balancer, key: u64) -> Option<TailerCheckpoint> {
+async fn ask(balancer: Balancer, key: u64) -> Predecessor {
     let mut changes = balancer.changes();
     while balancer.links().is_empty() && changes.changed().await.is_ok() {}
     let all_tried = async { while !balancer.untried_hosts().is_empty() && changes.changed().await.is_ok() {} };
     let _ = tokio::time::timeout(TIME_FOR_OTHERS, all_tried).await;
     let answers = join_all(balancer.links().iter().map(|link| Checkpoint::find_at(link, key))).await;
-    let latest = answers.into_iter().flatten().max_by_key(|checkpoint| checkpoint.time)?;
-    serde_json::from_slice(&latest.content).ok()
+    if answers.iter().all(Result::is_err) {
+        return Predecessor::Unknown;
+    }
+    match answers.into_iter().flatten().flatten().max_by_key(|checkpoint| checkpoint.time) {
+        Some(latest) => serde_json::from_slice(&latest.content).map_or(Predecessor::Unknown, Predecessor::Left),
+        None => Predecessor::None,
+    }
 }
 
 impl Claims {
@@ -83,13 +106,13 @@ impl Claims {
 
     pub fn begin_asking(&mut self) {
         let asking = tokio::time::timeout(TIME_TO_ASK, ask(self.balancer.clone(), self.key));
-        self.asking = Some(AbortOnDropHandle::new(tokio::spawn(async { asking.await.ok().flatten() })));
+        self.asking = Some(AbortOnDropHandle::new(tokio::spawn(async { asking.await.ok() })));
     }
 
     /// Returns once, and only after [`Self::begin_asking`]. It is safe to cancel.
-    pub async fn answer(&mut self) -> Option<TailerCheckpoint> {
+    pub async fn answer(&mut self) -> Predecessor {
         let Some(asking) = &mut self.asking else { return std::future::pending().await };
-        let answer = asking.await.ok().flatten();
+        let answer = asking.await.ok().flatten().unwrap_or(Predecessor::Unknown);
         self.asking = None;
         answer
     }
@@ -104,7 +127,7 @@ impl Claims {
         (settled != settled_then && !self.is_asking()).then_some(at + LEAVE_EVERY)
     }
 
-    pub fn leave(&mut self, place: Option<TailerCheckpoint>, settled: u64) -> impl Future<Output = ()> + use<> {
+    pub fn leave(&mut self, place: Option<Place>, settled: u64) -> impl Future<Output = ()> + use<> {
         self.left = (Instant::now(), settled);
         let content = place.map(|place| serde_json::to_vec(&place).expect("plain data"));
         let checkpoint =

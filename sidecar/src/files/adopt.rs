@@ -39,6 +39,8 @@ pub struct ScanHistory {
     pub scanned_sets: BTreeSet<String>,
     pub configured_sets: BTreeSet<String>,
     pub was_checkpoint_lost: bool,
+    /// The first scan that is being made was put off, so what has been written since the process began is new.
+    pub is_first_scan_late: bool,
 }
 
 impl ScanHistory {
@@ -205,7 +207,8 @@ impl Adopter<'_> {
         if fingerprint.is_empty() {
             fingerprint.update(content)?;
         }
-        if fingerprint.is_empty() && content.damage().is_none() && self.could_become_copy(found) {
+        let is_whole_archive = content.is_archive() && !self.may_still_be_compressing(found);
+        if fingerprint.is_empty() && content.damage().is_none() && !is_whole_archive && self.could_become_copy(found) {
             return Ok(Examined::Skip(Skip::ForThisScan));
         }
 
@@ -237,10 +240,11 @@ impl Adopter<'_> {
         let needs_end = content.is_length_known() && size > position.offset && !self.set.is_container_logs();
         let seen_end = if needs_end { fingerprint.seen_end(content, size)? } else { None };
         if let Some(damage) = content.damage().filter(|_| !is_skipped_archive) {
-            if !content.is_unsupported() && self.may_still_be_compressing(found) {
+            let is_known = self.is_archive_of_known_file(found);
+            if !(is_known && content.is_unsupported()) && self.may_still_be_compressing(found) {
                 return Ok(Examined::Skip(Skip::ForThisScan));
             }
-            if !self.is_archive_of_held_file(found) {
+            if !is_known {
                 let path = found.path.to_string_lossy();
                 self.table.losses.add_unmeasured(self.set, &path, LossReason::Unreadable(damage), self.journal);
             }
@@ -267,10 +271,11 @@ impl Adopter<'_> {
         found.role != Role::Matched || copies::could_be_copy(self.table, self.index, found)
     }
 
-    /// Its lines are read from the file that it was made from.
-    fn is_archive_of_held_file(&self, found: &FoundFile) -> bool {
+    /// Its lines are read, or have been, from the file that it was made from.
+    fn is_archive_of_known_file(&self, found: &FoundFile) -> bool {
         let mut namesakes = self.index.named_in(found).into_iter().filter_map(|id| self.table.get(id));
-        namesakes.any(|file| file.location() == Location::Deleted)
+        let is_read = |file: &TailedFile| file.unread_bytes() == 0 && !file.absence.may_have_grown;
+        namesakes.any(|file| file.location() == Location::Deleted || file.location().is_missing() && is_read(file))
     }
 
     /// The latest file with text that has had this name.
@@ -303,8 +308,12 @@ impl Adopter<'_> {
 
     fn start_at(&self, found: &FoundFile) -> StartAt {
         let known = self.table.in_set(self.set).map(TailedFile::status);
+        let is_new = match found.role {
+            Role::Matched => found.id.birth > Some(self.table.started),
+            _ => found.stat.modified.0 >= (self.table.started / 1_000_000_000) as i64,
+        };
         let arrival = Arrival {
-            is_first_scan: self.is_first_scan(),
+            is_first_scan: self.is_first_scan() && !(self.history.is_first_scan_late && is_new),
             was_checkpoint_lost: self.history.was_checkpoint_lost,
             starts_at_end: self.set.start == Start::End,
             is_in_pods_own_folder: self.set.is_in_pods_own_folder(&found.path),

@@ -9,7 +9,11 @@ use std::{
 
 use super::{
     copies,
-    rotation::{ReadMode, known::Integrity, times},
+    rotation::{
+        ReadMode,
+        known::Integrity,
+        times::{self, Evidence},
+    },
     table::FileTable,
 };
 use crate::{
@@ -120,6 +124,7 @@ impl Comparison<'_> {
 
     fn are_lines_timed(&mut self, end: u64) -> io::Result<bool> {
         let start = end.saturating_sub(LAST_LINES_BYTES);
-        Ok(times::are_lines_timed(&self.content.bytes_at(start, (end - start) as usize)?))
+        let evidence = times::evidence_of_copy(&self.content.bytes_at(start, (end - start) as usize)?);
+        Ok(evidence == Evidence::Strong || evidence == Evidence::Weak && self.content.length()? > end)
     }
 }

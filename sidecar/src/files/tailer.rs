@@ -23,8 +23,11 @@ use super::{
     when_done,
 };
 use crate::{
+    claims::{Place, Predecessor},
     journal::{Change, FileCheckpoint, FileRange, Journal, NewRange, Reread, TailerCheckpoint},
+    journal::{PendingRange, State},
     metrics,
+    origin::Origin,
 };
 
 /// How long turns that give no event go on, before the caller gets one.
@@ -83,6 +86,7 @@ impl Tailer {
             scanned_sets: checkpoint.scanned_sets,
             configured_sets: BTreeSet::new(),
             was_checkpoint_lost: checkpoint.was_lost,
+            is_first_scan_late: false,
         };
         let mut by_set: BTreeMap<&str, Vec<_>> = BTreeMap::new();
         for (id, saved) in checkpoint.files {
@@ -136,8 +140,30 @@ impl Tailer {
         self.wake_all();
     }
 
-    /// Takes over the files of another sidecar, for `sets` that are about to be configured for the first time.
-    pub fn inherit(&mut self, checkpoint: TailerCheckpoint, sets: &[Arc<FileSet>], journal: &mut Journal) {
+    /// As [`Self::configure`], where the sets that reach a claim have been left out so far.
+    pub fn configure_with_claims(&mut self, sets: Vec<Arc<FileSet>>, predecessor: Predecessor, journal: &mut Journal) {
+        let on_claims: Vec<_> = sets.iter().filter(|set| set.reaches_a_claim()).cloned().collect();
+        match predecessor {
+            Predecessor::None => {}
+            // One may have left rotations unsent, so nothing counts as history.
+            Predecessor::Unknown => on_claims.iter().for_each(|set| self.history.note_scanned(set, journal)),
+            Predecessor::Left(place) => self.inherit(place, &on_claims, journal),
+        }
+        self.history.is_first_scan_late = true;
+        self.configure(sets, journal);
+        self.history.is_first_scan_late = false;
+    }
+
+    /// The events and the bytes that are not yet sent, and that the next pod will find on a claim.
+    pub fn left_on_claims(&self, state: &State, origin: &Origin) -> (u64, u64) {
+        let stays = |file: &&TailedFile| file.location().is_listed() && origin.is_on_claim(file.path());
+        let is_in_one = |range: &&PendingRange| range.file().and_then(|id| self.table.get(id)).filter(stays).is_some();
+        let events = state.pending.values().filter(is_in_one).map(|range| range.events).sum();
+        (events, self.table.iter().filter(stays).map(TailedFile::unread_bytes).sum())
+    }
+
+    fn inherit(&mut self, Place { checkpoint, is_final }: Place, sets: &[Arc<FileSet>], journal: &mut Journal) {
+        tracing::info!("going on where an earlier pod ended, in {} files", checkpoint.files.len());
         let new_ids: HashMap<_, _> = checkpoint.files.keys().map(|&id| (id, journal.new_id())).collect();
         let renumber = |id: Option<u64>| new_ids.get(&id?).copied();
         let owners = Owners::new(sets, &checkpoint.scanned_sets);
@@ -153,6 +179,7 @@ impl Tailer {
             if let Some(ids) = by_set.get(set.name.as_str()) {
                 self.history.note_scanned(set, journal);
                 self.table.unpark(ids, set, journal);
+                self.table.update_each(ids, |file| file.absence.may_have_grown &= !is_final);
             }
         }
         self.table.retire_keys(checkpoint.retired_keys);

@@ -6,9 +6,10 @@ use millrace_sources::SourceTasks;
 use std::{sync::Arc, time::Instant};
 
 use crate::{
+    claims::Predecessor,
     error::Error,
     files::{FileSet, ReadMode, Tailer},
-    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad, TailerCheckpoint},
+    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad},
     settings::{RunMode, Settings},
     source_tasks,
     spool::{self, Spool},
@@ -94,16 +95,10 @@ impl Inputs {
         self.awaits_claims
     }
 
-    /// Begins to read the files on claims, from `place` if an earlier pod has left one.
-    pub fn open_claims(&mut self, place: Option<TailerCheckpoint>, sources: &[Source], settings: &Settings) {
+    /// Begins to read the files on claims.
+    pub fn open_claims(&mut self, predecessor: Predecessor, sources: &[Source], settings: &Settings) {
         self.awaits_claims = false;
-        let sets = file_sets(sources, settings);
-        if let Some(place) = place {
-            tracing::info!("going on where an earlier pod ended, in {} files", place.files.len());
-            let on_claims: Vec<_> = sets.iter().filter(|set| set.reaches_a_claim()).cloned().collect();
-            self.tailer.inherit(place, &on_claims, &mut self.journal);
-        }
-        self.tailer.configure(sets, &mut self.journal);
+        self.tailer.configure_with_claims(file_sets(sources, settings), predecessor, &mut self.journal);
     }
 
     fn configure_tasks(&mut self, sources: &[Source], settings: &Settings) -> Result<(), Error> {

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    claims::{self, Claims},
+    claims::{self, Claims, Place},
     environment::Placement,
     error::Error,
     journal::PendingRange,
@@ -150,7 +150,8 @@ impl Forwarder {
         let claims = self.claims.as_mut().filter(|claims| !claims.is_asking())?;
         let state = self.inputs.journal.state();
         let place = claims::settled_place(self.inputs.tailer.checkpoint(), state, &self.settings.environment.origin);
-        Some(claims.leave(place, state.totals.settled))
+        let is_final = self.state == State::Finished && state.is_settled() && self.inputs.is_all_read();
+        Some(claims.leave(place.map(|checkpoint| Place { checkpoint, is_final }), state.totals.settled))
     }
 
     fn can_send_now(&self) -> bool {
@@ -168,9 +169,9 @@ impl Forwarder {
         tokio::select! {
             biased;
             () = stop.cancelled(), if is_running => self.begin_shutdown(),
-            Some(place) = OptionFuture::from(self.claims.as_mut().map(Claims::answer)) => {
+            Some(predecessor) = OptionFuture::from(self.claims.as_mut().map(Claims::answer)) => {
                 let sources = self.sources.borrow().sources.clone();
-                self.inputs.open_claims(place, &sources, &self.settings);
+                self.inputs.open_claims(predecessor, &sources, &self.settings);
             }
             () = self.sender.client.wait() => {}
             () = self.inputs.wait(capacity) => {}
@@ -280,10 +281,12 @@ impl Forwarder {
         }
         self.publisher.publish(report.clone());
         if self.settings.environment.placement == Placement::Pod {
-            // What is left on a claim is the next pod's to send.
-            if !is_all_sent && self.claims.is_none() {
-                report.lost_events += report.pending;
-                report.lost_bytes += report.sources.iter().map(|source| source.unread_bytes).sum::<u64>();
+            if !is_all_sent {
+                let origin = &self.settings.environment.origin;
+                let (events, bytes) = self.inputs.tailer.left_on_claims(self.inputs.journal.state(), origin);
+                let unread: u64 = report.sources.iter().map(|source| source.unread_bytes).sum();
+                report.lost_events += report.pending.saturating_sub(events);
+                report.lost_bytes += unread.saturating_sub(bytes);
             }
             let leaving = OptionFuture::from(self.leave_place_in_claims());
             let reporting =

@@ -164,3 +164,12 @@ fn damage_to_the_spool_fails_a_single_run() {
     assert!(!once.wait(60).success());
     contains(once.log(), "the spool is damaged").unwrap();
 }
+
+#[test]
+fn an_empty_log_that_is_rotated_and_compressed_between_two_runs_is_no_loss() {
+    let rig = printing("paths: [a.log]");
+    rig.write("a.log", "");
+    rig.once("");
+    rig.shell("mv a.log a.log.1; touch a.log; gzip a.log.1");
+    assert!(!rig.once("").log().contains("lost"));
+}

@@ -99,7 +99,10 @@ fn a_longer_copy_of_timed_lines_goes_on_where_its_original_was() {
 #[test]
 fn a_file_that_is_written_again_is_sent_again_unless_times_show_a_copy() {
     let untimed = format!("built at 10:00:00\n{}", numbered(0..10));
-    for (first, second) in [(untimed.clone(), untimed + "more\n"), (timed(0..10), timed(0..5) + &timed(10..20))] {
+    let daily = "03:00:00 begun\n03:00:01 done\n".to_owned();
+    for (first, second) in
+        [(daily.clone(), daily), (untimed.clone(), untimed + "more\n"), (timed(0..10), timed(0..5) + &timed(10..20))]
+    {
         let rig = printing("paths: [a.log]");
         rig.write("a.log", &first);
         let run = rig.run();

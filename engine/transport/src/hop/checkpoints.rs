@@ -18,7 +18,7 @@ use std::{
 };
 
 use super::messages::{self, FIND_CHECKPOINT, KEEP_CHECKPOINT};
-use crate::balancer::Link;
+use crate::{balancer::Link, rpc};
 
 pub const LARGEST_CHECKPOINT: usize = 2 << 20;
 /// Past this, the oldest go.
@@ -58,12 +58,12 @@ impl Checkpoint {
     }
 
     /// An aggregator that has none answers with an empty one.
-    pub async fn find_at(link: &Link, key: u64) -> Option<Self> {
+    pub async fn find_at(link: &Link, key: u64) -> Result<Option<Self>, rpc::Error> {
         if !messages::is_past_version_1(link) {
-            return None;
+            return Ok(None);
         }
-        let answer = link.client.call(FIND_CHECKPOINT, &messages::long(key), Bytes::new()).await.ok()?;
-        Self::decode(&answer).ok().filter(|found| !found.content.is_empty())
+        let found = Self::decode(&link.client.call(FIND_CHECKPOINT, &messages::long(key), Bytes::new()).await?)?;
+        Ok(Some(found).filter(|found| !found.content.is_empty()))
     }
 }
 

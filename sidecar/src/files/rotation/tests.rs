@@ -270,15 +270,16 @@ fn a_copy_takes_over_once_the_original_has_nothing_more_to_give() {
 }
 
 #[test]
-fn lines_are_timed_if_the_last_or_several_have_a_time() {
+fn times_show_a_copy_as_far_as_no_later_run_would_write_the_same() {
+    use times::Evidence;
     for (lines, expected) in [
-        ("banner\n10:00:01 one\n", true),
-        ("{\"time\":1799999999123}\n", true),
-        ("10:00:01 one\n10:00:02 failed\n\tat a.B.c\n", true),
-        ("built at 10:00:01\none\n", false),
-        ("order 12345678901\n", false),
+        ("built at 10:00:01\none\n", Evidence::None),
+        ("order 12345678901\norder 12345678902\n", Evidence::None),
+        ("03:00:00 begun\n03:00:01 done\n", Evidence::Weak),
+        ("{\"time\":1799999999123}\n{\"time\":1799999999124}\n", Evidence::Strong),
+        ("2027-01-01 10:00:01 one\n2027-01-01 10:00:02 failed\n\tat a.B.c\n", Evidence::Strong),
     ] {
-        assert_eq!(times::are_lines_timed(lines.as_bytes()), expected, "{lines}");
+        assert_eq!(times::evidence_of_copy(lines.as_bytes()), expected, "{lines}");
     }
 }
 
