@@ -134,6 +134,9 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
             context.consumer.recount(lost, |counts| &mut counts.lost_to_damage);
         }
         let counted = counted.unwrap_or_default();
+        if counted.all > 0 && context.alarm.cause().is_none() {
+            self.sender.set_standing_fault(Some(holding("they are being tried again")));
+        }
         context.held.update(|tally| *tally = counted);
         if counted.all == 0 {
             self.sender.set_standing_fault(None);
