@@ -166,7 +166,9 @@ fn the_shop_example_takes_output_files_and_log4j_and_can_feed_hbase_too() {
         messages.sort();
         equal(messages, expected)
     };
-    eventually(90, || sorted(tenant.search.messages("shop-2026.12.14", json!({"term": {"level": "ERROR"}}))));
+    let filter = json!([{"term": {"level": "ERROR"}}, {"range": {"@timestamp": {"lt": "2026-12-15"}}}]);
+    let of_that_day = json!({"bool": {"filter": filter}});
+    eventually(90, || sorted(tenant.search.messages("shop-2*", of_that_day.clone())));
     eventually(90, || {
         sorted(hbase.rows("shop").iter().map(|row| row["cells"]["message"].as_str().unwrap().into()).collect())
     });
