@@ -28,6 +28,11 @@ impl Action {
         self.0.extend_from_slice(b",\"_id\":\"");
     }
 
+    /// The event's id in a whole action line.
+    pub fn id_in(line: &[u8]) -> Option<[u8; 28]> {
+        line.trim_ascii_end().strip_suffix(b"\"}}")?.last_chunk().copied()
+    }
+
     /// `id` must need no escaping, and `write_document` must write one line.
     #[inline]
     pub fn write(&self, id: &[u8], out: &mut Vec<u8>, write_document: impl FnOnce(&mut Vec<u8>)) {

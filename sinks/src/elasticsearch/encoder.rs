@@ -46,9 +46,9 @@ pub struct Target {
 #[derive(Clone, Copy)]
 pub struct Item {
     /// Its place in `targets`.
-    pub target: usize,
-    /// A dead letter has none, as it may have been edited.
-    pub id: Option<[u8; 28]>,
+    pub target: u32,
+    /// A dead letter's may have been edited.
+    pub has_own_id: bool,
     /// Whether the index is known to take all its values as they are.
     pub fits: bool,
     pub dating: Dating,
@@ -179,7 +179,7 @@ impl Encoder for BulkEncoder {
         self.note_pod(event);
         let id = event.id();
         let fits = self.fits(target, event);
-        self.items.push(Item { target, id: Some(id), fits, dating });
+        self.items.push(Item { target: target as u32, has_own_id: true, fits, dating });
         let pod = &self.pod.written;
         self.targets[target].action.write(&id, out, |out| event.write_document_with(STORE_FIELDS, pod, out));
     }
@@ -187,7 +187,7 @@ impl Encoder for BulkEncoder {
     fn encode_raw(&mut self, event: &mut Event, out: &mut Vec<u8>) {
         let (target, dating) = self.choose_index(event);
         let id = event.id();
-        self.items.push(Item { target, id: Some(id), fits: false, dating });
+        self.items.push(Item { target: target as u32, has_own_id: true, fits: false, dating });
         self.targets[target].action.write(&id, out, |out| event.write_plain_document(out));
     }
 
@@ -201,7 +201,7 @@ impl Encoder for BulkEncoder {
     fn encode_described(&mut self, index: &str, id: &str, document: &str, out: &mut Vec<u8>) -> Option<()> {
         index.as_bytes().clone_into(&mut self.rendered);
         let target = self.find_target(|_| None);
-        self.items.push(Item { target, id: None, fits: false, dating: Dating::Own });
+        self.items.push(Item { target: target as u32, has_own_id: false, fits: false, dating: Dating::Own });
         let mut escaped_id = Vec::new();
         json::escape(&mut escaped_id, id.as_bytes());
         self.targets[target].action.write(&escaped_id, out, |out| json::on_one_line(out, document.as_bytes()));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use super::{
     Elasticsearch,
-    bulk::{self, split_item},
+    bulk::{self, Action, split_item},
     client::Node,
     encoder::{BulkEncoder, Dating, Item, Target},
     index::{Presence, State},
@@ -55,7 +55,10 @@ impl<'a> Submission<'a> {
             let presence = self.prepare(group).await?;
             self.mark_repeats(group, &presence, &mut is_repeat).await?;
         }
-        let unsent: Vec<_> = (0..is_repeat.len()).filter(|&event| !is_repeat[event]).collect();
+        let mut unsent: Vec<_> = (0..is_repeat.len()).collect();
+        if is_repeat.contains(&true) {
+            unsent.retain(|&event| !is_repeat[event]);
+        }
         let response = self.bulk(&unsent).await;
         let note_outage = |_: &RequestError| groups.iter().for_each(|group| group.target.index.note_bulk(false));
         let mut failures: BTreeMap<_, _> = response.inspect_err(note_outage)?.into_iter().collect();
@@ -85,10 +88,11 @@ impl<'a> Submission<'a> {
         let encoder = &self.request.batch.encoder;
         let group = |target| Group { target, events: Vec::new(), expected: Rules::Theirs, is_unsettled: false };
         let mut groups: Vec<_> = encoder.targets.iter().map(group).collect();
-        if encoder.items.len() == self.request.batch.len() {
-            for event in 0..self.request.indices.len() {
-                groups[self.item(event).target].events.push(event);
-            }
+        let events = 0..self.request.indices.len();
+        match &mut groups[..] {
+            _ if encoder.items.len() != self.request.batch.len() => {}
+            [only] => only.events.extend(events),
+            groups => events.for_each(|event| groups[self.item(event).target as usize].events.push(event)),
         }
         groups.retain(|group| !group.events.is_empty());
         groups
@@ -100,6 +104,10 @@ impl<'a> Submission<'a> {
 
     fn encoded(&self, event: usize) -> &'a [u8] {
         self.request.batch.event(self.request.indices[event]).bytes
+    }
+
+    fn id(&self, event: usize) -> Option<[u8; 28]> {
+        Action::id_in(split_item(self.encoded(event)).0).filter(|_| self.item(event).has_own_id)
     }
 
     fn current(&self, event: usize) -> &[u8] {
@@ -156,11 +164,11 @@ impl<'a> Submission<'a> {
         is_repeat: &mut [bool],
     ) -> Result<(), RequestError> {
         let Presence::Rolling(indices) = presence else { return Ok(()) };
-        let ids: Vec<_> = group.events.iter().filter_map(|&event| self.item(event).id).collect();
+        let ids: Vec<_> = group.events.iter().filter_map(|&event| self.id(event)).collect();
         let found = group.target.index.repeats.find(self.node, indices, &ids).await?;
         if !found.is_empty() {
             for &event in &group.events {
-                is_repeat[event] = self.item(event).id.is_some_and(|id| found.contains(&id));
+                is_repeat[event] = self.id(event).is_some_and(|id| found.contains(&id));
             }
         }
         Ok(())
@@ -210,7 +218,7 @@ impl<'a> Submission<'a> {
         let mut one_of_each = BTreeMap::new();
         for (&event, &misfit) in self.misfits.iter().filter(|(event, _)| is_stored(**event)) {
             findings.count(misfit);
-            one_of_each.insert(misfit, self.item(event).target);
+            one_of_each.insert(misfit, self.item(event).target as usize);
         }
         for (misfit, target) in one_of_each {
             findings.show(misfit, &self.request.batch.encoder.targets[target].index.name);
