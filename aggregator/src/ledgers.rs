@@ -33,16 +33,16 @@ pub struct Ledgers {
     queue: Queue,
     folder: PathBuf,
     alarm: Alarm,
-    losses: Mutex<Losses>,
+    losses: Mutex<LossHistory>,
 }
 
 #[derive(Default)]
-struct Losses {
+struct LossHistory {
     seen: HashMap<String, Counts>,
     latest: Option<(Instant, String)>,
 }
 
-/// The latest of a sink's losses since `before`, with what to do.
+/// Names one cause of a sink's losses since `before`, if it has any.
 fn describe_loss(name: &str, before: Counts, now: Counts) -> Option<String> {
     let cause = if now.lost_to_damage > before.lost_to_damage {
         "the queue was damaged on disk, or its held events were deleted"

@@ -85,8 +85,8 @@ pub fn is_past_version_1(link: &Link) -> bool {
 
 /// A queue on a disk that is kept is never closed for good.
 pub fn knows_closed_queues(link: &Link) -> bool {
-    ServerHello::from_meta(&link.metadata)
-        .is_some_and(|server| server.version > ContractVersion::OLDEST && server.ack_mode == AckMode::Delivered)
+    is_past_version_1(link)
+        && ServerHello::from_meta(&link.metadata).is_some_and(|server| server.ack_mode == AckMode::Delivered)
 }
 
 pub async fn note_closed_queue(client: &Client, queue: &ClosedQueue) -> Result<(), rpc::Error> {
