@@ -84,6 +84,7 @@ reasons! {
     AggregatorsNotReady => False,
     AggregatorUnreachable => False,
     Reloading => False,
+    SinkCannotStart => False,
     // Delivering
     Delivering => True,
     NoAggregators => Unknown,

@@ -22,6 +22,8 @@ pub enum Cause {
     DroppedByTransform,
     NoSinkWantsThem,
     SinkDown,
+    AggregatorFailing,
+    MappingMismatch,
     Held,
     DeadLetters,
     Unknown,

@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod finding;
+pub mod missing;
 pub mod reports;
 pub mod summary;
 

@@ -19,6 +19,8 @@ pub struct Summary {
     sources: Vec<SourceSummary>,
     /// Before they reached an aggregator.
     lost_by_sidecars: Losses,
+    /// Those that only the pipeline's status counts, as their aggregator has gone or cannot be asked.
+    other_lost_events: u64,
     transforms: Vec<&'static str>,
     aggregators: usize,
     events_per_second: Option<u64>,
@@ -89,12 +91,16 @@ impl Summary {
             sinks.push((&removed.name, "(removed)"));
         }
         let stored_losses = Losses { events: 0, bytes: status.lost_bytes as u64 };
+        let lost_by_sidecars = Losses::of_sidecars(reports.iter()).at_least(stored_losses);
+        let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
+        let live_lost_events = lost_by_sinks.fold(lost_by_sidecars.events, u64::saturating_add);
         Self {
             name: pipeline.qualified_name().unwrap_or(pipeline.name().into()),
             conditions: conditions.collect(),
             pods: pipeline.status.as_ref().map(|status| status.pods.clone()),
             sources: spec.sources.iter().map(|source| SourceSummary::new(source, reports)).collect(),
-            lost_by_sidecars: Losses::of_sidecars(reports.iter()).at_least(stored_losses),
+            lost_by_sidecars,
+            other_lost_events: (status.lost_events as u64).saturating_sub(live_lost_events),
             transforms: spec.transforms.iter().filter_map(|transform| Some(transform.kind().ok()?.name())).collect(),
             aggregators: if reports.is_empty() { status.ready_aggregators as usize } else { reports.len() },
             events_per_second: live_rate.or(stored_rate),
@@ -221,6 +227,9 @@ impl fmt::Display for Summary {
             let Losses { events, bytes } = self.lost_by_sidecars;
             writeln!(f, "\n  ! sidecars have lost {events} events, and {} that they never read", size(bytes))?;
         }
+        if self.other_lost_events > 0 {
+            writeln!(f, "\n  ! {} lost events are known only from the pipeline's status", self.other_lost_events)?;
+        }
         for sink in &self.sinks {
             if let Some(error) = &sink.error {
                 writeln!(f, "\n  ! sink {}: {error}", sink.name)?;
@@ -233,5 +242,23 @@ impl fmt::Display for Summary {
             writeln!(f, "\n  ! {note}")?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_loss_is_shown_once_whether_or_not_the_aggregators_answer() {
+        let mut pipeline = LogPipeline::new("logs", Default::default());
+        pipeline.status = Some(LogPipelineStatus { lost_events: 3, ..LogPipelineStatus::default() });
+        let text = Summary::new(&pipeline, &Readings::default()).to_string();
+        assert!(text.contains("3 lost events are known only from the pipeline's status"), "{text}");
+
+        let mut report = AggregatorReport::default();
+        report.fleet.losses.insert("job".into(), Losses { events: 3, bytes: 0 });
+        let text = Summary::new(&pipeline, &Readings { after: vec![report], ..Readings::default() }).to_string();
+        assert!(text.contains("sidecars have lost 3 events") && !text.contains("known only"), "{text}");
     }
 }

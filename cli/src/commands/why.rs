@@ -1,4 +1,4 @@
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -6,7 +6,7 @@ use millrace_crds::{Injected, LogPipeline, report::SidecarReport};
 use std::io::Write;
 
 use crate::{
-    cluster::{Cluster, ClusterFlags, Output, api_error, diagnosis, finding::Finding},
+    cluster::{Cluster, ClusterFlags, Output, api_error, diagnosis, finding::Finding, missing},
     process,
 };
 
@@ -44,9 +44,14 @@ impl Why {
     async fn diagnose(&self) -> Result<Vec<Finding>> {
         let cluster = self.cluster.connect().await?;
         let name = self.pod.rsplit('/').next().unwrap_or_default();
-        let pod = cluster.pods().get(name).await.map_err(api_error);
-        let pod = pod.with_context(|| format!("in the namespace {}", cluster.namespace))?;
+        let in_namespace = || format!("in the namespace {}", cluster.namespace);
+        let pod = cluster.pods().get_opt(name).await.map_err(api_error).with_context(in_namespace)?;
         let pipelines = cluster.pipelines(None).await?;
+        let Some(pod) = pod else {
+            let losses = losses_of_deleted_pod(&cluster, name, &pipelines).await;
+            ensure!(!losses.is_empty(), "{}: pods {name:?} not found", in_namespace());
+            return Ok(losses);
+        };
         let mut findings = Vec::new();
         for pipeline in &pipelines {
             for finding in diagnose_pipeline(&cluster, &pod, pipeline).await {
@@ -58,6 +63,17 @@ impl Why {
         }
         Ok(findings)
     }
+}
+
+/// The pipeline's status sends people here, and a pod that lost lines as it ended is gone by then.
+async fn losses_of_deleted_pod(cluster: &Cluster, name: &str, pipelines: &[LogPipeline]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for pipeline in pipelines {
+        let aggregators = cluster.aggregator_reports(pipeline, None).await.unwrap_or_default();
+        let loss = missing::of_pod(name, None, &aggregators);
+        findings.extend(loss.map(|finding| Finding { pipeline: Some(pipeline.name().into()), ..finding }));
+    }
+    findings
 }
 
 /// Nothing, if the pipeline has nothing to do with the pod.

@@ -1,7 +1,7 @@
 //! A pipeline's status, as a pure function of what was observed. It stays as it was unless something has changed
 //! that a person would care about, so a steady state causes no writes.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::{Event, EventType};
 use millrace_crds::{
@@ -15,7 +15,7 @@ use super::{
     plan::Plan,
 };
 use crate::{
-    conditions::{ConditionType, Reason, is_true},
+    conditions::{ConditionStatus, ConditionType, Reason, is_true},
     names,
 };
 
@@ -23,6 +23,7 @@ const MAX_NAMED_PODS: usize = 10;
 const MAX_EVENT_NOTE_BYTES: usize = 1000;
 /// Less lag than this is the time that delivery takes.
 const MIN_LAG_SECONDS: f64 = 5.0;
+const LOSS_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(1);
 const RESTART_ADVICE: &str = "make new pods, as with kubectl rollout restart";
 
 pub struct Observed<'a> {
@@ -71,12 +72,26 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
     let with_sidecar = current + outdated.len();
     let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
     let lost_by_sidecars = Losses::of_sidecars(reports.iter().copied());
+    let mut lost_events = total(lost_by_sinks.chain([lost_by_sidecars.events]));
+    let mut lost_bytes = total([lost_by_sidecars.bytes].into_iter());
+    let mut verdicts = [
+        (ConditionType::Ready, ready(pipeline, &observed.applied, &running)),
+        (ConditionType::Delivering, delivering(&sinks, &reports)),
+        (ConditionType::Collecting, collecting(observed.coverage, &reports)),
+    ];
+    // The aggregator that knew of a loss has gone, or does not answer. The lines are still missing.
+    if lost_events < old.lost_events || lost_bytes < old.lost_bytes {
+        for (type_, verdict) in &mut verdicts {
+            let Some(loss) = recent_loss(*type_, &old, observed.now) else { continue };
+            lost_events = lost_events.max(old.lost_events);
+            lost_bytes = lost_bytes.max(old.lost_bytes);
+            if verdict.reason.status() != ConditionStatus::False {
+                *verdict = loss;
+            }
+        }
+    }
     LogPipelineStatus {
-        conditions: vec![
-            condition(ConditionType::Ready, ready(pipeline, &observed.applied, &running)),
-            condition(ConditionType::Delivering, delivering(&sinks, &reports)),
-            condition(ConditionType::Collecting, collecting(observed.coverage, &reports)),
-        ],
+        conditions: verdicts.into_iter().map(|(type_, verdict)| condition(type_, verdict)).collect(),
         observed_generation: pipeline.metadata.generation.unwrap_or(0),
         replicas: running.len() as i32,
         ready_aggregators: running.iter().filter(|aggregator| aggregator.is_ready).count() as i32,
@@ -87,10 +102,17 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
         stdout: stdout.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(","),
         events_per_second: with_hysteresis(old.events_per_second, observed.events_per_second),
         lag_seconds: sinks.iter().map(|sink| sink.lag_seconds).max().unwrap_or(0),
-        lost_events: total(lost_by_sinks.chain([lost_by_sidecars.events])),
-        lost_bytes: total([lost_by_sidecars.bytes].into_iter()),
+        lost_events,
+        lost_bytes,
         sinks,
     }
+}
+
+/// What the condition said, if that was a loss whose hour is not over.
+fn recent_loss(type_: ConditionType, old: &LogPipelineStatus, now: Timestamp) -> Option<Verdict> {
+    let condition = type_.find(old).filter(|condition| Reason::of(condition) == Some(Reason::EventsMissing))?;
+    let is_recent = now.duration_since(condition.last_transition_time.0) < LOSS_SHOWN_FOR;
+    is_recent.then(|| Verdict::new(Reason::EventsMissing, &condition.message))
 }
 
 /// The old figure, unless the new one is a quarter off, or one of the two is zero.
@@ -154,6 +176,9 @@ fn ready(pipeline: &LogPipeline, applied: &Result<Plan, Verdict>, running: &[&Ag
                 message += &format!(": {}", fault.cause);
             }
             return Verdict::new(Reason::Reloading, message);
+        }
+        if let Some(fault) = report.faults.iter().find(|fault| fault.part == Component::Pipeline) {
+            return Verdict::new(Reason::SinkCannotStart, format!("{name} is {}; see Delivering", fault.cause));
         }
     }
     Verdict::new(Reason::Running, format!("{ready} aggregators run this generation"))

@@ -228,3 +228,53 @@ fn a_failure_and_its_end_are_one_event_each_and_an_edit_is_none() {
     scene.report(0).sinks[0].error = None;
     assert_eq!(scene.events(), [(EventType::Normal, "Delivering".into())]);
 }
+
+#[test]
+fn a_generation_that_runs_without_one_of_its_sinks_is_not_ready() {
+    let mut scene = Scene::new();
+    scene.report(1).faults.push(fault(Component::Pipeline, "running without sink out, which cannot start"));
+    scene.expect(ConditionType::Ready, "False/SinkCannotStart: two is running without sink out");
+}
+
+#[test]
+fn a_loss_comes_before_a_mapping_that_does_not_fit_and_each_is_an_event() {
+    let mut scene = Scene::new();
+    let misfit = Fault::new(Component::Other("field types".into()), FaultKind::Mapping, "level is a number".into());
+    scene.report(0).faults.push(misfit);
+    assert_eq!(scene.events(), [(EventType::Warning, "MappingMismatch".into())]);
+    scene.expect(ConditionType::Delivering, "False/MappingMismatch: field types: level is a number");
+
+    scene.report(1).faults.push(fault(Component::Ledger, "sink out has lost events"));
+    assert_eq!(scene.events(), [(EventType::Warning, "EventsMissing".into())]);
+    scene.expect(ConditionType::Delivering, "False/EventsMissing: ledger: sink out has lost events");
+    scene.expect(ConditionType::Collecting, "True/");
+}
+
+#[test]
+fn a_loss_is_shown_for_its_hour_though_its_pod_and_then_its_aggregator_have_gone() {
+    let mut scene = Scene::new();
+    scene.pods.clear();
+    let fleet = &mut scene.report(0).fleet;
+    fleet.losses.insert("job".into(), Losses { events: 3, bytes: 70 });
+    fleet.faults.insert("job".into(), fault(Component::Ledger, "its sidecar has lost lines"));
+    scene.expect(ConditionType::Collecting, "False/EventsMissing: job: ledger: its sidecar has lost lines");
+
+    scene.report(0).fleet = Default::default();
+    scene.now += SignedDuration::from_mins(50);
+    scene.expect(ConditionType::Collecting, "False/EventsMissing: job:");
+    scene.expect(ConditionType::Delivering, "True/");
+    let status = scene.status();
+    assert_eq!([status.lost_events, status.lost_bytes], [3, 70]);
+
+    scene.now += SignedDuration::from_mins(10);
+    scene.expect(ConditionType::Collecting, "True/NoPods");
+}
+
+#[test]
+fn a_removed_sinks_backlog_is_no_longer_missing_once_the_sink_is_back() {
+    let mut scene = Scene::new();
+    scene.report(0).faults.push(fault(Component::Ledger, "sink old was removed with a backlog"));
+    scene.expect(ConditionType::Delivering, "False/EventsMissing");
+    scene.report(0).faults.clear();
+    scene.expect(ConditionType::Delivering, "True/");
+}

@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use millrace_crds::{
     INJECT, Injected, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER, SourceKind, StdoutMode,
-    report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport, SinkReport},
+    report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport},
 };
 use millrace_operator::{ConditionType, first_unmet, has_opted_out, is_true, requirements};
 use serde_json::json;
-use std::collections::BTreeSet;
 
 use super::{
     finding::{Cause, Finding},
+    missing,
     reports::of_sink,
 };
 
@@ -69,6 +69,11 @@ pub fn with_sidecar(
         Ok(report) => findings.extend(of_sidecar(report, pipeline, &injected)),
         Err(error) => findings.push(of_unreachable_sidecar(pod, error)),
     }
+    findings.extend(missing::of_pod(
+        &pod.name_any(),
+        sidecar.as_ref().ok(),
+        aggregators.as_deref().unwrap_or_default(),
+    ));
     match &aggregators {
         Ok(reports) => findings.extend(of_aggregators(reports, pipeline)),
         Err(error) => findings.extend(of_unreachable_aggregators(pipeline, error)),
@@ -81,7 +86,8 @@ pub fn with_sidecar(
 
 fn arriving(sidecar: &SidecarReport, aggregators: &[AggregatorReport], injected: &Injected) -> Option<Finding> {
     let SidecarReport { read, pending, lost_events, .. } = *sidecar;
-    let mut working_sinks = aggregators.iter().flat_map(|report| &report.sinks).filter(|sink| sink.error.is_none());
+    let sinks = aggregators.iter().flat_map(|report| &report.sinks);
+    let mut working_sinks = sinks.filter(|sink| !sink.is_removed && sink.error.is_none());
     let has_reached_a_sink = working_sinks.any(|sink| sink.of_host.as_ref().is_none_or(|counts| counts.passed > 0));
     if read <= pending + lost_events || !has_reached_a_sink {
         return None;
@@ -131,20 +137,13 @@ fn of_unreachable_sidecar(pod: &Pod, error: &anyhow::Error) -> Finding {
 }
 
 fn of_sidecar(report: &SidecarReport, pipeline: &LogPipeline, injected: &Injected) -> Vec<Finding> {
-    let mut findings: Vec<_> = report.faults.iter().map(of_fault).collect();
+    let mut findings: Vec<_> = report.faults.iter().filter(|fault| !missing::is_loss(fault)).map(of_fault).collect();
     for source in &report.sources {
         let component = Component::Source(source.name.clone());
         let is_explained = !injected.warnings.is_empty() || report.faults.iter().any(|fault| fault.part == component);
         if source.files == 0 && !is_explained {
             findings.extend(nothing_to_read(&source.name, pipeline));
         }
-    }
-    let SidecarReport { lost_events, lost_bytes, .. } = *report;
-    if lost_events > 0 || lost_bytes > 0 {
-        let message =
-            format!("{lost_events} events and {lost_bytes} bytes were gone from their files before they could be sent");
-        let remedy = "keep rotated files for longer, and do not truncate without a copy";
-        findings.push(Finding::new(Cause::Lost, message).with_remedy(remedy));
     }
     findings
 }
@@ -189,49 +188,32 @@ fn of_aggregators(reports: &[AggregatorReport], pipeline: &LogPipeline) -> Vec<F
             findings.push(sink_down(&sink.name, error));
         }
     }
-    findings.extend(missing_at_sinks(reports));
+    findings.extend(of_aggregator_faults(reports));
+    findings.extend(missing::at_sinks(reports));
     findings
 }
 
-/// Aggregators do not know whose these were, so they may or may not be this pod's.
-fn missing_at_sinks(reports: &[AggregatorReport]) -> Vec<Finding> {
-    let names: BTreeSet<_> = reports.iter().flat_map(|report| &report.sinks).map(|sink| &sink.name).collect();
+/// One for each part that is failing anywhere. Edits show in `Ready`, and losses in their counts.
+fn of_aggregator_faults(reports: &[AggregatorReport]) -> Vec<Finding> {
+    let mut told = vec![&Component::Pipeline, &Component::PipelineFile, &Component::Ledger];
     let mut findings = Vec::new();
-    for name in names {
-        let total = |count: fn(&SinkReport) -> u64| of_sink(reports, name).map(count).sum::<u64>();
-        let cases = [
-            (
-                Cause::Held,
-                SinkReport::held_by_all(of_sink(reports, name)),
-                "set aside",
-                "lift what blocks their destination, and they go on by themselves",
-            ),
-            (
-                Cause::Held,
-                total(|sink| if sink.is_removed { sink.pending } else { 0 }),
-                "not got, as it was removed,",
-                "put the sink back",
-            ),
-            (
-                Cause::DeadLetters,
-                total(|sink| sink.dead_lettered),
-                "kept as dead letters",
-                "the aggregators' log says why; mend that, and run millrace replay",
-            ),
-            (Cause::Lost, total(|sink| sink.lost), "lost", "millrace_sink_lost_events_total has the reason"),
-        ];
-        for (cause, count, what, remedy) in cases.into_iter().filter(|(_, count, ..)| *count > 0) {
-            let message = format!("the sink {name} has {what} {count} of the pipeline's events");
-            findings.push(Finding::new(cause, message).with_remedy(remedy));
+    for fault in reports.iter().flat_map(|report| &report.faults) {
+        if told.contains(&&fault.part) {
+            continue;
         }
+        told.push(&fault.part);
+        let cause = if fault.kind() == FaultKind::Mapping { Cause::MappingMismatch } else { Cause::AggregatorFailing };
+        let message = format!("at an aggregator, {}: {}", fault.part, fault.cause);
+        findings.push(Finding::new(cause, message).with_remedy("see millrace status"));
     }
     findings
 }
 
-/// The pipeline's status still has the sinks' errors.
+/// The pipeline's status still has the sinks' errors and the counts.
 fn of_unreachable_aggregators(pipeline: &LogPipeline, error: &anyhow::Error) -> Vec<Finding> {
     let sinks = pipeline.status.iter().flat_map(|status| &status.sinks);
     let mut findings: Vec<_> = sinks.filter_map(|sink| Some(sink_down(&sink.name, sink.error.as_ref()?))).collect();
+    findings.extend(pipeline.status.iter().flat_map(missing::in_status));
     findings.push(Finding::new(Cause::Unknown, format!("cannot ask the aggregators: {error:#}")));
     findings
 }
@@ -271,3 +253,6 @@ fn dropped_by_transforms(counts: &HostCounts, pipeline: &LogPipeline) -> Vec<Fin
     }
     findings
 }
+
+#[cfg(test)]
+mod tests;
