@@ -21,7 +21,10 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{net::TcpListener, time::sleep};
+use tokio::{
+    net::TcpListener,
+    time::{MissedTickBehavior, sleep},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -38,7 +41,10 @@ use crate::{
 
 const SHUTDOWN_TICK: Duration = Duration::from_millis(20);
 const RETIREMENT_TICK: Duration = Duration::from_millis(200);
-const RELOAD_AGAIN: Duration = Duration::from_secs(5);
+/// For trying again what could not start, and for noticing losses while nobody asks for the status.
+const UPKEEP_EVERY: Duration = Duration::from_secs(5);
+/// An empty file, in a data folder that an aggregator has run in.
+const HAS_RUN: &str = "has-run";
 /// Time for sidecars to ask about the last of their batches.
 const LAST_ANSWERS: Duration = Duration::from_millis(150);
 
@@ -51,6 +57,9 @@ pub struct Aggregator {
     sinks: RunningSinks,
     hop: HopListener,
     status: Arc<AggregatorStatus>,
+    /// Why the latest edit is not running.
+    refused_edit: Option<Error>,
+    /// Raised while the pipeline does not run as it is written.
     edit_alarm: Alarm,
     signals: Signals,
     _on_scrape: OnScrape,
@@ -61,13 +70,23 @@ fn queue_writer(queue: &Queue, storage: Storage, pipeline: &LogPipeline, source:
     QueueWriter::new(queue.clone(), storage.ack_mode(), pipeline.name(), envelope)
 }
 
+/// Whether this start continues a service, which one part that cannot start must not keep down. Otherwise someone is
+/// waiting to hear of a mistake, or no edit could mend it.
+fn continues_service(settings: &Settings, pipeline: &LogPipeline) -> bool {
+    let follows_edits = settings.pipeline.has_changed().is_ok();
+    let is_in_cluster = pipeline.metadata.uid.is_some();
+    follows_edits && (is_in_cluster || settings.siblings.is_some() || settings.folder.join(HAS_RUN).exists())
+}
+
 impl Aggregator {
-    pub fn open(mut settings: Settings) -> Result<Self, Error> {
+    /// `drain` is how it is meant to end. One that is to deliver everything cannot do without any of its parts.
+    pub fn open(mut settings: Settings, drain: Drain) -> Result<Self, Error> {
         let pipeline = settings.pipeline.borrow_and_update().clone();
         let capacity = pipeline.spec.aggregator.queue_size.0;
         let queue = Queue::open(&settings.folder.join("queue"), capacity, pipeline.name(), Component::Queue)?;
         let signals = Signals::default();
-        let sinks = PreparedSinks::prepare(&pipeline, &settings, &queue)?.commit(&queue, queue.end(), &signals);
+        let may_wait = drain != Drain::Fully && continues_service(&settings, &pipeline);
+        let sinks = PreparedSinks::prepare(&pipeline, &settings, &queue, |_| may_wait)?.commit(&queue, queue.end());
         let status = Arc::new(AggregatorStatus {
             queue: queue.clone(),
             flume: FlumeReceiver::new(queue_writer(&queue, settings.storage, &pipeline, "flume")),
@@ -84,6 +103,7 @@ impl Aggregator {
         let mut aggregator = Self {
             sources: SourceTasks::new(pipeline.name()),
             hop: HopListener::new(pipeline.name(), server),
+            refused_edit: None,
             edit_alarm: Alarm::new(pipeline.name(), Component::Pipeline),
             settings,
             pipeline,
@@ -94,8 +114,12 @@ impl Aggregator {
             _on_scrape: on_scrape,
         };
         aggregator.update_intake();
-        aggregator.start_sources()?;
-        Ok(aggregator)
+        // Only now, so that damage which they find at once is a new loss to the ledgers.
+        aggregator.start_sinks();
+        match aggregator.start_sources() {
+            Err(error) if !may_wait => Err(error),
+            _ => Ok(aggregator),
+        }
     }
 
     /// Takes sidecars' connections on `listener` until the aggregator begins to shut down.
@@ -136,6 +160,19 @@ impl Aggregator {
         *snapshot = Snapshot { pipeline: self.pipeline.clone(), sinks: self.sinks.contexts(), intake };
     }
 
+    fn start_sinks(&mut self) {
+        self.sinks.start(&self.signals);
+        match (&self.refused_edit, self.sinks.waiting().next()) {
+            (Some(error), _) => {
+                self.edit_alarm.raise(format_args!("running as before, since the change cannot run: {error}"));
+            }
+            (None, Some(sink)) => {
+                self.edit_alarm.raise(format_args!("running without sink {sink}, which cannot start"))
+            }
+            (None, None) => self.edit_alarm.clear(),
+        }
+    }
+
     fn start_sources(&mut self) -> Result<(), Error> {
         let start = |source: &Source| {
             millrace_sources::start(
@@ -148,6 +185,9 @@ impl Aggregator {
 
     /// Runs until `stop` says how to shut down, and then does. `interrupt` cuts a full drain short.
     pub async fn run(mut self, stop: impl Future<Output = Drain>, interrupt: CancellationToken) -> Result<(), Error> {
+        if let Err(error) = std::fs::write(self.settings.folder.join(HAS_RUN), "") {
+            tracing::warn!("cannot write {HAS_RUN} in the data folder, so the next start counts as the first: {error}");
+        }
         let drain = self.run_until(stop).await;
         self.signals.draining.cancel();
         self.update_intake();
@@ -167,9 +207,11 @@ impl Aggregator {
     async fn run_until(&mut self, stop: impl Future<Output = Drain>) -> Drain {
         let mut stop = std::pin::pin!(stop);
         let mut can_be_edited = true;
+        let mut upkeep = tokio::time::interval(UPKEEP_EVERY);
+        upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let retry = self.sources.retry_at().map(|at| tokio::time::sleep_until(at.into()));
-            let holds_events = |sink: &str| self.status.ledgers.held_by(sink).get().own > 0;
+            let holds_events = |sink: &str| self.status.ledgers.held_by_removed(sink).get().own > 0;
             let expiry = self.queue.expire_removed_consumers(time::now(), holds_events).map(sleep);
             let is_closing = lock(&self.status.snapshot).intake == Intake::Closing;
             tokio::select! {
@@ -178,8 +220,7 @@ impl Aggregator {
                 Some(()) = OptionFuture::from(retry) => drop(self.start_sources()),
                 Some(()) = OptionFuture::from(expiry) => {}
                 () = sleep(RETIREMENT_TICK), if is_closing => self.update_intake(),
-                // A credential's file can come later than the pipeline that names it.
-                () = sleep(RELOAD_AGAIN), if self.edit_alarm.cause().is_some() => self.reload().await,
+                _ = upkeep.tick() => self.upkeep().await,
                 changed = self.settings.pipeline.changed(), if can_be_edited => {
                     can_be_edited = changed.is_ok();
                     self.reload().await;
@@ -188,35 +229,52 @@ impl Aggregator {
         }
     }
 
+    async fn upkeep(&mut self) {
+        self.status.check_ledgers();
+        // A credential's file can come, or be mended, later than the pipeline that names it.
+        if self.refused_edit.is_some() {
+            self.reload().await;
+        } else {
+            self.start_sinks();
+        }
+    }
+
     /// The queue and the connections stay. Sinks start again from their cursors, if anything of theirs has changed.
     async fn reload(&mut self) {
         let new = self.settings.pipeline.borrow_and_update().clone();
         let has_new_sinks =
             new.spec.sinks != self.pipeline.spec.sinks || new.spec.transforms != self.pipeline.spec.transforms;
-        if has_new_sinks && let Err(error) = self.replace_sinks(&new).await {
-            return self.edit_alarm.raise(format_args!("running as before, since the change cannot run: {error}"));
+        // A sink that is not running loses nothing by the edit, and must not hold up the mending of another.
+        let waiting: Vec<String> = self.sinks.waiting().map(Into::into).collect();
+        let is_waiting = |name: &str| waiting.iter().any(|sink| sink == name);
+        self.refused_edit = if has_new_sinks { self.replace_sinks(&new, is_waiting).await.err() } else { None };
+        self.start_sinks();
+        if self.refused_edit.is_none() {
+            self.queue.set_capacity(new.spec.aggregator.queue_size.0);
+            self.pipeline.spec = new.spec;
+            self.pipeline.metadata.generation = new.metadata.generation;
+            self.pipeline.metadata.uid = new.metadata.uid;
+        } else if self.pipeline.metadata.annotations == new.metadata.annotations {
+            return;
         }
-        self.queue.set_capacity(new.spec.aggregator.queue_size.0);
-        self.pipeline.spec = new.spec;
-        self.pipeline.metadata.generation = new.metadata.generation;
-        self.pipeline.metadata.uid = new.metadata.uid;
+        // The order to retire is no part of an edit, so one that is refused holds up no scale-down or deletion.
         self.pipeline.metadata.annotations = new.metadata.annotations;
-        self.edit_alarm.clear();
         self.update_intake();
         // One that cannot start has its own alarm, and is tried again.
         let _ = self.start_sources();
     }
 
-    /// If it fails, the running sinks have not been touched.
-    async fn replace_sinks(&mut self, pipeline: &LogPipeline) -> Result<(), Error> {
-        let prepared = PreparedSinks::prepare(pipeline, &self.settings, &self.queue)?;
+    /// If it fails, the running sinks have not been touched. Otherwise the new ones are ready to be started.
+    async fn replace_sinks(&mut self, pipeline: &LogPipeline, may_wait: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let prepared = PreparedSinks::prepare(pipeline, &self.settings, &self.queue, may_wait)?;
         let owed_to = self.queue.end();
         self.sinks.finish_all_but(&pipeline.spec.sinks, owed_to).await;
         self.sinks.stop().await;
         // The old sinks' alarms share their gauges with the new ones', so they must go first.
         let mut snapshot = lock(&self.status.snapshot);
         snapshot.sinks.clear();
-        self.sinks = prepared.commit(&self.queue, owed_to, &self.signals);
+        self.sinks = prepared.commit(&self.queue, owed_to);
+        self.status.ledgers.note_change_of_sinks();
         snapshot.sinks = self.sinks.contexts();
         Ok(())
     }
@@ -237,8 +295,9 @@ impl Aggregator {
                     handover.iter_mut().for_each(Handover::begin);
                 }
                 Some(Phase::HandoverStalled) if !are_all_idempotent => {
-                    if let Err(error) = self.replace_sinks(&self.pipeline.clone()).await {
-                        tracing::error!("cannot start the sinks again: {error}");
+                    match self.replace_sinks(&self.pipeline.clone(), |_| true).await {
+                        Ok(()) => self.start_sinks(),
+                        Err(error) => tracing::error!("cannot start the sinks again: {error}"),
                     }
                 }
                 Some(Phase::Closing) => return handover,

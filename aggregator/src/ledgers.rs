@@ -23,10 +23,16 @@ pub struct SinkLedger {
     pub name: String,
     pub ledger: Ledger,
     pub held: Tally,
-    /// How long the oldest event in the queue has waited for it.
-    pub lag_seconds: f64,
     /// `None` if it is no longer in the pipeline.
     pub running: Option<Arc<SinkContext>>,
+}
+
+impl SinkLedger {
+    /// How long the oldest event in the queue has waited for it. That event is read from the disk.
+    pub fn lag_seconds(&self) -> f64 {
+        let oldest = self.running.as_ref().and_then(|sink| sink.consumer.oldest());
+        oldest.map_or(0.0, |stored_at| (time::now() - stored_at).max(0) as f64 / 1e9)
+    }
 }
 
 pub struct Ledgers {
@@ -34,6 +40,8 @@ pub struct Ledgers {
     folder: PathBuf,
     alarm: Alarm,
     losses: Mutex<LossHistory>,
+    /// Only a change of sinks alters these, so each is read once.
+    held_by_removed: Mutex<HashMap<String, Arc<HeldCount>>>,
 }
 
 #[derive(Default)]
@@ -58,36 +66,40 @@ fn describe_loss(name: &str, before: Counts, now: Counts) -> Option<String> {
 
 impl Ledgers {
     pub fn new(pipeline: &str, queue: Queue, folder: PathBuf, sinks: &[Arc<SinkContext>]) -> Self {
-        let ledgers = Self { queue, folder, alarm: Alarm::new(pipeline, Component::Ledger), losses: Mutex::default() };
-        lock(&ledgers.losses).seen = ledgers.collect(sinks).into_iter().map(|it| (it.name, it.ledger.done)).collect();
+        let alarm = Alarm::new(pipeline, Component::Ledger);
+        let ledgers = Self { queue, folder, alarm, losses: Mutex::default(), held_by_removed: Mutex::default() };
+        lock(&ledgers.losses).seen = ledgers.read(sinks).into_iter().map(|it| (it.name, it.ledger.done)).collect();
         ledgers
     }
 
-    /// For a sink that is not running.
-    pub fn held_by(&self, sink: &str) -> HeldCount {
-        HeldCount::read(&SinkEnvironment::folder_of(sink, &self.folder))
+    pub fn held_by_removed(&self, sink: &str) -> Arc<HeldCount> {
+        let read = || HeldCount::read(&SinkEnvironment::folder_of(sink, &self.folder)).into();
+        lock(&self.held_by_removed).entry(sink.into()).or_insert_with(read).clone()
     }
 
-    fn collect(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
+    pub fn note_change_of_sinks(&self) {
+        lock(&self.held_by_removed).clear();
+    }
+
+    /// Those of `sinks`, and then of the removed ones.
+    pub fn read(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
         let running = sinks.iter().map(|sink| SinkLedger {
             name: sink.consumer.name().into(),
             ledger: sink.held.correct(sink.consumer.ledger()),
             held: sink.held.get(),
-            lag_seconds: sink.consumer.oldest().map_or(0.0, |stored_at| (time::now() - stored_at).max(0) as f64 / 1e9),
             running: Some(sink.clone()),
         });
         let removed = self.queue.removed_consumers().into_iter().map(|(name, ledger)| {
-            let held = self.held_by(&name);
-            SinkLedger { name, ledger: held.correct(ledger), held: held.get(), lag_seconds: 0.0, running: None }
+            let held = self.held_by_removed(&name);
+            SinkLedger { name, ledger: held.correct(ledger), held: held.get(), running: None }
         });
         running.chain(removed).collect()
     }
 
-    /// It also brings the fault up to date, as that is only ever looked at together with these.
-    pub fn read(&self, sinks: &[Arc<SinkContext>]) -> Vec<SinkLedger> {
-        let all = self.collect(sinks);
+    /// `all` is what [`Self::read`] has just given.
+    pub fn update_fault(&self, all: &[SinkLedger]) {
         let mut losses = lock(&self.losses);
-        for SinkLedger { name, ledger, .. } in &all {
+        for SinkLedger { name, ledger, .. } in all {
             let before = losses.seen.insert(name.clone(), ledger.done).unwrap_or_default();
             if let Some(loss) = describe_loss(name, before, ledger.done) {
                 losses.latest = Some((Instant::now(), loss));
@@ -102,6 +114,5 @@ impl Ledgers {
             )),
             (None, None) => self.alarm.clear(),
         }
-        all
     }
 }

@@ -20,7 +20,7 @@ millrace_common::metrics! {
 
 /// The queue keeps the ledger, so that it lasts through restarts.
 pub fn publish(pipeline: &str, queue: &Queue, sinks: &[SinkLedger]) {
-    for SinkLedger { name, ledger, held, lag_seconds, .. } in sinks {
+    for sink @ SinkLedger { name, ledger, held, .. } in sinks {
         let labels = [pipeline, name];
         let done = ledger.done;
         raise_to(&RECEIVED.with_label_values(&labels), ledger.received);
@@ -37,7 +37,7 @@ pub fn publish(pipeline: &str, queue: &Queue, sinks: &[SinkLedger]) {
         }
         PENDING.with_label_values(&labels).set(ledger.pending as i64);
         HELD.with_label_values(&labels).set(held.own as i64);
-        AGE.with_label_values(&labels).set(*lag_seconds);
+        AGE.with_label_values(&labels).set(sink.lag_seconds());
     }
     let (bytes, capacity) = queue.fill();
     QUEUE_BYTES.with_label_values(&[pipeline]).set(bytes as i64);

@@ -1,10 +1,12 @@
 //! The sinks of one version of a pipeline. They are prepared beside the running ones, and then committed.
+//!
+//! One that cannot start may be let wait. It has its cursor and its fault, as if its destination were down.
 
 use millrace_common::memory;
 use millrace_crds::{LogPipeline, Sink, WhenFull};
 use millrace_queue::{Position, Queue};
 use millrace_sinks::{
-    contract::SinkEnvironment,
+    contract::{SetupError, SinkEnvironment},
     driver::{Control, Exit, PreparedSink, Selector, SinkContext, SinkReader},
     held::{self, HeldCount},
 };
@@ -58,15 +60,25 @@ pub struct PreparedSinks {
 }
 
 struct Prepared {
-    sink: PreparedSink,
-    environment: SinkEnvironment,
+    unstarted: Unstarted,
     selector: Selector,
-    when_full: WhenFull,
+}
+
+struct Unstarted {
+    config: Sink,
+    environment: SinkEnvironment,
+    sink: Result<PreparedSink, SetupError>,
 }
 
 impl PreparedSinks {
-    /// Does everything that can fail. If it does fail, nothing has changed.
-    pub fn prepare(pipeline: &LogPipeline, settings: &Settings, queue: &Queue) -> Result<Self, Error> {
+    /// Does everything that can fail. If it does fail, nothing has changed. A sink that cannot start fails it, unless
+    /// `may_wait` says so of its name.
+    pub fn prepare(
+        pipeline: &LogPipeline,
+        settings: &Settings,
+        queue: &Queue,
+        may_wait: impl Fn(&str) -> bool,
+    ) -> Result<Self, Error> {
         let processor = Processor::new(&pipeline.spec.transforms)?.raising_faults(pipeline.name());
         let mut sinks = Vec::new();
         for config in &pipeline.spec.sinks {
@@ -78,10 +90,12 @@ impl PreparedSinks {
                 namespace: pipeline.metadata.namespace.clone(),
                 ..SinkEnvironment::new(pipeline.name(), &config.name, &settings.folder, place)
             };
-            let sink = millrace_sinks::prepare(config, &environment)
-                .map_err(|error| Error::Sink(config.name.clone(), error))?;
+            let sink = match millrace_sinks::prepare(config, &environment) {
+                Err(error) if !may_wait(&config.name) => return Err(Error::Sink(config.name.clone(), error)),
+                sink => sink,
+            };
             let selector = Selector::new(processor.clone(), config.when.as_ref())?;
-            sinks.push(Prepared { sink, environment, selector, when_full: config.when_full });
+            sinks.push(Prepared { unstarted: Unstarted { config: config.clone(), environment, sink }, selector });
         }
         let prepared = Self { sinks };
         queue.add_consumers(&prepared.consumers())?;
@@ -89,12 +103,13 @@ impl PreparedSinks {
     }
 
     fn consumers(&self) -> Vec<(&str, WhenFull)> {
-        self.sinks.iter().map(|sink| (sink.environment.name.as_str(), sink.when_full)).collect()
+        let configs = self.sinks.iter().map(|sink| &sink.unstarted.config);
+        configs.map(|config| (config.name.as_str(), config.when_full)).collect()
     }
 
     /// A sink that comes as another goes gets its backlog in the queue, and so also what it had set aside.
     fn inherit_held_events(&self, old_names: &[String]) {
-        let new = self.sinks.iter().map(|sink| &sink.environment);
+        let new = self.sinks.iter().map(|sink| &sink.unstarted.environment);
         let added =
             new.clone().filter(|sink| !old_names.contains(&sink.name) && HeldCount::read(&sink.folder).get().own == 0);
         let removed = old_names.iter().filter(|name| new.clone().all(|sink| sink.name != **name));
@@ -109,32 +124,26 @@ impl PreparedSinks {
     }
 
     /// Their predecessors must have stopped. Those that have no successor were to get the events up to `owed_to`.
-    pub fn commit(self, queue: &Queue, owed_to: Position, signals: &Signals) -> RunningSinks {
+    /// None runs until [`RunningSinks::start`].
+    pub fn commit(self, queue: &Queue, owed_to: Position) -> RunningSinks {
         self.inherit_held_events(&queue.consumer_names());
         let consumers = queue.commit_consumers(&self.consumers(), owed_to);
-        let _runtime = RUNTIME.enter();
-        let sinks =
-            self.sinks.into_iter().zip(consumers).map(|(Prepared { sink, environment, selector, .. }, consumer)| {
-                let context = Arc::new(SinkContext::new(&environment, consumer, selector));
-                let control = Control::default();
-                let is_idempotent = sink.is_idempotent();
-                let run = sink.start(SinkReader::new(context.clone(), signals.draining.clone()), control.clone());
-                let sink_failed = signals.sink_failed.clone();
-                let task = tokio::spawn(async move {
-                    let exit = run.await;
-                    if exit == Exit::Failed {
-                        sink_failed.cancel();
-                    }
-                    exit
-                });
-                Running { context, is_idempotent, control, task: AbortOnDropHandle::new(task) }
-            });
-        RunningSinks { sinks: sinks.collect() }
+        let mut sinks = RunningSinks::default();
+        for (Prepared { unstarted, selector }, consumer) in self.sinks.into_iter().zip(consumers) {
+            let context = Arc::new(SinkContext::new(&unstarted.environment, consumer, selector));
+            sinks.contexts.push(context.clone());
+            sinks.waiting.push((context, unstarted));
+        }
+        sinks
     }
 }
 
+#[derive(Default)]
 pub struct RunningSinks {
+    /// Of all, in the pipeline's order.
+    contexts: Vec<Arc<SinkContext>>,
     sinks: Vec<Running>,
+    waiting: Vec<(Arc<SinkContext>, Unstarted)>,
 }
 
 struct Running {
@@ -145,6 +154,22 @@ struct Running {
 }
 
 impl Running {
+    fn start(sink: PreparedSink, context: Arc<SinkContext>, signals: &Signals) -> Self {
+        let _runtime = RUNTIME.enter();
+        let control = Control::default();
+        let is_idempotent = sink.is_idempotent();
+        let run = sink.start(SinkReader::new(context.clone(), signals.draining.clone()), control.clone());
+        let sink_failed = signals.sink_failed.clone();
+        let task = tokio::spawn(async move {
+            let exit = run.await;
+            if exit == Exit::Failed {
+                sink_failed.cancel();
+            }
+            exit
+        });
+        Self { context, is_idempotent, control, task: AbortOnDropHandle::new(task) }
+    }
+
     async fn stop(mut self) -> Exit {
         self.control.stop.cancel();
         let is_failing = self.context.alarm.cause().is_some();
@@ -161,12 +186,33 @@ impl Running {
 }
 
 impl RunningSinks {
+    /// Starts those that wait and now can, and leaves the running ones alone.
+    pub fn start(&mut self, signals: &Signals) {
+        for (context, Unstarted { config, environment, sink }) in std::mem::take(&mut self.waiting) {
+            match sink.or_else(|_| millrace_sinks::prepare(&config, &environment)) {
+                Ok(sink) => {
+                    context.alarm.clear();
+                    self.sinks.push(Running::start(sink, context, signals));
+                }
+                Err(error) => {
+                    context.alarm.raise(format_args!("cannot start: {error}"));
+                    self.waiting.push((context, Unstarted { config, environment, sink: Err(error) }));
+                }
+            }
+        }
+    }
+
+    /// The names of those that could not start.
+    pub fn waiting(&self) -> impl Iterator<Item = &str> {
+        self.waiting.iter().map(|(context, _)| context.consumer.name())
+    }
+
     pub fn contexts(&self) -> Vec<Arc<SinkContext>> {
-        self.sinks.iter().map(|sink| sink.context.clone()).collect()
+        self.contexts.clone()
     }
 
     pub fn is_any_failing(&self) -> bool {
-        self.sinks.iter().any(|sink| sink.context.alarm.cause().is_some())
+        !self.waiting.is_empty() || self.sinks.iter().any(|sink| sink.context.alarm.cause().is_some())
     }
 
     pub fn are_all_idempotent(&self) -> bool {
@@ -207,6 +253,8 @@ impl RunningSinks {
 
     /// Returns the worst of their exits.
     pub async fn stop(&mut self) -> Exit {
+        self.contexts.clear();
+        self.waiting.clear();
         let stopped = futures::future::join_all(self.sinks.drain(..).map(Running::stop)).await;
         stopped.into_iter().max().unwrap_or(Exit::Closed)
     }

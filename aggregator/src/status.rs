@@ -74,14 +74,22 @@ impl hop::Handler for AggregatorStatus {
 }
 
 impl AggregatorStatus {
+    /// Brings the fault for losses up to date, and returns the ledgers that it agrees with.
+    pub fn check_ledgers(&self) -> Vec<SinkLedger> {
+        let ledgers = self.ledgers.read(&lock(&self.snapshot).sinks);
+        self.ledgers.update_fault(&ledgers);
+        ledgers
+    }
+
     pub fn publish_metrics(&self) {
-        let Snapshot { pipeline, sinks, .. } = lock(&self.snapshot).clone();
-        metrics::publish(pipeline.name(), &self.queue, &self.ledgers.read(&sinks));
+        let pipeline = lock(&self.snapshot).pipeline.name().to_owned();
+        metrics::publish(&pipeline, &self.queue, &self.check_ledgers());
     }
 }
 
 fn sink_report(sink: SinkLedger, host: Option<&String>) -> SinkReport {
-    let SinkLedger { name, ledger, held, lag_seconds, running } = sink;
+    let lag_seconds = sink.lag_seconds();
+    let SinkLedger { name, ledger, held, running } = sink;
     SinkReport {
         name,
         is_removed: running.is_none(),
@@ -105,9 +113,9 @@ impl admin::Handler for AggregatorStatus {
     }
 
     fn report(&self, query: &Query, into: &mut Report) {
-        let Snapshot { pipeline, sinks, intake } = lock(&self.snapshot).clone();
+        let Snapshot { pipeline, intake, .. } = lock(&self.snapshot).clone();
         let (queue_bytes, queue_capacity) = self.queue.fill();
-        let sinks = self.ledgers.read(&sinks).into_iter().map(|sink| sink_report(sink, query.get("host")));
+        let sinks = self.check_ledgers().into_iter().map(|sink| sink_report(sink, query.get("host")));
         let sinks = sinks.filter(|sink| !sink.is_removed || sink.pending + sink.lost > 0).collect();
         let mut faults = alarm::faults(pipeline.name());
         faults.retain(|fault| !matches!(fault.part, Component::Sink(_)));

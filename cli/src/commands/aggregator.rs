@@ -62,7 +62,7 @@ impl Aggregator {
             } else {
                 Storage::Host
             };
-            let aggregator = millrace_aggregator::Aggregator::open(Settings {
+            let settings = Settings {
                 pipeline,
                 folder,
                 storage,
@@ -71,7 +71,8 @@ impl Aggregator {
                     .then(|| (self.siblings, Dialer::Tcp { tls: tls.clone(), deflate: false })),
                 shutdown_timeout: self.drain_timeout.0,
                 has_taps: self.tap,
-            })?;
+            };
+            let aggregator = millrace_aggregator::Aggregator::open(settings, Drain::WhileItMoves)?;
             let listener = net::bind(self.listen)?;
             tracing::info!("listening for sidecars on {}", listener.local_addr()?);
             aggregator.listen(listener, tls);

@@ -1,5 +1,6 @@
 use anyhow::{Context, Result};
 use clap::Args;
+use futures::FutureExt;
 use millrace_aggregator::{Aggregator, Drain, Storage};
 use millrace_common::disk;
 use millrace_crds::{LogPipeline, report::SidecarSources};
@@ -45,7 +46,8 @@ impl Run {
             let once = self.host.once;
             let mode = self.host.mode();
             let name = pipeline.borrow().name().to_owned();
-            let aggregator = Aggregator::open(millrace_aggregator::Settings {
+            let drain = if once { Drain::Fully } else { Drain::WhileItMoves };
+            let settings = millrace_aggregator::Settings {
                 pipeline: pipeline.clone(),
                 folder: self.data.of(&name, "aggregator")?,
                 storage: Storage::Host,
@@ -53,7 +55,8 @@ impl Run {
                 siblings: None,
                 shutdown_timeout: Duration::from_secs(20),
                 has_taps: false,
-            })?;
+            };
+            let aggregator = Aggregator::open(settings, drain)?;
             let settings = millrace_sidecar::Settings {
                 sources: sidecar::follow_sources(pipeline, without_listeners),
                 qualified_name: None,
@@ -78,11 +81,7 @@ impl Run {
                 })
             })?;
             self.admin.serve(status.await.into_iter().chain([aggregator.status()]).collect())?;
-            let drain = async {
-                let _ = sidecar_ended.await;
-                if once { Drain::Fully } else { Drain::WhileItMoves }
-            };
-            aggregator.run(drain, stop).await?;
+            aggregator.run(sidecar_ended.map(|_| drain), stop).await?;
             sidecar::check_outcome(mode, sidecar.join().ok().context("the sidecar's thread failed")??)
         })
     }

@@ -1,6 +1,8 @@
-//! An edit is prepared and then committed, so one that cannot run changes nothing.
+//! An edit is prepared and then committed, so one that cannot run changes nothing. After a restart it stops only
+//! the part that cannot start.
 
-use millrace_e2e::{MockStore, Process, Rig, contains, equal, eventually, numbered};
+use millrace_e2e::{MockStore, Process, Rig, contains, equal, eventually, free_port, numbered};
+use std::net::TcpListener;
 
 use crate::{CONSOLE, DELIVERED, PENDING, sending_to, until_printed, until_stored};
 
@@ -81,4 +83,93 @@ fn a_removed_sinks_backlog_holds_up_nobody_and_is_counted_and_shown_when_it_goes
     let status = rig.call(&format!("status --admin 127.0.0.1:{}", run.admin_port.unwrap()), "").out;
     contains(&status, "ledger: sink search has lost events").unwrap();
     assert!(status.lines().any(|line| line.contains("(removed)") && line.ends_with(" 1000")), "{status}");
+}
+
+/// A sink whose API key is in the file of the sink's name.
+fn with_key(name: &str, store: &MockStore) -> String {
+    format!("{{name: {name}, elasticsearch: {{hosts: ['{}'], apiKey: {{file: {name}}}}}}}", store.url())
+}
+
+#[test]
+fn after_a_restart_a_sink_that_cannot_start_stops_only_itself_and_keeps_its_backlog() {
+    let store = MockStore::closed();
+    let files = "{name: files, file: {path: out, format: text}}";
+    let rig = sending_to(&format!("{}, {CONSOLE}, {files}", with_key("search", &store)), "");
+    rig.write("search", "id:key");
+    rig.append("logs/a.log", numbered(0..10));
+    let mut run = rig.run();
+    until_printed(&run, 10);
+    assert!(run.terminate().success());
+    let published = rig.published_files("out");
+
+    rig.write("search", "has a space");
+    store.open();
+    run.start_again();
+    rig.append("logs/a.log", numbered(10..20));
+    eventually(30, || run.admin("/readyz"));
+    until_printed(&run, 20);
+    assert_eq!(run.metric(&format!("{PENDING} sink=\"search\"")), 20);
+    contains(run.status()["aggregator"]["sinks"][0]["error"].to_string(), "cannot start").unwrap();
+    contains(run.status()["aggregator"]["faults"].to_string(), "running without sink search").unwrap();
+
+    rig.write("search", "id:key");
+    until_stored(&store, 20);
+    run.until_metric("millrace_fault", 0);
+    assert_eq!(run.metric(LOST), 0);
+    assert_eq!(rig.published_files("out"), published, "a sink that is restarted publishes its files");
+}
+
+#[test]
+fn a_clusters_new_aggregator_runs_what_it_can_and_each_sink_is_mended_by_itself() {
+    let stores = [MockStore::start(), MockStore::start()];
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let rig = crate::rig();
+    let as_the_operator = |first_sink: &str| {
+        let sources = format!(
+            "[{{name: app, file: {{paths: [a.log]}}}}, {{name: web, http: {{port: {port}, listenOn: aggregator}}}}]"
+        );
+        let spec = format!("sources: {sources}, sinks: [{first_sink}, {}, {CONSOLE}]", with_key("two", &stores[1]));
+        let pipeline = millrace_e2e::cluster::pipeline("test, uid: abc", &spec);
+        rig.write("pipeline.new", pipeline);
+        rig.rename("pipeline.new", "pipeline.yaml");
+    };
+    as_the_operator(&with_key("one", &stores[0]));
+    rig.append("a.log", numbered(0..10));
+    let hop = free_port();
+    let aggregator = rig.aggregator("aggregator", hop, "--ephemeral");
+    let sidecar = rig.sidecar(&[hop], "");
+    until_printed(&aggregator, 10);
+    assert_eq!(aggregator.metric("millrace_fault source"), 1);
+
+    as_the_operator(&stores[0].sink().replace("search,", "one,"));
+    until_stored(&stores[0], 10);
+    assert_eq!(sidecar.metric(crate::SETTLED), 0, "one sink still lacks them");
+
+    // The source that is tried again and again must not keep the sink from its own tries.
+    rig.write("two", "id:key");
+    until_stored(&stores[1], 10);
+    sidecar.until_metric(crate::SETTLED, 10);
+    drop(taken);
+    aggregator.until_metric("millrace_fault", 0);
+}
+
+#[test]
+fn a_first_start_and_a_single_run_fail_on_a_sink_that_cannot_start() {
+    let store = MockStore::start();
+    let rig = sending_to(&format!("{}, {CONSOLE}", with_key("search", &store)), "");
+    let fails = |arguments: &str| {
+        rig.write("search", "has a space");
+        rig.write("run.err", "");
+        let mut process = rig.start("run", arguments);
+        assert_eq!(process.wait(60).code(), Some(1));
+        contains(process.log(), "error: sink search").unwrap();
+    };
+    fails("run");
+    fails("run");
+    fails(&format!("aggregator --listen 127.0.0.1:{}", free_port()));
+
+    rig.write("search", "id:key");
+    assert!(rig.run().terminate().success());
+    fails("run --once");
 }
