@@ -1,0 +1,94 @@
+//! How far each of a file's streams has been read, and the ranges that are pending.
+
+use millrace_event::batch::StreamKey;
+use std::io;
+
+use super::TailedFile;
+use crate::{
+    content::Content,
+    files::{
+        rotation::{FileStat, Location},
+        streams::ReadState,
+    },
+    frame::ReadPosition,
+    journal::{FileRange, Journal, Range},
+};
+
+impl TailedFile {
+    /// The stream that is ready and furthest behind.
+    pub fn next_stream(&self) -> Option<usize> {
+        let ready = self.checkpoint.positions.iter().enumerate().filter(|&(stream, _)| self.streams.is_ready(stream));
+        ready.min_by_key(|(_, position)| position.offset).map(|(stream, _)| stream)
+    }
+
+    pub fn position(&self, stream: usize) -> ReadPosition {
+        self.checkpoint.positions.get(stream).cloned().unwrap_or_default()
+    }
+
+    /// Moves a stream without a range, as over bytes that hold no event.
+    pub fn seek(&mut self, stream: usize, to: ReadPosition) {
+        if let Some(position) = self.checkpoint.positions.get_mut(stream) {
+            *position = to;
+        }
+    }
+
+    /// Moves a stream over some of the zeros at its position. Returns whether there may be text after them.
+    pub fn skip_hole(&mut self, stream: usize, journal: &mut Journal) -> io::Result<bool> {
+        let from = self.position(stream);
+        let unit = self.unit_bytes() as u64;
+        let content = self.content.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let Some(next) = content.skip_some_zeros(from.offset)? else {
+            self.note_text_end(from.offset, journal);
+            return Ok(false);
+        };
+        let next = next - (next - from.offset) % unit;
+        if next == from.offset {
+            return Ok(false);
+        }
+        let ReadPosition { offset, checksum, .. } = self.checkpoint.fingerprint.position_at(content, next)?;
+        content.forget_samples();
+        self.seek(stream, ReadPosition { offset, checksum, ..from });
+        Ok(true)
+    }
+
+    /// Saves a file that has ended, whose positions may have moved without a range.
+    pub fn save_if_finished(&mut self, journal: &mut Journal) {
+        if self.location != Location::Live && self.streams.are_caught_up() {
+            self.checkpoint.is_complete = self.content().is_some_and(Content::is_archive);
+            self.save(journal);
+        }
+    }
+
+    /// The next scan finds the file changed, and tries again.
+    pub fn note_read_failure(&mut self) {
+        self.streams.set_all(ReadState::CaughtUp);
+        self.stat = FileStat::default();
+    }
+
+    /// Gives the file its key. With `None`, its natural key belongs to another file.
+    pub fn assign_key(&mut self, natural: Option<StreamKey>, journal: &mut Journal) -> StreamKey {
+        self.checkpoint.has_random_key |= natural.is_none();
+        let key = match natural {
+            Some(key) if !self.checkpoint.has_random_key => key,
+            _ => StreamKey(millrace_common::random_bytes()),
+        };
+        self.checkpoint.key = Some(key);
+        self.save(journal);
+        key
+    }
+
+    /// Moves past `range`, and returns the id under which it is pending.
+    pub fn open_range(&mut self, range: FileRange, events: u64, journal: &mut Journal) -> u64 {
+        self.checkpoint.open_range(range.stream, &range.to);
+        journal.record_range(Range::File(range), events)
+    }
+
+    pub fn close_range(&mut self) {
+        self.checkpoint.close_range();
+    }
+
+    /// See [`FileCheckpoint::rewind`].
+    pub fn rewind(&mut self, remaining_ranges: u64) {
+        self.checkpoint.rewind(remaining_ranges);
+    }
+}
