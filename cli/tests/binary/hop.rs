@@ -1,9 +1,9 @@
 //! The connections from a sidecar to its aggregators.
 
-use millrace_e2e::{MockStore, contains, equal, eventually, free_port, numbered};
+use millrace_e2e::{MockStore, contains, equal, eventually, free_port, numbered, sleep};
 use rustix::process::Signal;
 
-use crate::{printing, storing, until_printed, until_stored};
+use crate::{CONSOLE, DELIVERED, SETTLED, printing, sending_to, storing, until_printed, until_stored};
 
 #[test]
 fn load_is_shared_and_leaves_an_aggregator_that_hangs() {
@@ -22,6 +22,30 @@ fn load_is_shared_and_leaves_an_aggregator_that_hangs() {
     first.signal(Signal::STOP);
     rig.append("logs/a.log", numbered(80_000..100_000));
     until_stored(&store, 100_000);
+}
+
+#[test]
+fn a_sink_that_was_ahead_when_its_aggregator_vanished_gets_nothing_again() {
+    let store = MockStore::closed();
+    let rig = sending_to(&format!("{}, {CONSOLE}", store.sink()), "");
+    rig.append("logs/a.log", numbered(0..30_000));
+    let port = free_port();
+    let mut aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    let sidecar = rig.sidecar(&[port], "");
+    for _ in 0..2 {
+        aggregator.until_metric("millrace_sink_pending_events sink=\"search\"", 30_000);
+        aggregator.until_metric("millrace_sink_pending_events sink=\"out\"", 0);
+        // For the answer that is on its way.
+        sleep(1000);
+        aggregator.kill();
+        rig.shell("rm -r aggregator");
+        aggregator.start_again();
+    }
+    store.open();
+    sidecar.until_metric(SETTLED, 30_000);
+    assert_eq!(aggregator.metric(DELIVERED), 30_000);
+    until_stored(&store, 30_000);
+    until_printed(&aggregator, 30_000);
 }
 
 #[test]

@@ -86,6 +86,8 @@ pub struct Progress {
     pub queue_id: u64,
     /// Every consumer is done with this many events.
     pub delivered: u64,
+    /// Changes whenever any consumer moves on.
+    pub mark: u64,
 }
 
 struct Shared {
@@ -212,6 +214,14 @@ impl Queue {
         self.shared.progress.subscribe()
     }
 
+    /// The progress now, and how many events each consumer is done with that is ahead of the slowest.
+    pub fn consumers_ahead(&self) -> (Progress, Vec<(String, u64)>) {
+        let state = lock(&self.shared.state);
+        let progress = state.progress();
+        let ahead = state.cursors.iter().filter(|(_, cursor)| cursor.at.event > progress.delivered);
+        (progress, ahead.map(|(name, cursor)| (name.clone(), cursor.at.event)).collect())
+    }
+
     pub fn end(&self) -> Position {
         *self.shared.end.borrow()
     }
@@ -256,7 +266,7 @@ impl Queue {
 
 impl Shared {
     fn publish(&self, state: &state::State) {
-        let now = Progress { queue_id: state.id, delivered: state.needed_from().event };
+        let now = state.progress();
         self.progress.send_if_modified(|before| std::mem::replace(before, now) != now);
         self.end.send_if_modified(|before| std::mem::replace(before, state.end) != state.end);
     }

@@ -85,7 +85,7 @@ pub(super) fn recover(
         state: Mutex::new(state),
         recent: Mutex::default(),
         end: watch::Sender::new(end),
-        progress: watch::Sender::new(Progress { queue_id: id, delivered: 0 }),
+        progress: watch::Sender::new(Progress { queue_id: id, delivered: 0, mark: 0 }),
         damaged_bytes: DAMAGED.with_label_values(&[pipeline, &component.to_string()]),
         alarm: Alarm::new(pipeline, component),
         _lock: lock_file,

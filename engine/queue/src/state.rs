@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Position,
+    Position, Progress,
     cursor::{Backlog, Cursor, Removal},
     state_file::StateFile,
 };
@@ -52,6 +52,11 @@ impl State {
 
     pub fn needed_from(&self) -> Position {
         self.cursors.values().map(Cursor::needs_from).min().unwrap_or(self.start())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let mark = self.cursors.values().fold(0, |sum: u64, cursor| sum.wrapping_add(cursor.needs_from().event));
+        Progress { queue_id: self.id, delivered: self.needed_from().event, mark }
     }
 
     /// The start of the segment that holds `at`, if any does, and the next segment's start or the end.

@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     closed::ClosedQueue,
     hello::{ClientHello, ClientRole, ServerHello},
+    progress::Progress,
 };
 use crate::{
     balancer::{ConnectOptions, Link},
@@ -25,6 +26,7 @@ use crate::{
 
 pub const APPEND: &str = "appendMillraceBatch";
 pub const AWAIT_DELIVERED: &str = "awaitDelivered";
+pub const AWAIT_PROGRESS: &str = "awaitProgress";
 pub const REPORT: &str = "report";
 pub const KEEP_CHECKPOINT: &str = "keepCheckpoint";
 pub const FIND_CHECKPOINT: &str = "findCheckpoint";
@@ -55,8 +57,14 @@ pub async fn append(client: &Client, sender: u64, group: &BatchGroup) -> Result<
     Ok(Reader(&client.call(APPEND, &head, group.bytes().clone()).await?).length()? as u64)
 }
 
-pub async fn await_delivered(client: &Client, beyond: u64) -> Result<u64, rpc::Error> {
-    Ok(Reader(&client.call(AWAIT_DELIVERED, &long(beyond), Bytes::new()).await?).length()? as u64)
+/// Returns once a sink has come further than `known`, or after a few seconds.
+pub(super) async fn await_progress(link: &Link, known: &Progress) -> Result<Progress, rpc::Error> {
+    if is_past_version_1(link) {
+        let answer = link.client.call(AWAIT_PROGRESS, &long(known.mark), Bytes::new()).await?;
+        return Ok(Progress::read(&mut Reader(&answer))?);
+    }
+    let answer = link.client.call(AWAIT_DELIVERED, &long(known.delivered), Bytes::new()).await?;
+    Ok(Progress::of_slowest_sink(Reader(&answer).length()? as u64))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,8 @@
 //! The hop from sidecar to aggregator: Flume's protocol with the further messages of `protocol.avpr`.
 //!
 //! An aggregator answers a batch group twice. `appendMillraceBatch` returns once it is *stored*, with its position:
-//! the number of events in the queue up to its end. `awaitDelivered` returns how far every sink has come.
+//! the number of events in the queue up to its end. `awaitProgress` returns how far each sink has come, and
+//! `awaitDelivered`, of version 1, only how far the slowest has.
 //! `report` carries a sidecar's state as JSON, and returns its sources if they have changed.
 //! `noteClosedQueue` and `findClosedQueues` pass on what became of the queue of an aggregator that has shut down.
 //! `keepCheckpoint` and `findCheckpoint` pass a place in files from one pod to the next.
@@ -13,6 +14,7 @@ mod closed;
 mod hello;
 mod inquiry;
 mod messages;
+mod progress;
 mod server;
 mod stored;
 mod window;

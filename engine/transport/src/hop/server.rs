@@ -23,9 +23,10 @@ use super::{
     closed::{ClosedQueue, ClosedQueues},
     hello::{ClientHello, ClientRole, ServerHello},
     messages::{
-        APPEND, AWAIT_DELIVERED, FIND_CHECKPOINT, FIND_CLOSED_QUEUES, KEEP_CHECKPOINT, NOTE_CLOSED_QUEUE, PROTOCOL,
-        REPORT, TIMEOUT, json, long,
+        APPEND, AWAIT_DELIVERED, AWAIT_PROGRESS, FIND_CHECKPOINT, FIND_CLOSED_QUEUES, KEEP_CHECKPOINT,
+        NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long,
     },
+    progress::Progress,
 };
 use crate::{
     net::{MemoryBudget, Stream},
@@ -122,7 +123,18 @@ impl Service for Connection {
     fn call(&mut self, call: Call) -> Result<Answer, rpc::Error> {
         match call.message {
             AWAIT_DELIVERED => {
-                Ok(self.await_delivered(Reader(&call.parameters).length()? as u64, call.hung_up.clone()))
+                let beyond = Reader(&call.parameters).length()? as u64;
+                let progress = self.progress_once(move |now| now.delivered > beyond, LONGEST_POLL, call.hung_up);
+                Ok(Box::pin(async { Ok(long(progress.await.delivered)) }))
+            }
+            AWAIT_PROGRESS => {
+                let mark = Reader(&call.parameters).long()?.cast_unsigned();
+                let progress = self.progress_once(move |now| now.mark != mark, LONGEST_POLL, call.hung_up);
+                Ok(Box::pin(async {
+                    let mut answer = Vec::new();
+                    progress.await.write(&mut answer);
+                    Ok(answer)
+                }))
             }
             REPORT => Ok(answer(Ok(self.report(Reader(&call.parameters).bytes()?)))),
             NOTE_CLOSED_QUEUE => {
@@ -199,19 +211,26 @@ impl Connection {
         answer
     }
 
-    fn await_delivered(&self, beyond: u64, hung_up: CancellationToken) -> Answer {
-        let mut progress = self.server.queue.progress();
+    /// The sinks' progress, as soon as it `is_enough`, and at the latest after `timeout`.
+    fn progress_once<F: Fn(&millrace_queue::Progress) -> bool>(
+        &self,
+        is_enough: F,
+        timeout: Duration,
+        hung_up: &CancellationToken,
+    ) -> impl Future<Output = Progress> + use<F> {
+        let queue = self.server.queue.clone();
         let queue_id = self.queue_id;
+        let hung_up = hung_up.clone();
         let stop = self.stop.clone();
-        Box::pin(async move {
+        async move {
+            let mut progress = queue.progress();
             tokio::select! {
-                _ = async { progress.wait_for(|now| now.delivered > beyond).await.map(drop) } => {}
-                () = tokio::time::sleep(LONGEST_POLL) => {}
+                _ = async { progress.wait_for(is_enough).await.map(drop) } => {}
+                () = tokio::time::sleep(timeout) => {}
                 () = hung_up.cancelled() => {}
                 () = stop.cancelled() => {}
             }
-            let now = *progress.borrow();
-            Ok(long(if now.queue_id == queue_id { now.delivered } else { 0 }))
-        })
+            Progress::of(&queue, queue_id)
+        }
     }
 }

@@ -3,6 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 use tokio::time::Instant;
 
+use super::progress::Progress;
+
 /// An aggregator whose container restarts in place is back within this, with its queue.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
@@ -12,7 +14,7 @@ pub(super) struct Stored {
     pub undelivered: BTreeSet<(u64, u64)>,
     /// The highest position that we were given.
     pub newest: u64,
-    pub delivered: u64,
+    pub progress: Progress,
     /// The position that batch groups of closed queues wait for, as they were handed over to this one.
     pub awaited_for_others: u64,
     /// It was missing for so long that what it had is sent again.

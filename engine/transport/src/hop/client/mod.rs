@@ -11,7 +11,7 @@ use millrace_event::batch::BatchGroup;
 use millrace_queue::{AckMode, DedupKey};
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::SocketAddr,
     time::Duration,
 };
@@ -23,6 +23,7 @@ use super::{
     hello::ServerHello,
     inquiry::Inquiry,
     messages,
+    progress::Progress,
     stored::{GRACE, Stored},
     window::{self, Window},
 };
@@ -68,8 +69,6 @@ struct Waiting {
     group: Option<BatchGroup>,
     sender: Option<u64>,
     preferred_peer: Option<PreferredPeer>,
-    /// The sinks that have it already.
-    done: Vec<String>,
 }
 
 /// Who may have a batch group already, and so would not store it twice.
@@ -84,7 +83,7 @@ struct PreferredPeer {
 
 enum Reply {
     Appended(Box<Appended>),
-    Delivered { queue: u64, position: Option<u64> },
+    Progress { queue: u64, progress: Option<Progress> },
     ClosedQueues(Vec<ClosedQueue>),
 }
 
@@ -106,6 +105,8 @@ pub struct HopClient {
     windows: HashMap<SocketAddr, Window>,
     held_bytes: usize,
     stored: HashMap<u64, Stored>,
+    /// For each batch group that has had to be sent again, the sinks that have it already.
+    sinks_done: HashMap<u64, BTreeSet<String>>,
     inquiry: Inquiry,
     ack_events: Vec<(u64, AckEvent)>,
     /// Settles batch groups at *stored*, for an owner that cannot wait for *delivered*.
@@ -132,6 +133,7 @@ impl HopClient {
             windows: HashMap::new(),
             held_bytes: 0,
             stored: HashMap::new(),
+            sinks_done: HashMap::new(),
             inquiry: Inquiry::default(),
             ack_events: Vec::new(),
             accepts_stored: false,
@@ -187,7 +189,7 @@ impl HopClient {
     /// As [`Self::send`], in the name of the batch group's first sender.
     pub fn relay(&mut self, id: u64, group: BatchGroup, sender: Option<u64>) {
         let waiting = self.waiting.entry(id).or_default();
-        let done: Vec<_> = waiting.done.iter().map(String::as_str).collect();
+        let done: Vec<_> = self.sinks_done.get(&id).into_iter().flatten().map(String::as_str).collect();
         let group = if done.is_empty() { group } else { group.skipping(&done) };
         self.held_bytes += group.bytes().len();
         waiting.group = Some(group);
@@ -196,12 +198,15 @@ impl HopClient {
     }
 
     pub fn take_ack_events(&mut self) -> Vec<(u64, AckEvent)> {
+        for (id, _) in self.ack_events.iter().filter(|(_, event)| *event == AckEvent::Settled) {
+            self.sinks_done.remove(id);
+        }
         std::mem::take(&mut self.ack_events)
     }
 
     /// Whether everything that was stored is known to be delivered.
     pub fn is_confirmed(&self) -> bool {
-        self.stored.values().all(|stored| stored.is_given_up || stored.delivered >= stored.newest)
+        self.stored.values().all(|stored| stored.is_given_up || stored.progress.delivered >= stored.newest)
     }
 
     /// Each queue that has stored a batch group, with the position of the last.
@@ -319,10 +324,10 @@ impl HopClient {
         match reply {
             Reply::Appended(appended) => self.note_appended(*appended),
             Reply::ClosedQueues(queues) => self.inquiry.finish(queues),
-            Reply::Delivered { queue, position } => {
+            Reply::Progress { queue, progress } => {
                 if let Some(stored) = self.stored.get_mut(&queue) {
                     stored.is_polled = false;
-                    stored.delivered = stored.delivered.max(position.unwrap_or(0));
+                    progress.into_iter().for_each(|progress| stored.progress.merge(progress));
                 }
             }
         }

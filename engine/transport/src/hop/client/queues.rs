@@ -35,21 +35,21 @@ impl HopClient {
         let stored = self.stored.get_mut(&queue).expect("the queue was just listed");
         let link = links.iter().find(|link| queue_of(link) == Some(queue));
         let is_enough = link.is_some() && self.accepts_stored;
-        let settled = stored.take_up_to(if is_enough { u64::MAX } else { stored.delivered });
+        let settled = stored.take_up_to(if is_enough { u64::MAX } else { stored.progress.delivered });
         self.ack_events.extend(settled.map(|id| (id, AckEvent::Settled)));
         let is_awaited = !stored.undelivered.is_empty()
-            || stored.delivered < stored.awaited_for_others
-            || self.confirms && stored.delivered < stored.newest;
+            || stored.progress.delivered < stored.awaited_for_others
+            || self.confirms && stored.progress.delivered < stored.newest;
         if let Some(link) = link {
             stored.missing_since = None;
             stored.is_given_up = false;
             stored.address = Some(link.address);
             if is_awaited && !std::mem::replace(&mut stored.is_polled, true) {
-                let client = link.client.clone();
-                let beyond = stored.delivered;
+                let link = link.clone();
+                let known = stored.progress.clone();
                 self.calls.push(Box::pin(async move {
-                    let position = messages::await_delivered(&client, beyond).await.inspect_err(|_| client.close());
-                    Reply::Delivered { queue, position: position.ok() }
+                    let progress = messages::await_progress(&link, &known).await.inspect_err(|_| link.client.close());
+                    Reply::Progress { queue, progress: progress.ok() }
                 }));
             }
             return;
@@ -68,8 +68,8 @@ impl HopClient {
         {
             let stored = self.stored.get_mut(&queue).expect("the queue was just listed");
             stored.is_given_up = true;
-            for (_, id) in std::mem::take(&mut stored.undelivered) {
-                self.send_again(id, Vec::new());
+            for (position, id) in std::mem::take(&mut stored.undelivered) {
+                self.send_again(id, self.stored[&queue].progress.sinks_done(position));
             }
         }
     }
@@ -99,7 +99,7 @@ impl HopClient {
                 stored.awaited_for_others = *position;
                 self.changes.mark_changed();
             }
-            stored.delivered < *position && !(self.accepts_stored && linked.contains(successor))
+            stored.progress.delivered < *position && !(self.accepts_stored && linked.contains(successor))
         });
         if awaited.iter().any(|(successor, _)| self.stored[successor].is_given_up) {
             return Fate::Dropped { done: self.inquiry.known.sinks_done(queue, position) };
@@ -119,7 +119,10 @@ impl HopClient {
     }
 
     fn send_again(&mut self, id: u64, done: Vec<String>) {
-        self.waiting.insert(id, Waiting { done, ..Waiting::default() });
+        if !done.is_empty() {
+            self.sinks_done.entry(id).or_default().extend(done);
+        }
+        self.waiting.insert(id, Waiting::default());
         self.ack_events.push((id, AckEvent::Moved(DeliveryState::Unsent)));
     }
 
