@@ -65,6 +65,38 @@ fn why_names_each_cause() {
 }
 
 #[test]
+fn what_a_pod_loses_as_it_ends_shows_in_the_pipeline_in_status_and_in_why() {
+    let tenant = Tenant::privileged("loss");
+    tenant.store.set(ProxyMode::Closed);
+    tenant.start(FILES, "aggregator: {replicas: 1, queueSize: 1Mi}");
+    let script = format!("head -c 6000000 /dev/urandom | base64 >/var/log/app/a.log; echo written; {KEEP_RUNNING}");
+    let mut cart = pod("cart", "shop", &script);
+    cart["spec"]["terminationGracePeriodSeconds"] = 10.into();
+    tenant.apply(&cart);
+    eventually(90, || contains(tenant.try_kubectl("logs cart -c app", "")?, "written"));
+    eventually(90, || contains(tenant.condition("logs", "Delivering"), "False/SinkFailing"));
+    assert_eq!(tenant.status()["lostEvents"], 0);
+
+    tenant.kubectl("delete pod cart");
+    eventually(90, || contains(tenant.condition("logs", "Collecting"), "False/EventsMissing: cart"));
+    let [events, bytes] = ["lostEvents", "lostBytes"].map(|count| tenant.status()[count].as_u64().unwrap());
+    // A line is 76 characters and its end. What the queue has stored is not lost.
+    let aggregator = tenant.pod_names(AGGREGATORS).remove(0);
+    let stored = tenant.metric(&aggregator, "millrace_sink_received_events_total");
+    assert!(events + bytes > 0);
+    assert_eq!(stored + events + bytes.div_ceil(77), 8_000_000_u64.div_ceil(76));
+
+    let table = tenant.kubectl("get lp --no-headers");
+    let columns: Vec<_> = table.split_whitespace().collect();
+    assert_eq!(columns[6..8], [events.to_string(), bytes.to_string()], "{table}");
+    let status = millrace(&tenant, "status").unwrap();
+    contains(&status, &format!("sidecars have lost {events} events")).unwrap();
+    let why = millrace(&tenant, "why cart").unwrap();
+    contains(&why, &format!("the pod has lost {events} events, and {bytes} bytes")).unwrap();
+    print!("{table}{status}{why}");
+}
+
+#[test]
 fn tap_shows_filtered_events_only_to_those_who_may_read_pod_logs() {
     let tenant = Tenant::privileged("tap");
     tenant.start(OUTPUT, "transforms: [{logfmt: {}}, {redact: {preset: email}}]");
