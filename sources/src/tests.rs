@@ -211,12 +211,15 @@ fn forward_takes_every_mode_and_a_chunk_that_is_sent_again_keeps_its_ids() {
 
 #[test]
 fn equal_records_from_fluent_bit_stay_apart_though_their_chunks_are_equal() {
-    let chunk = b"cf83e1357eefb8bdf1542850d66d8007";
-    let message = [&b"\x94\xa1t\xce\x6b\x49\xd1\xff\x81\xa1k\x01\x81\xa5chunk\xd9\x20"[..], chunk].concat();
-    let Exchange { documents, replies, .. } = TestListener::new(FORWARD).exchange(&message.repeat(5), 100);
-    let ids: std::collections::HashSet<_> = documents.iter().map(|document| &document["millrace"]["id"]).collect();
-    assert_eq!(ids.len(), 5);
-    assert_eq!(replies, [&b"\x81\xa3ack\xd9\x20"[..], chunk].concat().repeat(5));
+    let older: [&[u8]; 3] = [b"\x81", b"\xd9\x20cf83e1357eefb8bdf1542850d66d8007", b""];
+    let newer: [&[u8]; 3] = [b"\x82", b"\xb8EtLP/zB8889k61eLfE+cRw==", b"\xadfluent_signal\0"];
+    for [map, chunk, more] in [older, newer] {
+        let message = [b"\x94\xa1t\xce\x6b\x49\xd1\xff\x81\xa1k\x01", map, b"\xa5chunk", chunk, more].concat();
+        let Exchange { documents, replies, .. } = TestListener::new(FORWARD).exchange(&message.repeat(5), 100);
+        let ids: std::collections::HashSet<_> = documents.iter().map(|document| &document["millrace"]["id"]).collect();
+        assert_eq!(ids.len(), 5);
+        assert_eq!(replies, [b"\x81\xa3ack", chunk].concat().repeat(5));
+    }
 }
 
 #[test]

@@ -26,7 +26,8 @@ pub(super) fn read(syntax: Syntax, message: &[u8], batcher: &mut Batcher, acks: 
 }
 
 /// Whether a message with this `chunk` is a repeat of any other that has it. Fluentd and its loggers make one of the time
-/// and chance. Fluent Bit's, in hex, is a hash of the content, or of nothing: equal records that are new have it too.
+/// and chance. Fluent Bit's is a hash of the content, or of nothing: equal records that are new have it too. Its older
+/// releases write that in hex. Newer ones write base64, as Fluentd does, and are known by [`Options::is_from_fluent_bit`].
 fn is_unique(chunk: &[u8]) -> bool {
     chunk.len() != 32 || !chunk.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
 }
@@ -36,6 +37,8 @@ struct Options<'a> {
     /// Encoded, as it goes back unchanged.
     chunk: Option<&'a [u8]>,
     compressed: Option<Token<'a>>,
+    /// Only it sends `fluent_signal`.
+    is_from_fluent_bit: bool,
 }
 
 fn read_options(mut from: Tokens<'_>) -> Result<Options<'_>, Rejection> {
@@ -46,6 +49,7 @@ fn read_options(mut from: Tokens<'_>) -> Result<Options<'_>, Rejection> {
             (Token::Bytes(b"chunk"), value) if value.len() > limits::TAG_BYTES => return Err(Rejection::NameTooLong),
             (Token::Bytes(b"chunk"), value) if value != [rmp::Marker::Null.to_u8()] => options.chunk = Some(value),
             (Token::Bytes(b"compressed"), value) => options.compressed = Some(Tokens(value).next()?),
+            (Token::Bytes(b"fluent_signal"), _) => options.is_from_fluent_bit = true,
             _ => {}
         }
     }
@@ -70,6 +74,7 @@ fn read_msgpack(mut from: Tokens, batcher: &mut Batcher, acks: &mut Vec<u8>) -> 
     };
     // A number is a counter, which starts over with its client.
     let name = options.chunk.filter(|chunk| matches!(Tokens(chunk).next(), Ok(Token::Bytes(text)) if is_unique(text)));
+    let name = name.filter(|_| !options.is_from_fluent_bit);
     let mut inflated = Vec::new();
     let first = match from.next()? {
         Token::Bytes(packed) => Token::Bytes(unpack(packed, options.compressed, &mut inflated, batcher)?),
