@@ -91,6 +91,19 @@ fn a_planted_secret_reaches_no_sink_dead_letter_status_page_or_log() {
 }
 
 #[test]
+fn text_that_is_withheld_from_the_pieces_of_a_long_line_is_counted_and_raises_a_fault() {
+    let rig = sending_to(CONSOLE, "transforms: [{json: {}}, {remove: {fields: [password]}}]");
+    let line = format!(r#"{{"body":"{}","z":2}}"#, "x".repeat(5 * MIB / 2));
+    rig.append("logs/a.log", format!("{line}\n"));
+    let run = rig.run();
+    run.until_metric(DELIVERED, 3);
+    let kept = run.messages().concat().replace("[removed]", "").len();
+    assert_eq!(kept, MIB + r#","z":2}"#.len());
+    assert_eq!(run.metric("millrace_transform_withheld_bytes_total"), (line.len() - kept) as u64);
+    contains(run.status().to_string(), "may have held a removed field").unwrap();
+}
+
+#[test]
 fn a_pattern_that_hits_its_limit_on_every_line_of_one_source_holds_up_no_other_and_still_fails_closed() {
     let rig = rig();
     rig.pipeline(

@@ -132,10 +132,26 @@ fn remove_reaches_a_line_that_was_parsed_and_kept_upstream() {
     ));
     let next = folder.run();
     let sink = format!("{{name: next, avro: {{hosts: [{{address: '127.0.0.1:{port}'}}]}}}}");
-    let rig = sending_to(&sink, "transforms: [{json: {keep: true}}]");
-    rig.append("logs/a.log", "{\"password\":\"QXQ\",\"n\":1}\n");
-    rig.once("");
-    eventually(20, || equal(next.messages(), [r#"{"password":"[removed]","n":1}"#]));
+    let pad = "x ".repeat(1 << 19);
+    for (parser, line) in [
+        ("json", r#"{"password":"QXQ","n":1}"#),
+        ("logfmt", "n=1 password=QXQ"),
+        ("logfmt", r#"login password="QXQ"#),
+        ("json", &format!(r#"{{"password":"{pad}QXQ"}}"#)),
+    ] {
+        let rig = sending_to(&sink, &format!("transforms: [{{{parser}: {{keep: true}}}}]"));
+        rig.append("logs/a.log", format!("{line}\n"));
+        rig.once("");
+    }
+    let expected = [
+        r#"{"password":"[removed]","n":1}"#,
+        "n=1 password=[removed]",
+        r#"login password="[removed]"#,
+        r#"{"password":"[removed]"#,
+        "[removed]",
+    ];
+    eventually(20, || equal(next.lines().len(), expected.len()));
+    assert_eq!(next.messages(), expected);
     assert!(!next.lines().concat().contains("QXQ"));
 }
 

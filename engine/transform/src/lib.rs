@@ -2,6 +2,7 @@
 
 mod condition;
 mod edit;
+mod fault;
 mod logfmt;
 mod originals;
 mod parse;
@@ -11,6 +12,7 @@ mod redact;
 pub mod template;
 mod text;
 mod throttle;
+mod withheld;
 
 pub use condition::Condition;
 
@@ -25,6 +27,7 @@ use std::sync::Arc;
 
 use originals::{Effect, Originals};
 use throttle::{Site, StreamThrottle, Throttle};
+use withheld::WithheldText;
 
 /// The transforms with a workspace to run them in. Each thread needs a clone of its own.
 #[derive(Clone)]
@@ -33,6 +36,7 @@ pub struct Processor {
     event: Event,
     originals: Originals,
     throttle: Arc<Throttle>,
+    withheld: Option<Arc<WithheldText>>,
 }
 
 #[derive(Clone)]
@@ -143,13 +147,14 @@ impl Processor {
         let mut originals = Originals::new(transforms);
         let compile = |(at, transform)| Step::new(at, transform, &mut constants, &mut originals);
         let steps = transforms.iter().enumerate().map(compile).collect::<Result<_, _>>()?;
-        Ok(Self { steps, event: Event::new(constants), originals, throttle: Arc::default() })
+        Ok(Self { steps, event: Event::new(constants), originals, throttle: Arc::default(), withheld: None })
     }
 
-    /// Makes it a fault of `pipeline` when a stream's events keep running a pattern into its limit.
+    /// Makes it a fault of `pipeline` when a stream's events keep running a pattern into its limit, or text is withheld.
     pub fn raising_faults(self, pipeline: &str) -> Self {
         let alarm = Alarm::new(pipeline, Component::Other("patterns".into()));
-        Self { throttle: Throttle::with_alarm(alarm).into(), ..self }
+        let withheld = Some(WithheldText::new(pipeline).into());
+        Self { throttle: Throttle::with_alarm(alarm).into(), withheld, ..self }
     }
 
     /// The first problem of each transform.
@@ -177,12 +182,17 @@ impl Processor {
     /// Transforms each event of `batch` and shows it to `visit`.
     #[inline]
     pub fn process(&mut self, batch: &Batch, mut visit: impl FnMut(&mut Event, Disposition)) -> Result<(), Malformed> {
-        let Self { steps, event, originals, throttle } = self;
+        let Self { steps, event, originals, throttle, withheld } = self;
         let mut of_stream = None;
         event.read_batch(batch, |event| {
             let throttle = of_stream.get_or_insert_with(|| StreamThrottle::new(throttle, event.envelope()));
             let disposition =
                 if steps.is_empty() { Disposition::Kept } else { Self::transform(steps, event, originals, throttle) };
+            if let (bytes @ 1.., Disposition::Kept, Some(withheld)) =
+                (originals.withheld_bytes(), disposition, &withheld)
+            {
+                withheld.note(bytes, event.envelope());
+            }
             throttle.run(Site::Sinks, event, |event| visit(event, disposition));
         })
     }
@@ -195,7 +205,7 @@ impl Processor {
     ) -> Disposition {
         let is_tracked = originals.has_secrets();
         if is_tracked {
-            originals.begin_event();
+            originals.begin_event(event);
         }
         for (at, step) in steps.iter_mut().enumerate() {
             let applies = throttle.run(Site::When(at), event, |event| step.applies_to(event));

@@ -4,6 +4,16 @@ use millrace_event::{Event, Span, Value, json};
 
 use super::Failure;
 
+fn ends_key(byte: u8) -> bool {
+    byte <= b' ' || byte == b'=' || byte == b'"'
+}
+
+/// Whether [`find_pairs`] would take it, or at least its start.
+pub(super) fn begins_with_pair(text: &[u8]) -> bool {
+    let mut bytes = text.iter().skip_while(|&&byte| byte <= b' ');
+    bytes.next().is_some_and(|&first| !ends_key(first)) && bytes.find(|&&byte| ends_key(byte)) == Some(&b'=')
+}
+
 /// The text must begin with a pair, so that a sentence with an `=` in it is not taken for flags.
 pub(super) fn find_pairs(event: &mut Event, text: Span, found: &mut Vec<(Span, Value)>) -> Result<(), Failure> {
     let mut at = 0;
@@ -16,7 +26,7 @@ pub(super) fn find_pairs(event: &mut Event, text: Span, found: &mut Vec<(Span, V
         if start == bytes.len() && !found.is_empty() {
             return Ok(());
         }
-        at = until(start, |byte| byte <= b' ' || byte == b'=' || byte == b'"');
+        at = until(start, ends_key);
         let key = text.slice(start..at);
         let value = match bytes[at..] {
             [b'=', b'"', ..] if !key.is_empty() => {

@@ -7,12 +7,12 @@ use millrace_event::{Event, FieldPath, Span, Value};
 use std::ops::Range;
 
 use crate::{
-    parse,
+    logfmt, parse,
     template::{Piece, Template},
     text::{
         Colours, Edits, Unescaped,
         named::{Keys, REMOVED, cut_values},
-        pieces,
+        pieces::{self, Extent},
     },
 };
 
@@ -57,7 +57,7 @@ pub(super) struct Secret {
     is_captured: bool,
     /// It is the last group of that `regex`, which can run on over the lines of the next piece.
     is_captured_last: bool,
-    follows_parser: bool,
+    extent: Extent,
 }
 
 #[derive(Clone, Default)]
@@ -67,12 +67,16 @@ pub(super) struct Originals {
     renames: Vec<(String, String)>,
     captured: Vec<String>,
     captured_last: Vec<String>,
-    has_parser: bool,
+    extent: Extent,
     has_parser_anywhere: bool,
     /// Without a secret there is no need to follow anything.
     has_secrets: bool,
     /// A pattern could not tell whether the event has its fields.
     is_undecided: bool,
+    /// Another Millrace's parser has failed on the event.
+    has_failed_upstream: bool,
+    /// What has gone from the event that could not be told to be a secret.
+    withheld_bytes: usize,
     unescaped: Unescaped,
     edits: Edits,
 }
@@ -111,7 +115,11 @@ impl Originals {
     /// To be called for each step in turn, once it has compiled.
     pub fn effect_of(&mut self, transform: &Transform) -> Effect {
         if let Some(field) = parsed_field(transform) {
-            self.has_parser = true;
+            self.extent = self.extent.max(match transform.kind() {
+                Ok(TransformKind::Regex(_)) => Extent::Named,
+                Ok(TransformKind::Logfmt(_)) => Extent::Logfmt,
+                _ => Extent::Any,
+            });
             let groups = transform.regex.as_ref().and_then(|spec| parse::groups(spec).ok());
             let groups = groups.map(|(_, groups)| groups).unwrap_or_default();
             self.captured_last.extend(groups.last().map(|(_, name)| name.clone()));
@@ -154,12 +162,14 @@ impl Originals {
         }
         let key = |name: &&str| Finder::new(name.rsplit('.').find(|key| !key.is_empty()).unwrap_or(name)).into_owned();
         let is_among = |groups: &[String]| groups.iter().any(|group| names.contains(&group.as_str()));
+        let is_captured = is_among(&self.captured);
+        let may_be_in_group = !self.captured.is_empty() && names.iter().any(|name| name.contains('.'));
         Secret {
             path,
-            is_captured: is_among(&self.captured),
+            is_captured,
             is_captured_last: is_among(&self.captured_last),
             names: names.iter().map(key).collect(),
-            follows_parser: self.has_parser,
+            extent: if is_captured || may_be_in_group { Extent::Any } else { self.extent },
         }
     }
 
@@ -167,10 +177,18 @@ impl Originals {
         self.has_secrets
     }
 
-    pub fn begin_event(&mut self) {
+    pub fn withheld_bytes(&self) -> usize {
+        self.withheld_bytes
+    }
+
+    pub fn begin_event(&mut self, event: &Event) {
+        let names = |parser: &&str| memmem::find(event.error(), parser.as_bytes()).is_some();
+        self.has_failed_upstream = event.has_error() && ["].json: ", "].logfmt: ", "].regex: "].iter().any(names);
         self.is_undecided = false;
+        self.withheld_bytes = 0;
         for original in &mut self.all {
-            original.now = original.at_first;
+            let is_unparsed = self.has_failed_upstream && original.at_first != Text::Gone;
+            original.now = if is_unparsed { Text::Unparsed } else { original.at_first };
             original.parsed = None;
         }
     }
@@ -210,16 +228,20 @@ impl Originals {
                 continue;
             }
             let Some(text) = event.get_text(&self.all[at].path) else { continue };
-            if self.all[at].now == Text::Plain && !is_object(event.bytes(text)) {
+            let may_hold = |secret| keys_if_parsed_upstream(event, text, secret).is_some();
+            if self.all[at].now == Text::Plain && !secrets.iter().any(may_hold) {
                 continue;
             }
             self.edits.clear();
             self.unescaped.read(event.bytes(text), Colours::AsBlanks);
+            let mut in_doubt = 0;
             for secret in secrets.iter().filter(|secret| !secret.path.is_metadata()) {
                 if secret.path.name() != self.all[at].path.name() {
-                    has_withheld |= self.cut(event, text, self.all[at].now, secret);
+                    in_doubt = in_doubt.max(self.cut(event, text, self.all[at].now, secret));
                 }
             }
+            self.withheld_bytes += in_doubt;
+            has_withheld |= in_doubt > 0;
             if let Some(value) = self.edited(event, text) {
                 event.replace(&self.all[at].path, value);
             }
@@ -227,14 +249,15 @@ impl Originals {
         has_withheld
     }
 
-    fn cut(&mut self, event: &mut Event, text: Span, state: Text, secret: &Secret) -> bool {
+    /// Returns how much of the text's start had to go because it is in doubt.
+    fn cut(&mut self, event: &mut Event, text: Span, state: Text, secret: &Secret) -> usize {
         let value = event.get(&secret.path);
         // Then the field came from elsewhere: it is a header, or was parsed upstream, perhaps from this very text.
         if state == Text::Plain || state == Text::Untouched && value.is_some() {
-            if is_object(event.bytes(text)) {
-                cut_values(event.bytes(text), &secret.names, Keys::Quoted, &self.unescaped, &mut self.edits);
+            if let Some(keys) = keys_if_parsed_upstream(event, text, secret) {
+                cut_values(event.bytes(text), &secret.names, keys, &self.unescaped, &mut self.edits);
             }
-            return false;
+            return 0;
         }
         let value = value.filter(|_| secret.is_captured).map(|value| event.text(value));
         let bytes = event.bytes(text);
@@ -246,13 +269,14 @@ impl Originals {
         let may_have_part = || secret.is_captured_last || !pieces::has_whole_lines(bytes);
         let in_doubt = match secret.is_captured && value.is_none() {
             true if self.is_undecided || event.is_piece() && may_have_part() => bytes.len(),
-            _ if secret.follows_parser && event.is_piece() => pieces::unnamed_start(bytes),
+            _ if event.is_piece() && self.has_failed_upstream => pieces::unnamed_start(bytes, Extent::Any),
+            _ if event.is_piece() => pieces::unnamed_start(bytes, secret.extent),
             _ => 0,
         };
         if in_doubt > 0 {
             self.edits.add(0..in_doubt, [REMOVED]);
         }
-        in_doubt > 0
+        in_doubt
     }
 
     fn cut_captured(&mut self, event: &Event, text: Span, value: Span) {
@@ -285,8 +309,27 @@ impl Originals {
     }
 }
 
-fn is_object(text: &[u8]) -> bool {
-    text.trim_ascii_start().starts_with(b"{")
+/// How the text names the secret, if a parser upstream may have read it: it has a parser's form, or the field's value.
+fn keys_if_parsed_upstream(event: &mut Event, text: Span, secret: &Secret) -> Option<Keys> {
+    if secret.path.is_metadata() {
+        return None;
+    }
+    if logfmt::begins_with_pair(event.bytes(text)) {
+        return Some(Keys::Any);
+    }
+    if event.bytes(text).trim_ascii_start().starts_with(b"{") {
+        return Some(Keys::Quoted);
+    }
+    let value = event.get_text(&secret.path)?;
+    // Its start is evidence enough, and keeps the search linear.
+    let value = event.bytes(value.slice(0..value.len().min(64)));
+    let text = event.bytes(text);
+    let is_before_value = |name_end: usize| {
+        let between = text[name_end..].iter().take_while(|byte| b"=:\"' ".contains(byte)).count();
+        (1..=between.min(8)).any(|skipped| text[name_end + skipped..].starts_with(value))
+    };
+    let names_value = |name: &Finder| name.find_iter(text).any(|at| is_before_value(at + name.needle().len()));
+    secret.names.iter().any(names_value).then_some(Keys::Any)
 }
 
 /// Where `part` of `before` can be in `after`: in the start that they share, in the end that they share, or between.

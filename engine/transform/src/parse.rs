@@ -10,6 +10,7 @@ use super::{Failure, logfmt, presets};
 use crate::{
     originals::Text,
     pattern::{Pattern, Subject},
+    text::pieces,
 };
 
 #[derive(Clone)]
@@ -55,6 +56,13 @@ impl Parse {
 
     /// As [`Self::apply`], and says what has become of the text.
     pub fn apply_tracked(&mut self, event: &mut Event) -> (Result<(), Failure>, Text) {
+        // A piece can begin within a secret or its name, and that would pass for pairs.
+        if matches!(self.syntax, Syntax::Logfmt)
+            && event.is_piece()
+            && !pieces::has_whole_lines(event.bytes(event.content()))
+        {
+            return (Err("a piece of a line may begin within a secret".into()), Text::Unparsed);
+        }
         let before = event.get(&self.field);
         let result = self.apply(event);
         let text = match (&result, &self.syntax) {

@@ -103,6 +103,22 @@ fn without_a_parser_remove_cuts_only_the_members_of_an_object() {
 }
 
 #[test]
+fn without_a_parser_remove_cuts_a_line_that_is_logfmt_or_that_names_the_fields_value() {
+    let steps = "{remove: {fields: [pw]}}";
+    assert_eq!(message(steps, r#"a=1 pw="b \" c" d=2"#), r#"a=1 pw="[removed]" d=2"#);
+    assert_eq!(message(&format!("{{set: {{fields: {{pw: b}}}}}}, {steps}"), "login pw=b ok"), "login pw=[removed] ok");
+}
+
+#[test]
+fn a_piece_keeps_what_no_value_of_its_parsers_can_reach() {
+    let forms = all_forms("{logfmt: {}}, {remove: {fields: [pw]}}", &[r#"a=1 pw="Q"#, r#"W X" b="c" d=kept"#]);
+    assert!(forms.contains("[removed] d=kept") && !has_secret(&forms), "{forms}");
+    let steps = r"{regex: {pattern: '^(?<level>INFO)'}}, {remove: {fields: [pw]}}";
+    let forms = all_forms(steps, &["pw=Q", &format!("W {}kept", "a ".repeat(1000))]);
+    assert!(forms.contains("a kept") && !has_secret(&forms), "{forms}");
+}
+
+#[test]
 fn remove_reaches_a_line_whose_copy_was_parsed() {
     let steps = "{set: {fields: {copy: '${message}'}}}, {logfmt: {field: copy}}, {remove: {fields: [pw]}}";
     assert_eq!(message(steps, "a=1 pw=2"), "a=1 pw=[removed]");
@@ -232,6 +248,16 @@ proptest! {
         let user = json!({"a": before, "password": value});
         let user = [user.clone(), json!([1, user, [user]]), json!(user.to_string())][user_shape].clone();
         assert_hidden(steps, &mangled(&json!({"a": before, "user": user, "b": after}), line_shape, choices, cut))?;
+    }
+
+    #[test]
+    fn a_removed_value_is_in_no_piece_of_a_logfmt_line(
+        secret in r#"Q([QWXY "\\=]| W=X){0,8}X"#,
+        (before, after, cut) in (r#"[a-c "\\=]{0,8}"#, r#"[a-c "\\=]{0,8}"#, any::<Index>()),
+    ) {
+        let line = format!("a={} password={} b={} c=\"d\" e=f", json!(before), json!(secret), json!(after));
+        let (head, tail) = line.split_at(1 + cut.index(line.len() - 1));
+        assert_hidden("{logfmt: {keep: true}}, {remove: {fields: [password]}}", &[head.into(), tail.into()])?;
     }
 
     #[test]

@@ -13,6 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::fault::ExpiringFault;
+
 /// The events of one stream that may use up the whole limit at one site in one period.
 const HITS: u32 = 4;
 const PERIOD: Duration = Duration::from_secs(30);
@@ -57,7 +59,7 @@ impl<'a> StreamThrottle<'a> {
 pub(super) struct Throttle {
     has_streams: AtomicBool,
     state: Mutex<State>,
-    alarm: Option<Alarm>,
+    fault: Option<ExpiringFault>,
 }
 
 #[derive(Default)]
@@ -74,7 +76,8 @@ fn stream(envelope: &Envelope) -> u64 {
 
 impl Throttle {
     pub fn with_alarm(alarm: Alarm) -> Self {
-        Self { alarm: Some(alarm), ..Self::default() }
+        // It lasts until a whole period has gone by with no stream throttled.
+        Self { fault: Some(ExpiringFault::new(alarm, 2 * PERIOD)), ..Self::default() }
     }
 
     fn throttled_sites(&self, envelope: &Envelope, now: impl FnOnce() -> Instant) -> Vec<Site> {
@@ -84,13 +87,8 @@ impl Throttle {
         let mut state = lock(&self.state);
         let now = now();
         if state.period_ends.is_some_and(|end| now >= end) {
-            // The fault lasts until a whole period has gone by with no stream throttled.
-            let was_throttling = state.hits.values().flat_map(HashMap::values).any(|&hits| hits >= HITS);
-            *state = State { hits: HashMap::new(), period_ends: was_throttling.then(|| now + PERIOD) };
-            self.has_streams.store(was_throttling, Relaxed);
-            if let Some(alarm) = self.alarm.as_ref().filter(|_| !was_throttling) {
-                alarm.clear();
-            }
+            *state = State::default();
+            self.has_streams.store(false, Relaxed);
         }
         let sites = state.hits.get(&stream(envelope)).into_iter().flatten();
         sites.filter(|&(_, &hits)| hits >= HITS).map(|(&site, _)| site).collect()
@@ -104,8 +102,8 @@ impl Throttle {
         state.period_ends.get_or_insert(now + PERIOD);
         let hits = state.hits.entry(stream(envelope)).or_default().entry(site).or_default();
         *hits += 1;
-        if let Some(alarm) = self.alarm.as_ref().filter(|_| *hits == HITS) {
-            alarm.raise(format_args!(
+        if let Some(fault) = self.fault.as_ref().filter(|_| *hits == HITS) {
+            fault.raise(format_args!(
                 "a pattern keeps running into its match limit on events of source {} from {:.100}, so it now gives up \
                  early on them; their millrace.error names the step, whose pattern should backtrack less",
                 envelope.source, envelope.host
@@ -131,7 +129,5 @@ mod tests {
         assert_eq!(throttle.throttled_sites(&other, || start), []);
         assert_eq!(throttle.throttled_sites(&slow, || start + PERIOD), []);
         assert!(alarm.cause().unwrap().contains("source slow"));
-        assert_eq!(throttle.throttled_sites(&slow, || start + 2 * PERIOD), []);
-        assert_eq!(alarm.cause(), None);
     }
 }

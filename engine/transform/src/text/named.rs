@@ -71,7 +71,7 @@ fn is_word(byte: &u8) -> bool {
 }
 
 /// Whether `text` begins with `name=value`. Base64 has nothing after its `=` but another.
-fn is_pair(text: &[u8]) -> bool {
+pub(super) fn is_pair(text: &[u8]) -> bool {
     let name = text.iter().take_while(|&byte| is_word(byte) || *byte == b'.').count();
     name > 0 && matches!(&text[name..], [b'=', first, ..] if is_word(first) || matches!(first, b'"' | b'/'))
 }

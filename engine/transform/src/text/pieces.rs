@@ -3,10 +3,25 @@
 
 use std::ops::Range;
 
-use super::named::{backslashes_before, brackets};
+use super::named::{backslashes_before, brackets, is_pair};
 
 /// Longer than any token that fits an HTTP header.
 const LONGEST_WORD: usize = 16 << 10;
+/// How far a value that only its name gives away is taken to reach, before the rest of its word.
+const NAMED_REACH: usize = 1024;
+
+/// What a field's value can be in a line, by the parsers that could make the field. Each can be as any before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Extent {
+    /// There is no parser.
+    #[default]
+    None,
+    /// No parser makes the field, so it is at most a `name=value` in free text.
+    Named,
+    /// A word, or a quoted string.
+    Logfmt,
+    Any,
+}
 
 /// An object that does not end in the piece is the line's own.
 fn is_first(piece: &[u8]) -> bool {
@@ -32,8 +47,21 @@ pub fn has_whole_lines(piece: &[u8]) -> bool {
 }
 
 /// How much of a piece may be the rest of a value whose name was in an earlier one.
-pub fn unnamed_start(piece: &[u8]) -> usize {
-    if is_first(piece) || has_whole_lines(piece) { 0 } else { first_whole_member(piece).unwrap_or(piece.len()) }
+pub fn unnamed_start(piece: &[u8], extent: Extent) -> usize {
+    match extent {
+        Extent::None => 0,
+        _ if is_first(piece) || has_whole_lines(piece) => 0,
+        Extent::Named => edges(piece, NAMED_REACH)[0].end,
+        Extent::Logfmt => first_whole_pair(piece).or_else(|| first_whole_member(piece)).unwrap_or(piece.len()),
+        Extent::Any => first_whole_member(piece).unwrap_or(piece.len()),
+    }
+}
+
+/// The blank after a quoted value. The first quote does not count: it may be escaped in the piece before, or open a
+/// value whose name was cut.
+fn first_whole_pair(piece: &[u8]) -> Option<usize> {
+    let quotes = memchr::memchr_iter(b'"', piece).filter(|&at| backslashes_before(piece, at).is_multiple_of(2));
+    quotes.skip(1).map(|at| at + 1).find(|&end| piece[end..].strip_prefix(b" ").is_some_and(is_pair))
 }
 
 /// In the last piece of a JSON object, the first comma of the object itself. Only the end says what is in a string.
