@@ -1,13 +1,15 @@
 //! An aggregator whose disk ends with it gives its backlog to its siblings.
 //!
 //! Its cursors do not move, so sidecars are not told *delivered*. They learn from the siblings where their batch groups
-//! have gone, and keep them until they are delivered there.
+//! have gone, and keep them until they are delivered there. Listeners' clients cannot do that, so they are answered once a
+//! sibling has stored their events.
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_common::alarm::Alarm;
 use millrace_crds::{LogPipeline, report::Component};
 use millrace_event::{limits, time};
 use millrace_queue::{Consumer, Position, Queue, ReadResult, Record};
+use millrace_sources::Receipt;
 use millrace_transport::{
     balancer::{Balancer, Link},
     hop::{self, AckEvent, CheckpointFolder, ClosedQueue, Demand, HopClient},
@@ -20,6 +22,8 @@ use std::{
 
 /// For the siblings to be reached and told what became of the queue.
 const TIME_TO_TELL: Duration = Duration::from_secs(2);
+/// Handing over frees no room, and listeners must still store what their clients have written.
+const ROOM_FOR_LISTENERS: u64 = 64 << 20;
 
 pub struct Handover {
     client: HopClient,
@@ -56,7 +60,15 @@ impl Handover {
     }
 
     pub fn begin(&mut self) {
+        let (_, capacity) = self.queue.fill();
+        self.queue.set_capacity(capacity.saturating_add(ROOM_FOR_LISTENERS));
         self.next = Some(self.queue.start());
+    }
+
+    /// The events before this position are delivered, or stored by a sibling.
+    fn handed_over(&self) -> u64 {
+        let not_stored = [self.in_flight.keys().next().copied(), self.first_gap, self.next.map(|next| next.event)];
+        not_stored.into_iter().flatten().min().unwrap_or(0)
     }
 
     /// The events that no sibling has stored, once the handover has begun.
@@ -75,6 +87,7 @@ impl Handover {
         for (id, _) in self.client.take_ack_events().into_iter().filter(|(_, event)| *event == AckEvent::Settled) {
             self.in_flight.remove(&id);
         }
+        millrace_sources::note_handed_over(Receipt { queue_id: self.queue.id(), position: self.handed_over() });
         let end = self.queue.end();
         while let Some(next) = self.next
             && next < end
@@ -97,13 +110,12 @@ impl Handover {
     /// Tells the siblings what became of this queue, and of the `earlier` ones that it was told of. The sinks have stopped.
     /// They also get the sidecars' `checkpoints`. Returns whether any may have heard.
     pub async fn close(self, earlier: Vec<ClosedQueue>, checkpoints: &CheckpointFolder) -> bool {
-        let not_stored = [self.in_flight.keys().next().copied(), self.first_gap, self.next.map(|next| next.event)];
         let newest = self.queue.newest_groups(hop::NEWEST_GROUPS);
         let own = ClosedQueue {
             id: self.queue.id(),
             closed_at: time::now(),
             sinks: self.consumers.iter().map(|sink| (sink.name().into(), sink.position().event)).collect(),
-            handed_over: not_stored.into_iter().flatten().min().unwrap_or(0),
+            handed_over: self.handed_over(),
             successors: self.client.queues(),
             newest_groups: newest.into_iter().map(|(key, position)| (key.sender, key.digest, position)).collect(),
         };

@@ -1,4 +1,4 @@
-//! The states by which an aggregator shuts down without losing its backlog. It has stopped taking events before the first.
+//! The states by which an aggregator shuts down without losing its backlog. It has told its sources to stop before the first.
 
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,7 @@ pub struct Observed {
     pub backlog: u64,
     /// What was waiting for room when intake stopped may still come in.
     pub is_hop_idle: bool,
+    /// Until then they read what clients have written, and answer them.
     pub have_sources_stopped: bool,
     pub is_a_sink_failing: bool,
     pub has_a_sink_failed_for_good: bool,
@@ -46,55 +47,59 @@ pub struct Shutdown {
     storage: Storage,
     began: Instant,
     timeout: Duration,
-    /// The smallest backlog in this phase, and when that was reached.
-    least: u64,
+    backlog: u64,
+    /// When in this phase the backlog last shrank, or was empty.
     progressed_at: Instant,
 }
 
 impl Shutdown {
     pub fn new(storage: Storage, timeout: Duration, now: Instant) -> Self {
-        Self { phase: Phase::Delivering, storage, began: now, timeout, least: u64::MAX, progressed_at: now }
+        Self { phase: Phase::Delivering, storage, began: now, timeout, backlog: u64::MAX, progressed_at: now }
     }
 
     /// Returns the phase if it is a new one.
     pub fn advance(&mut self, observed: Observed, now: Instant) -> Option<Phase> {
-        if observed.backlog < self.least {
-            self.least = observed.backlog;
+        if observed.backlog < self.backlog || observed.backlog == 0 {
             self.progressed_at = now;
         }
+        self.backlog = observed.backlog;
         let next = self.next(observed, now - self.began, now - self.progressed_at);
         if next == self.phase {
             return None;
         }
         self.phase = next;
-        self.least = u64::MAX;
+        self.backlog = u64::MAX;
         Some(next)
     }
 
     fn next(&self, observed: Observed, elapsed: Duration, stalled_for: Duration) -> Phase {
         let is_late = elapsed > self.timeout / 3;
         let has_backlog = observed.backlog > 0;
+        // A client that never finishes its request must leave time to tell the siblings.
+        let are_sources_done = observed.have_sources_stopped || elapsed > self.timeout * 2 / 3;
+        let is_done = !has_backlog && observed.is_hop_idle && are_sources_done;
         match self.phase {
-            _ if elapsed >= self.timeout => Phase::Closing,
-            Phase::Delivering if !has_backlog && observed.is_hop_idle && observed.have_sources_stopped => {
-                Phase::Closing
-            }
+            _ if elapsed >= self.timeout || is_done => Phase::Closing,
             Phase::Delivering if self.storage != Storage::Ephemeral => {
-                let should_leave = is_late || stalled_for > PERSISTENT_STALL || observed.has_a_sink_failed_for_good;
-                if should_leave { Phase::Closing } else { Phase::Delivering }
+                let has_stalled = stalled_for > PERSISTENT_STALL && are_sources_done;
+                if is_late || has_stalled || observed.has_a_sink_failed_for_good {
+                    Phase::Closing
+                } else {
+                    Phase::Delivering
+                }
             }
             Phase::Delivering if observed.has_a_sink_failed_for_good => {
-                if observed.siblings == Siblings::None || !has_backlog { Phase::Closing } else { Phase::HandingOver }
+                if observed.siblings == Siblings::None {
+                    Phase::Closing
+                } else {
+                    Phase::HandingOver
+                }
             }
             Phase::Delivering => {
                 let is_stuck = observed.is_a_sink_failing || is_late || stalled_for > DELIVERY_STALL;
-                match (is_stuck && observed.siblings == Siblings::Connected && observed.is_hop_idle, has_backlog) {
-                    (true, true) => Phase::HandingOver,
-                    (true, false) => Phase::Closing,
-                    (false, _) => Phase::Delivering,
-                }
+                let can_hand_over = observed.siblings == Siblings::Connected && observed.is_hop_idle;
+                if has_backlog && is_stuck && can_hand_over { Phase::HandingOver } else { Phase::Delivering }
             }
-            Phase::HandingOver | Phase::HandoverStalled if !has_backlog => Phase::Closing,
             Phase::HandingOver if stalled_for > HANDOVER_STALL => Phase::HandoverStalled,
             phase => phase,
         }
@@ -156,6 +161,22 @@ mod tests {
         for backlog in [0, 100] {
             let busy = |tick| Observed { backlog, is_hop_idle: tick >= 15, ..STUCK };
             assert_eq!(phases(Storage::Ephemeral, busy)[0].1, 15);
+        }
+    }
+
+    #[test]
+    fn sources_get_to_answer_their_clients_unless_they_take_too_long() {
+        for (stop_at, closes_at) in [(80, 80), (400, 201)] {
+            let observe = |tick| Observed {
+                backlog: if tick < 20 { 100 } else { 0 },
+                have_sources_stopped: tick >= stop_at,
+                ..STUCK
+            };
+            assert_eq!(phases(Storage::Ephemeral, observe), [(Phase::HandingOver, 8), (Phase::Closing, closes_at)]);
+        }
+        for (storage, backlog) in [(Storage::Ephemeral, 0), (Storage::Host, 100)] {
+            let observe = |tick| Observed { backlog, have_sources_stopped: tick >= 50, ..STUCK };
+            assert_eq!(phases(storage, observe), [(Phase::Closing, 50)]);
         }
     }
 

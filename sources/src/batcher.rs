@@ -152,7 +152,7 @@ impl Batcher {
         self.groups.extend(std::mem::take(&mut self.group).finish());
         self.inflated = 0;
         // With thousands of connections, each may keep only a little.
-        if std::mem::take(&mut self.size) > 32 << 10 {
+        if std::mem::take(&mut self.size) > 4 << 10 {
             self.batch = BatchBuilder::default();
         }
         std::mem::take(&mut self.groups)

@@ -24,6 +24,7 @@ pub mod testing;
 pub use batcher::Batcher;
 pub use contract::{SourceTask, StartError};
 pub use kinds::{runs_as_task, start, validate};
+pub use listener::note_handed_over;
 pub use queue_writer::{QueueWriter, Receipt};
 pub use tasks::SourceTasks;
 

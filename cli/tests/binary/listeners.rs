@@ -2,6 +2,7 @@
 
 use millrace_e2e::{
     LineCheck, MockStore, Process, Rig, connect, contains, equal, eventually, free_port, http::CLIENT, numbered, sleep,
+    until_reaches,
 };
 use std::{
     fs,
@@ -108,35 +109,84 @@ fn bad_and_slow_clients_hold_up_nobody_and_are_counted() {
     }
 }
 
-#[test]
-fn idle_connections_beyond_the_descriptors_stop_neither_files_nor_clients_nor_probes() {
-    millrace_common::disk::raise_descriptor_limit();
-    let port = free_port();
-    let admin = free_port();
-    let rig =
-        with_sources(&format!("{{name: in, netcat: {{port: {port}}}}}, {{name: app, file: {{paths: ['logs/*']}}}}"));
-    let mut command = Command::new("prlimit");
-    command.args(["--nofile=1024", env!("CARGO_BIN_EXE_millrace")]).current_dir(rig.path(""));
-    command.args(format!("run -f pipeline.yaml --data-dir run --admin 127.0.0.1:{admin}").split(' '));
-    let mut run = Process::start(command, &rig.path("run"));
-    run.admin_port = Some(admin);
-    let mut in_use = connect(port);
-    in_use.write_all(b"line 0\n").unwrap();
-    until_printed(&run, 1);
+/// A process with 1,024 descriptors, whose `netcat` listener has printed `line 0` and has 1,100 more connections.
+struct AtTheCap {
+    run: Process,
+    first_client: TcpStream,
+    idle: Vec<TcpStream>,
+    netcat: u16,
+    forward: u16,
+    rig: Rig,
+}
 
-    let mut logs_late = connect(port);
-    let _idle: Vec<_> = [port, admin].repeat(1100).into_iter().map(connect).collect();
-    for number in 1..100 {
-        rig.write(&format!("logs/{number}"), numbered(number..number + 1));
+impl AtTheCap {
+    fn start() -> Self {
+        millrace_common::disk::raise_descriptor_limit();
+        let [netcat, forward, admin] = [(); 3].map(|()| free_port());
+        let rig = with_sources(&format!(
+            "{{name: in, netcat: {{port: {netcat}}}}}, {{name: other, forward: {{port: {forward}}}}},
+             {{name: app, file: {{paths: ['logs/*']}}}}"
+        ));
+        let mut command = Command::new("prlimit");
+        command.args(["--nofile=1024", env!("CARGO_BIN_EXE_millrace")]).current_dir(rig.path(""));
+        command.args(format!("run -f pipeline.yaml --data-dir run --admin 127.0.0.1:{admin}").split(' '));
+        let mut run = Process::start(command, &rig.path("run"));
+        run.admin_port = Some(admin);
+        let mut first_client = connect(netcat);
+        first_client.write_all(b"line 0\n").unwrap();
+        until_printed(&run, 1);
+        let idle = [netcat].repeat(1100).into_iter().map(connect).collect();
+        Self { run, first_client, idle, netcat, forward, rig }
     }
-    in_use.write_all(b"line 100\n").unwrap();
-    connect(port).write_all(b"line 101\n").unwrap();
-    until_printed(&run, 102);
-    logs_late.write_all(b"line 102\n").unwrap();
-    until_printed(&run, 103);
-    assert!(run.metric("millrace_listener_rejected_total reason=\"evicted\"") > 900);
-    run.admin("/healthz").unwrap();
-    assert!(run.descriptors() < 512, "{}", run.descriptors());
+
+    fn until_fault(&self) {
+        eventually(60, || contains(self.run.status().to_string(), "new connections wait"));
+    }
+}
+
+#[test]
+fn idle_connections_beyond_the_descriptors_stop_neither_files_nor_other_listeners_nor_probes() {
+    let mut cap = AtTheCap::start();
+    let _idle_probes: Vec<_> = [cap.run.admin_port.unwrap()].repeat(1100).into_iter().map(connect).collect();
+    for number in 1..100 {
+        cap.rig.write(&format!("logs/{number}"), numbered(number..number + 1));
+    }
+    cap.first_client.write_all(b"line 100\n").unwrap();
+    let send = |number| {
+        let mut client = connect(cap.forward);
+        write!(client, r#"["t", 1799999999, {{"message": "line {number}"}}]"#).unwrap();
+        client
+    };
+    let _others: Vec<_> = (101..130).map(send).collect();
+    until_printed(&cap.run, 130);
+    cap.run.admin("/healthz").unwrap();
+    assert!(cap.run.descriptors() < 512, "{}", cap.run.descriptors());
+}
+
+#[test]
+fn at_the_cap_no_write_of_an_idle_client_is_lost_and_a_fault_lasts_while_some_wait() {
+    let mut cap = AtTheCap::start();
+    // Longer than a connection that never spoke is kept on other ports.
+    sleep(1500);
+    for (number, client) in (1..).zip(&mut cap.idle) {
+        client.write_all(numbered(number..number + 1).as_bytes()).unwrap();
+    }
+    until_reaches(90, || cap.run.lines().len().min(90) as u64);
+    cap.until_fault();
+    cap.idle.clear();
+    until_printed(&cap.run, 1101);
+    cap.run.until_metric("millrace_fault", 0);
+}
+
+#[test]
+fn an_orderly_stop_reads_the_connections_that_were_not_yet_accepted() {
+    let mut cap = AtTheCap::start();
+    cap.idle.iter_mut().for_each(|client| drop(client.write_all(b"\n")));
+    for number in 1..200 {
+        connect(cap.netcat).write_all(numbered(number..number + 1).as_bytes()).unwrap();
+    }
+    assert!(cap.run.terminate().success());
+    LineCheck::of_numbered(200, cap.run.messages()).each_once().unwrap();
 }
 
 #[test]

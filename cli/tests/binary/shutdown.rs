@@ -1,11 +1,18 @@
 //! What each tier does with its backlog when it is told to stop.
 
-use millrace_e2e::{LineCheck, MockReply, MockStore, Process, Rig, contains, eventually, free_port, numbered, sleep};
+use millrace_e2e::{
+    LineCheck, MockReply, MockStore, Process, Rig, connect, contains, eventually, free_port, numbered, sleep,
+};
 use rustix::process::Signal;
 use serde_json::json;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+};
 
 use crate::{
-    CONSOLE, DELIVERED, PENDING, SETTLED, printing, relay::receiver, sending_to, storing, until_printed, until_stored,
+    CONSOLE, DELIVERED, PENDING, SETTLED, printing, relay::receiver, rig, sending_to, storing, until_printed,
+    until_stored,
 };
 
 #[test]
@@ -149,6 +156,119 @@ fn a_stopping_aggregator_delivers_by_itself_what_no_sibling_takes() {
     let (flume, _folder) = receiver(backlog.flume_port, "", "json");
     until_printed(&flume, 100);
     assert!(backlog.aggregator.wait(30).success());
+}
+
+/// An ephemeral aggregator whose console has printed a line from each kind of listener, and whose store is down.
+struct WaitingClients {
+    aggregator: Process,
+    store: MockStore,
+    sibling_port: u16,
+    /// Each with the start of its acknowledgement.
+    clients: [(TcpStream, &'static str); 3],
+    flume_client: Process,
+    _rig: Rig,
+}
+
+impl WaitingClients {
+    fn start(flags: &str) -> Self {
+        let store = MockStore::closed();
+        let [netcat, forward, http, avro, sibling_port] = [(); 5].map(|()| free_port());
+        let rig = rig();
+        rig.pipeline(&format!(
+            "sources: [{{name: a, netcat: {{port: {netcat}, listenOn: aggregator, acknowledge: true}}}},
+                       {{name: b, forward: {{port: {forward}, listenOn: aggregator}}}},
+                       {{name: c, http: {{port: {http}, listenOn: aggregator}}}},
+                       {{name: d, avro: {{port: {avro}, listenOn: aggregator}}}}],
+             sinks: [{}, {CONSOLE}]",
+            store.sink()
+        ));
+        let flags = format!("--ephemeral --siblings 127.0.0.1:{sibling_port} {flags}");
+        let aggregator = rig.aggregator("first", free_port(), &flags);
+        let as_fluent_bit =
+            r#"["t", 1799999999, {"message": "line 1"}, {"chunk": "cf83e1357eefb8bdf1542850d66d8007"}]"#;
+        let clients = [
+            (netcat, "line 0\n", "OK\n"),
+            (forward, as_fluent_bit, r#"{"ack""#),
+            (http, "POST / HTTP/1.1\r\nContent-Length: 6\r\n\r\nline 2", "HTTP/1.1 200"),
+        ];
+        let clients = clients.map(|(port, message, answer)| {
+            let mut client = connect(port);
+            client.write_all(message.as_bytes()).unwrap();
+            (client, answer)
+        });
+        rig.write("lines", numbered(3..4));
+        let send = rig.command(&format!("send -H 127.0.0.1 -p {avro} -F lines"));
+        let flume_client = Process::start(send, &rig.path("send"));
+        until_printed(&aggregator, 4);
+        // After Flume's shortest time-out, a client may have given up.
+        sleep(1000);
+        Self { aggregator, store, sibling_port, clients, flume_client, _rig: rig }
+    }
+
+    fn acknowledged(&mut self) -> [bool; 3] {
+        self.clients.each_mut().map(|(client, expected)| {
+            let mut answer = String::new();
+            let _ = client.read_to_string(&mut answer);
+            answer.starts_with(*expected)
+        })
+    }
+}
+
+#[test]
+fn listeners_clients_are_answered_once_a_sibling_has_stored_their_events() {
+    let mut waiting = WaitingClients::start("");
+    let rig = sending_to(&format!("{}, {CONSOLE}", waiting.store.sink()), "");
+    let sibling = rig.aggregator("second", waiting.sibling_port, "--ephemeral");
+    assert!(waiting.aggregator.terminate().success());
+    assert_eq!(waiting.acknowledged(), [true; 3]);
+    waiting.flume_client.until_success();
+    waiting.store.open();
+    until_stored(&waiting.store, 4);
+    sibling.until_metric(PENDING, 0);
+    assert!(sibling.lines().is_empty(), "the console had them already");
+}
+
+#[test]
+fn listeners_clients_are_answered_when_their_events_are_delivered_during_the_shutdown() {
+    let mut waiting = WaitingClients::start("");
+    waiting.aggregator.signal(Signal::TERM);
+    eventually(20, || waiting.aggregator.admin("/readyz").err().ok_or("still ready".into()));
+    sleep(500);
+    waiting.store.open();
+    assert_eq!(waiting.acknowledged(), [true; 3]);
+    waiting.flume_client.until_success();
+    until_stored(&waiting.store, 4);
+}
+
+#[test]
+fn listeners_clients_are_not_answered_for_events_that_end_with_the_queue() {
+    let mut waiting = WaitingClients::start("--drain-timeout 1s");
+    waiting.aggregator.terminate();
+    assert_eq!(waiting.acknowledged(), [false; 3]);
+}
+
+#[test]
+fn what_a_client_has_written_to_a_full_queue_is_handed_over_too() {
+    const LINES: usize = 1500;
+    let store = MockStore::closed();
+    let [port, sibling_port] = [free_port(), free_port()];
+    let rig = rig();
+    rig.pipeline(&format!(
+        "sources: [{{name: in, netcat: {{port: {port}, listenOn: aggregator}}}}], sinks: [{}],
+         aggregator: {{queueSize: 1Mi}}",
+        store.sink()
+    ));
+    let mut first = rig.aggregator("first", free_port(), &format!("--ephemeral --siblings 127.0.0.1:{sibling_port}"));
+    let second_rig = storing(&store, "");
+    let second = second_rig.aggregator("second", sibling_port, "--ephemeral");
+    let mut random = fastrand::Rng::with_seed(1);
+    let lines: String =
+        (1..=1000 * LINES).map(|at| if at % 1000 == 0 { '\n' } else { random.alphanumeric() }).collect();
+    let client = std::thread::spawn(move || connect(port).write_all(lines.as_bytes()));
+    eventually(60, || contains(first.log(), "is full"));
+    assert!(first.terminate().success());
+    client.join().unwrap().unwrap();
+    assert_eq!(second.metric(PENDING), LINES as u64);
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Protocol for AvroSource {
     ) -> Result<(), Rejection> {
         let limits = rpc::Limits { budget: MemoryBudget::of_listeners().clone(), timeout: READ_TIMEOUT, calls: 32 };
         let receiver = FlumeReceiver { context: context.clone(), in_doubt: state.clone() };
-        Ok(rpc::serve(stream, receiver.service(peer), &limits, stop).await?)
+        Ok(rpc::serve(stream, receiver.service_until(peer, stop.clone()), &limits, stop).await?)
     }
 
     fn is_compressed(&self) -> bool {

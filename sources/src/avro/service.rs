@@ -65,7 +65,12 @@ impl FlumeReceiver {
     }
 
     pub fn service(&self, peer: SocketAddr) -> impl Service + use<> {
-        FlumeService { receiver: self.clone(), peer, batcher: None, turn: Arc::default() }
+        self.service_until(peer, CancellationToken::new())
+    }
+
+    /// For a connection that is no longer read once `stop` is cancelled.
+    pub(super) fn service_until(&self, peer: SocketAddr, stop: CancellationToken) -> impl Service + use<> {
+        FlumeService { receiver: self.clone(), peer, stop, batcher: None, turn: Arc::default() }
     }
 
     async fn store(&self, decoded: Decoded) -> Result<Receipt, Rejection> {
@@ -76,9 +81,17 @@ impl FlumeReceiver {
     }
 
     /// Whether the events are safe, or `None` if the client has given up before that was known.
-    async fn await_safe(&self, receipt: Receipt, began: Instant, hung_up: &CancellationToken) -> Option<bool> {
-        let is_safe = || self.context.writer.is_safe(receipt);
+    async fn await_safe(
+        &self,
+        receipt: Receipt,
+        began: Instant,
+        hung_up: &CancellationToken,
+        stop: &CancellationToken,
+    ) -> Option<bool> {
+        let is_safe = || self.context.is_safe(receipt);
         match hung_up.run_until_cancelled(is_safe()).await {
+            // It is we who have stopped reading. The client still waits, and would send again after a refusal.
+            None if stop.is_cancelled() => Some(is_safe().await),
             None if began.elapsed() < SHORTEST_TIMEOUT => tokio::time::timeout(READ_TIMEOUT, is_safe()).await.ok(),
             answer => answer,
         }
@@ -88,6 +101,7 @@ impl FlumeReceiver {
 struct FlumeService {
     receiver: FlumeReceiver,
     peer: SocketAddr,
+    stop: CancellationToken,
     /// Made on first use, as most of the hop's connections never need it.
     batcher: Option<Box<Batcher>>,
     /// Held by a call that is decoded on a thread, so that no later one passes it.
@@ -107,6 +121,7 @@ impl Service for FlumeService {
         let receiver = self.receiver.clone();
         let peer = self.peer;
         let hung_up = hung_up.clone();
+        let stop = self.stop.clone();
         let began = Instant::now();
         let order = if self.batcher.is_none() { CallOrder::First } else { CallOrder::Later };
         let writer = &receiver.context.writer;
@@ -145,7 +160,7 @@ impl Service for FlumeService {
                 }
             };
             receipt.position = receipt.position.max(append.repeats.position());
-            let is_safe = receiver.await_safe(receipt, began, &hung_up).await;
+            let is_safe = receiver.await_safe(receipt, began, &hung_up, &stop).await;
             if is_safe.is_none() {
                 lock(&receiver.in_doubt).add_call(peer.ip(), &append.events, receipt);
             }

@@ -18,6 +18,7 @@ impl Protocol for ForwardSource {
     type State = ();
 
     const CLIENTS: Clients = Clients::LoseEvents;
+    const PLAIN_BYTES: u64 = exchange::CONNECTION_BYTES;
 
     fn validate_own(&self) -> Checked {
         require(self.users.is_empty() || self.shared_key.is_some(), "users", "needs sharedKey")

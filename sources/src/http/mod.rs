@@ -13,7 +13,7 @@ use hyper::{
 use millrace_common::lock;
 use millrace_crds::HttpSource;
 use millrace_event::limits;
-use millrace_transport::net::{self, MemoryBudget, OverBudget, Reservation, with_timeout};
+use millrace_transport::net::{self, Clients, MemoryBudget, OverBudget, Reservation, with_timeout};
 use std::{
     error::Error,
     io,
@@ -42,7 +42,7 @@ impl Protocol for HttpSource {
     type State = ();
 
     /// Its clients expect idle connections to be closed.
-    const IDLE_AFTER: Duration = Duration::from_secs(1);
+    const CLIENTS: Clients = Clients::SendAgain { idle_after: Duration::from_secs(1) };
 
     async fn serve(
         &self,
@@ -113,7 +113,7 @@ async fn take(
     outcome?;
     let receipt = context.store(groups, WAIT_FOR_ROOM).await?;
     drop(room);
-    let is_safe = tokio::time::timeout(WAIT_FOR_DELIVERY, context.writer.is_safe(receipt)).await;
+    let is_safe = tokio::time::timeout(WAIT_FOR_DELIVERY, context.is_safe(receipt)).await;
     if is_safe == Ok(true) { Ok(()) } else { Err(Rejection::Undelivered) }
 }
 

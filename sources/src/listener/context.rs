@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::rejection::Rejection;
+use super::{handed_over::until_handed_over, rejection::Rejection};
 use crate::queue_writer::{QueueWriter, Receipt};
 
 millrace_common::metrics! {
@@ -56,6 +56,15 @@ impl ListenerContext {
         let receipt = self.writer.store(groups, timeout).await?;
         self.accepted.inc_by(events as u64);
         Ok(receipt)
+    }
+
+    /// Waits until the events may be acknowledged. `false` means that they must be sent again.
+    pub async fn is_safe(&self, receipt: Receipt) -> bool {
+        tokio::select! {
+            biased;
+            is_safe = self.writer.is_safe(receipt) => is_safe,
+            () = until_handed_over(receipt) => true,
+        }
     }
 
     pub fn note_rejection(&self, peer: SocketAddr, rejection: &Rejection) {

@@ -13,6 +13,8 @@ use super::{
 };
 use crate::batcher::Batcher;
 
+/// What a connection keeps between rounds: a small unfinished message, and the buffers of a small batch.
+pub const CONNECTION_BYTES: u64 = 32 << 10;
 /// Clients that ask for no acknowledgement cannot send again, so they are made to wait and never refused.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(365 * 86_400);
 /// Reading stops while this many rounds of messages wait for their acknowledgements.
@@ -31,16 +33,14 @@ pub async fn run(
     let mut batcher = context.writer.batcher(peer.ip());
     let mut acknowledgements = FuturesOrdered::new();
     let mut ended = None;
+    let stop = message_reader.stop();
     loop {
         tokio::select! {
             biased;
             Some(answer) = acknowledgements.next() => {
-                let (is_safe, acks): (bool, Vec<u8>) = answer;
-                // The only way to refuse is to close.
-                if !is_safe {
+                if !acknowledge(&mut to, answer).await? {
                     return Ok(());
                 }
-                with_timeout(READ_TIMEOUT, async { to.write_all(&acks).await.and(to.flush().await) }).await?;
             }
             more = message_reader.fill(), if ended.is_none() && acknowledgements.len() < UNACKNOWLEDGED_ROUNDS => {
                 let round = Arc::new(Round { messages: message_reader.lend(), read });
@@ -50,12 +50,24 @@ pub async fn run(
                 };
                 let Some(round) = Arc::into_inner(round) else { return outcome };
                 message_reader.consume_lent(round.messages);
-                let receipt = context.store(groups, WAIT_FOR_ROOM).await?;
+                let mut store = std::pin::pin!(context.store(groups, WAIT_FOR_ROOM));
+                // A full queue must not hold back the answers to earlier rounds.
+                let receipt = loop {
+                    tokio::select! {
+                        biased;
+                        receipt = &mut store => break receipt?,
+                        Some(answer) = acknowledgements.next() => {
+                            if !acknowledge(&mut to, answer).await? {
+                                return Ok(());
+                            }
+                        }
+                    }
+                };
                 if !acks.is_empty() {
                     let room = room.and_then(|mut room| room.split(acks.len()));
                     acknowledgements.push_back(async move {
                         let _room = room;
-                        (context.writer.is_safe(receipt).await, acks)
+                        (context.is_safe(receipt).await, acks)
                     });
                 }
                 ended = match outcome.and(more) {
@@ -63,10 +75,23 @@ pub async fn run(
                     end => Some(end.map(drop)),
                 };
             }
-            () = tokio::time::sleep(READ_TIMEOUT), if ended.is_some() && !acknowledgements.is_empty() => return Ok(()),
+            () = tokio::time::sleep(READ_TIMEOUT), if ended.is_some() && !acknowledgements.is_empty() => {
+                // After a stop it is we who have ended it, and the client still waits.
+                if !stop.is_cancelled() {
+                    return Ok(());
+                }
+            }
             else => return ended.unwrap_or(Ok(())),
         }
     }
+}
+
+/// Returns `false` if the events are not safe after all. The only way to refuse them is to close.
+async fn acknowledge(to: &mut WriteHalf<Stream>, (is_safe, acks): (bool, Vec<u8>)) -> Result<bool, Rejection> {
+    if is_safe {
+        with_timeout(READ_TIMEOUT, async { to.write_all(&acks).await.and(to.flush().await) }).await?;
+    }
+    Ok(is_safe)
 }
 
 /// The messages that one read has completed.

@@ -2,12 +2,16 @@
 
 use bytes::BufMut;
 use millrace_event::limits;
-use millrace_transport::net::{MemoryBudget, Reservation, Stream, grow, with_timeout};
-use std::time::Duration;
-use tokio::io::{AsyncReadExt, ReadHalf};
+use millrace_transport::net::{MemoryBudget, Reservation, Stream, grow};
+use std::{io, time::Duration};
+use tokio::{
+    io::{AsyncReadExt, ReadHalf},
+    time::{Instant, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    LAST_CALL,
     context::READ_TIMEOUT,
     msgpack::{Tokens, Unreadable},
     rejection::Rejection,
@@ -17,8 +21,10 @@ const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 256 << 10;
 /// A connection that is quiet this long gives back the room for its next read.
 const READ_AHEAD_FOR: Duration = Duration::from_secs(1);
-/// After a stop, a connection is read until it has been quiet this long. Its client may not send again.
-const LAST_CALL: Duration = Duration::from_millis(200);
+/// After a stop, a client that keeps sending is read for this long.
+const STOP_WITHIN: Duration = Duration::from_secs(2);
+/// And then for as long as we are behind, up to more than the kernel holds for a connection. It may not send again.
+const LAST_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
@@ -49,7 +55,10 @@ impl Messages {
 pub struct MessageReader<'a> {
     from: ReadHalf<Stream>,
     stop: &'a CancellationToken,
-    stopped_at: Option<tokio::time::Instant>,
+    stopped_at: Option<Instant>,
+    read_since_stop: usize,
+    /// For a message that holds room in the budget.
+    longest_pause: Duration,
     reservation: Reservation,
     buffer: Vec<u8>,
     read_size: usize,
@@ -68,6 +77,8 @@ impl<'a> MessageReader<'a> {
             from,
             stop,
             stopped_at: None,
+            read_since_stop: 0,
+            longest_pause: READ_TIMEOUT,
             reservation: MemoryBudget::of_listeners().reserve(),
             buffer: Vec::new(),
             read_size: SMALLEST_READ,
@@ -84,24 +95,27 @@ impl<'a> MessageReader<'a> {
         Self { syntax: Some(Syntax::Lines), ..self }
     }
 
+    pub fn stop(&self) -> &'a CancellationToken {
+        self.stop
+    }
+
     /// Reads until there is a whole message, or returns `false` at a clean end. It is safe to cancel.
     pub async fn fill(&mut self) -> Result<bool, Rejection> {
         while self.ends.is_empty() {
             self.make_room().await?;
             let read = match self.read_size {
-                SMALLEST_READ => Ok(self.read().await),
-                _ => tokio::time::timeout(READ_AHEAD_FOR, self.read()).await,
+                // A writer that flushes by the block can pause within a message for any time, and costs no other anything.
+                SMALLEST_READ if !self.reservation.holds_room() => Ok(self.read().await),
+                SMALLEST_READ => timeout(self.longest_pause, self.read()).await,
+                _ => timeout(READ_AHEAD_FOR, self.read()).await,
             };
             let Ok(read) = read else {
-                self.stop_reading_ahead();
+                self.note_pause()?;
                 continue;
             };
             let count = match read {
                 // However a connection ends, so does its last line.
-                Ok(0) | Err(_) if self.syntax == Some(Syntax::Lines) => {
-                    self.buffer.extend((!self.buffer.is_empty()).then_some(b'\n'));
-                    return self.scan_lines().map(|()| false);
-                }
+                Ok(0) | Err(_) if self.syntax == Some(Syntax::Lines) => return self.end_line().map(|()| false),
                 count => count?,
             };
             if count == 0 {
@@ -141,9 +155,22 @@ impl<'a> MessageReader<'a> {
         Ok(())
     }
 
-    fn stop_reading_ahead(&mut self) {
-        self.read_size = SMALLEST_READ;
-        self.give_back();
+    /// Gives back the room for reading ahead or, after a long pause, that of the unfinished message.
+    fn note_pause(&mut self) -> Result<(), Rejection> {
+        if self.read_size > SMALLEST_READ {
+            self.read_size = SMALLEST_READ;
+            self.give_back();
+            return Ok(());
+        }
+        if self.syntax != Some(Syntax::Lines) {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "a large message has stalled").into());
+        }
+        self.end_line()
+    }
+
+    fn end_line(&mut self) -> Result<(), Rejection> {
+        self.buffer.extend((!self.buffer.is_empty()).then_some(b'\n'));
+        self.scan_lines()
     }
 
     /// Keeps only the memory that the next read needs.
@@ -156,13 +183,12 @@ impl<'a> MessageReader<'a> {
         self.reservation.shrink_to(needed);
     }
 
-    async fn read(&mut self) -> std::io::Result<usize> {
+    async fn read(&mut self) -> io::Result<usize> {
         let is_between_messages = self.buffer.trim_ascii().is_empty();
         grow(&mut self.buffer, self.read_size);
         let mut room = (&mut self.buffer).limit(self.read_size);
         let read = async {
-            let read = self.from.read_buf(&mut room);
-            let result = if is_between_messages { read.await } else { with_timeout(READ_TIMEOUT, read).await };
+            let result = self.from.read_buf(&mut room).await;
             // Clients leave without a word, and without reading what we sent.
             result.or_else(|error| if is_between_messages { Ok(0) } else { Err(error) })
         };
@@ -170,11 +196,14 @@ impl<'a> MessageReader<'a> {
         if let Some(result) = self.stop.run_until_cancelled(read.as_mut()).await {
             return result;
         }
-        let deadline = *self.stopped_at.get_or_insert_with(tokio::time::Instant::now) + 10 * LAST_CALL;
-        if tokio::time::Instant::now() > deadline && is_between_messages {
+        let is_late = self.stopped_at.get_or_insert_with(Instant::now).elapsed() > STOP_WITHIN;
+        let is_behind = self.read_size > SMALLEST_READ && self.read_since_stop < LAST_BYTES;
+        if is_late && is_between_messages && !is_behind {
             return Ok(0);
         }
-        tokio::time::timeout(LAST_CALL, read).await.unwrap_or(Ok(0))
+        let count = timeout(LAST_CALL, read).await.unwrap_or(Ok(0))?;
+        self.read_since_stop += count;
+        Ok(count)
     }
 
     fn check_size(&self, end: usize) -> Result<(), Rejection> {
@@ -253,5 +282,35 @@ impl<'a> MessageReader<'a> {
         self.scanned -= length;
         self.give_back();
         self.reservation.end_overdraft();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tokio::io::{AsyncWriteExt, duplex, split};
+
+    async fn next(reader: &mut MessageReader<'_>) -> String {
+        assert!(reader.fill().await.unwrap());
+        let lines = String::from_utf8(reader.first().into()).unwrap();
+        reader.consume(1);
+        lines
+    }
+
+    #[tokio::test]
+    async fn a_long_pause_within_a_line_ends_no_connection_and_cuts_only_a_large_line() {
+        let (mut client, server) = duplex(1 << 20);
+        let stop = CancellationToken::new();
+        let mut reader = MessageReader::new(split(Box::new(server) as Stream).0, &stop).of_lines();
+        reader.longest_pause = Duration::from_millis(1);
+        client.write_all(b"a").await.unwrap();
+        assert!(timeout(Duration::from_millis(50), reader.fill()).await.is_err());
+        client.write_all(b"b\n").await.unwrap();
+        assert_eq!(next(&mut reader).await, "ab\n");
+
+        client.write_all(&[b'c'; 100_000]).await.unwrap();
+        assert_eq!(next(&mut reader).await.len(), 100_001);
+        client.write_all(b"d\n").await.unwrap();
+        assert_eq!(next(&mut reader).await, "d\n");
     }
 }

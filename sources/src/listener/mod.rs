@@ -3,20 +3,26 @@
 mod context;
 pub mod decoding;
 pub mod exchange;
+mod handed_over;
 pub mod message_reader;
 pub mod msgpack;
 pub mod record;
 mod rejection;
 
 pub use context::{ListenerContext, READ_TIMEOUT, WAIT_FOR_ROOM};
+pub use handed_over::note_handed_over;
 pub use rejection::Rejection;
 
 use futures::future::{BoxFuture, OptionFuture};
+use millrace_common::alarm::Alarm;
 use millrace_crds::{
     ADMIN_PORT, HOP_PORT, Listens,
+    report::Component,
     validation::{Checked, Platform, require},
 };
-use millrace_transport::net::{self, Accepted, Admission, BindError, Clients, Stream, tls::Tls};
+use millrace_transport::net::{
+    self, Accepted, Acceptor, Admission, BindError, CONNECTION_BYTES, Clients, Stream, tls::Tls,
+};
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -32,17 +38,19 @@ use crate::{
 };
 
 /// zlib's state for both directions takes about as much memory as this many connections.
-const COMPRESSED_WEIGHT: usize = 4;
+const COMPRESSED_WEIGHT: u64 = 4;
+/// A connection is read for this long after a stop, and for as long again whenever it sends more.
+const LAST_CALL: Duration = Duration::from_millis(200);
 
 /// What is spoken on a listener's connections. Implemented by the kind's type in `crds`, which makes that a source.
 pub trait Protocol: Listens + Clone + Send + Sync + 'static {
     /// What the connections of one listener share.
     type State: Default + Send + Sync;
 
-    /// When the connections are at their cap, one that has been silent this long makes way for a new one.
-    const IDLE_AFTER: Duration = READ_TIMEOUT;
+    const CLIENTS: Clients = Clients::SendAgain { idle_after: READ_TIMEOUT };
 
-    const CLIENTS: Clients = Clients::SendAgain;
+    /// The memory that a connection without TLS can take outside the listeners' budget.
+    const PLAIN_BYTES: u64 = CONNECTION_BYTES;
 
     /// Checks the settings that other listeners lack.
     fn validate_own(&self) -> Checked {
@@ -110,8 +118,9 @@ impl<P: Protocol> TaskSource for P {
         let companion = companion.map_err(|cause| BindError { address, cause })?;
         tracing::info!("source {}: listening on {address}", writer.source());
         let context = Arc::new(ListenerContext::new(writer));
-        let listener = |stop| Listener { protocol: self.clone(), state: P::State::default(), context, tls, stop };
-        Ok(SourceTask::spawn(|stop| Arc::new(listener(stop)).run(socket, companion)))
+        let stop = CancellationToken::new();
+        let listener = Arc::new(Listener { protocol: self.clone(), state: P::State::default(), context, tls, stop });
+        Ok(SourceTask::spawn(|stop| listener.run(socket, companion, stop)))
     }
 }
 
@@ -120,36 +129,67 @@ struct Listener<P: Protocol> {
     state: P::State,
     context: Arc<ListenerContext>,
     tls: Option<Tls>,
+    /// Tells the connections to finish.
     stop: CancellationToken,
 }
 
 impl<P: Protocol> Listener<P> {
-    async fn run(self: Arc<Self>, socket: TcpListener, companion: Option<BoxFuture<'static, ()>>) -> Exit {
+    async fn run(
+        self: Arc<Self>,
+        socket: TcpListener,
+        companion: Option<BoxFuture<'static, ()>>,
+        stop: CancellationToken,
+    ) -> Exit {
         let connections = TaskTracker::new();
         let abort = CancellationToken::new();
         let _abort_on_drop = abort.drop_guard_ref();
-        let weight = if self.protocol.is_compressed() { COMPRESSED_WEIGHT } else { 1 };
-        let admission = Admission::of_listener(weight, P::IDLE_AFTER, P::CLIENTS);
+        let spawn = |(stream, peer)| {
+            connections.spawn(abort.clone().run_until_cancelled_owned(self.clone().serve_and_count(stream, peer)));
+        };
         let note_refusal = |peer| self.context.note_rejection(peer, &Rejection::TooManyConnections);
+        let writer = &self.context.writer;
+        let alarm = Alarm::new(writer.pipeline(), Component::Source(writer.source().into()));
+        let mut acceptor = Acceptor::new(Admission::of_listener(self.connection_bytes(), P::CLIENTS), &socket, alarm);
         let accept = async {
             loop {
-                let (stream, peer) = admission.accept(&socket, note_refusal).await;
-                let listener = self.clone();
-                connections.spawn(abort.clone().run_until_cancelled_owned(async move {
-                    let _open = listener.context.count_connection();
-                    let eviction = stream.eviction();
-                    let ended = listener.serve(stream, peer).await;
-                    if let Err(rejection) = if eviction.has_happened() { Err(Rejection::Evicted) } else { ended } {
-                        listener.context.note_rejection(peer, &rejection);
-                    }
-                }));
+                spawn(acceptor.accept(note_refusal).await);
             }
         };
-        self.stop.run_until_cancelled(futures::future::join(accept, OptionFuture::from(companion))).await;
+        stop.run_until_cancelled(futures::future::join(accept, OptionFuture::from(companion))).await;
+
+        // These read on until their clients are quiet, and their places are needed for those that wait.
+        if P::CLIENTS == Clients::LoseEvents {
+            self.stop.cancel();
+        }
+        let mut last_call = Duration::ZERO;
+        while let Some(connection) = acceptor.accept_queued(note_refusal).await {
+            spawn(connection);
+            last_call = LAST_CALL;
+        }
+        drop(acceptor);
         drop(socket);
         connections.close();
+        let _ = tokio::time::timeout(last_call, connections.wait()).await;
+        self.stop.cancel();
         connections.wait().await;
         Exit::Success
+    }
+
+    fn connection_bytes(&self) -> u64 {
+        match &self.tls {
+            _ if self.protocol.is_compressed() => COMPRESSED_WEIGHT * CONNECTION_BYTES,
+            Some(_) => CONNECTION_BYTES,
+            None => P::PLAIN_BYTES,
+        }
+    }
+
+    async fn serve_and_count(self: Arc<Self>, socket: Accepted, peer: SocketAddr) {
+        let _open = self.context.count_connection();
+        let eviction = socket.eviction();
+        let ended = self.serve(socket, peer).await;
+        if let Err(rejection) = if eviction.has_happened() { Err(Rejection::Evicted) } else { ended } {
+            self.context.note_rejection(peer, &rejection);
+        }
     }
 
     async fn serve(&self, socket: Accepted, peer: SocketAddr) -> Result<(), Rejection> {

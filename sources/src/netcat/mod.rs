@@ -12,6 +12,7 @@ impl Protocol for NetcatSource {
     type State = ();
 
     const CLIENTS: Clients = Clients::LoseEvents;
+    const PLAIN_BYTES: u64 = exchange::CONNECTION_BYTES;
 
     async fn serve(
         &self,

@@ -182,6 +182,11 @@ impl Reservation {
         Ok(())
     }
 
+    /// Whether others may be waiting for what it holds.
+    pub fn holds_room(&self) -> bool {
+        self.permit.is_some() || self.is_overdrawn()
+    }
+
     pub fn is_overdrawn(&self) -> bool {
         self.overdraft.is_some()
     }

@@ -1,14 +1,18 @@
 //! Connections: listening, dialling and TLS.
 
 mod accept;
+mod accepted;
 mod budget;
 mod dial;
 pub mod http;
+mod pool;
 pub mod tls;
 
-pub use accept::{Accepted, Admission, Clients, Eviction};
+pub use accept::{Acceptor, Admission};
+pub use accepted::{Accepted, Eviction};
 pub use budget::{MemoryBudget, OverBudget, Reservation, grow, largest_event};
 pub use dial::{Dialer, deflate};
+pub use pool::{CONNECTION_BYTES, Clients};
 
 use std::{io, net::SocketAddr, sync::Once, time::Duration};
 use tokio::{
@@ -25,6 +29,9 @@ pub type Stream = Box<dyn Duplex>;
 /// For connecting, and again for each handshake.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 
+/// The connections that the kernel holds for a port until they are accepted.
+const BACKLOG: u32 = 4096;
+
 pub const AT_THE_CAP: &str = "the connections are at their cap, which follows the limits on memory and on open files";
 
 #[derive(Debug, thiserror::Error)]
@@ -39,9 +46,8 @@ pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
     let listen = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
-        socket.set_keepalive(true)?;
         socket.bind(address)?;
-        socket.listen(4096)
+        socket.listen(BACKLOG)
     };
     let both = address.ip().is_unspecified().then(|| listen((std::net::Ipv6Addr::UNSPECIFIED, address.port()).into()));
     both.and_then(Result::ok).map_or_else(|| listen(address), Ok).map_err(|cause| BindError { address, cause })
