@@ -37,7 +37,7 @@ struct Options<'a> {
     /// Encoded, as it goes back unchanged.
     chunk: Option<&'a [u8]>,
     compressed: Option<Token<'a>>,
-    /// Only it sends `fluent_signal`.
+    /// It sends the option `fluent_signal`, which Fluentd does not.
     is_from_fluent_bit: bool,
 }
 
