@@ -25,7 +25,6 @@ use crate::{
 const MAX_OPEN: usize = 128;
 /// Even with no limit on its age, a file that gets no more events is published.
 const IDLE_LIMIT: Duration = Duration::from_secs(3600);
-const CHECK_AGE_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_PREFIX: usize = 180;
 
 pub enum Step<'a> {
@@ -93,7 +92,8 @@ impl Writer {
     }
 
     pub fn next_maintenance(&self) -> Instant {
-        if self.state.open.is_empty() { self.next_heartbeat } else { Instant::now() + CHECK_AGE_EVERY }
+        let soonest = self.state.open.values().map(|file| self.time_left(file)).min();
+        self.next_heartbeat.min(Instant::now() + soonest.unwrap_or(HEARTBEAT).min(HEARTBEAT))
     }
 
     pub async fn step(&mut self, store: &impl Store, step: Step<'_>) -> Result<(), StoreError> {
@@ -173,13 +173,17 @@ impl Writer {
     }
 
     fn is_old(&self, file: &OpenFile) -> bool {
-        let since = |time: i64| Duration::from_nanos((time::now() - time).max(0) as u64);
-        let interval = self.config.roll.interval.0;
         let has_other_format =
             !file.destination.ends_with(self.blocks.extension()) || file.compression != self.config.compression;
-        has_other_format
-            || !interval.is_zero() && since(file.opened_at) >= interval
-            || since(file.written_at) >= IDLE_LIMIT.max(interval)
+        has_other_format || self.time_left(file).is_zero()
+    }
+
+    /// Until it is published for its age, or for being idle.
+    fn time_left(&self, file: &OpenFile) -> Duration {
+        let since = |time: i64| Duration::from_nanos((time::now() - time).max(0) as u64);
+        let interval = self.config.roll.interval.0;
+        let while_idle = IDLE_LIMIT.max(interval).saturating_sub(since(file.written_at));
+        if interval.is_zero() { while_idle } else { while_idle.min(interval.saturating_sub(since(file.opened_at))) }
     }
 
     async fn write(
