@@ -1,7 +1,7 @@
 //! Each event as a bulk item, in the index that is chosen for it.
 
 use millrace_crds::Span;
-use millrace_event::{Event, json, time};
+use millrace_event::{Event, json, parse_id, time};
 use millrace_transform::template::{Piece, Template};
 use std::{collections::HashMap, sync::Arc};
 
@@ -41,6 +41,8 @@ pub struct Target {
     pub family: Option<String>,
     action: Action,
     fields: Option<Arc<Fields>>,
+    /// The number of the pod that was last checked against them, and whether it fits.
+    checked_pod: Option<(u64, bool)>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,8 +70,8 @@ pub enum Dating {
 struct Pod {
     original: Vec<u8>,
     written: Vec<u8>,
-    /// The target that was last found to take it.
-    fits_target: Option<usize>,
+    /// Counts its changes.
+    number: u64,
 }
 
 impl BulkEncoder {
@@ -129,7 +131,13 @@ impl BulkEncoder {
             sanitize_index(&mut name);
             let index = self.indices.get(&String::from_utf8_lossy(&name));
             let family = family(self);
-            self.targets.push(Target { action: Action::for_index(&name), fields: index.fields(), index, family });
+            self.targets.push(Target {
+                action: Action::for_index(&name),
+                fields: index.fields(),
+                checked_pod: None,
+                index,
+                family,
+            });
             self.places.insert(self.rendered.clone(), place);
         }
         let last = self.last.get_or_insert_default();
@@ -154,21 +162,19 @@ impl BulkEncoder {
             original.clone_into(&mut self.pod.original);
             self.pod.written.clear();
             write_pod(&mut self.pod.written, original);
-            self.pod.fits_target = None;
+            self.pod.number += 1;
         }
     }
 
     #[inline]
     fn fits(&mut self, target: usize, event: &Event) -> bool {
-        let Some(fields) = &self.targets[target].fields else { return false };
-        if self.pod.fits_target != Some(target) {
+        let Target { fields: Some(fields), checked_pod, .. } = &mut self.targets[target] else { return false };
+        checked_pod.take_if(|(number, _)| *number != self.pod.number);
+        let (_, pod_fits) = *checked_pod.get_or_insert_with(|| {
             b"kubernetes"[..].clone_into(&mut self.path);
-            if !fields.take(&mut self.path, &self.pod.written) {
-                return false;
-            }
-            self.pod.fits_target = Some(target);
-        }
-        fields.take_event(event, &mut self.path)
+            (self.pod.number, fields.take(&mut self.path, &self.pod.written))
+        });
+        pod_fits && fields.take_event(event, &mut self.path)
     }
 }
 
@@ -201,7 +207,8 @@ impl Encoder for BulkEncoder {
     fn encode_described(&mut self, index: &str, id: &str, document: &str, out: &mut Vec<u8>) -> Option<()> {
         index.as_bytes().clone_into(&mut self.rendered);
         let target = self.find_target(|_| None);
-        self.items.push(Item { target: target as u32, has_own_id: false, fits: false, dating: Dating::Own });
+        let has_own_id = parse_id(id.as_bytes()).is_some();
+        self.items.push(Item { target: target as u32, has_own_id, fits: false, dating: Dating::Own });
         let mut escaped_id = Vec::new();
         json::escape(&mut escaped_id, id.as_bytes());
         self.targets[target].action.write(&escaped_id, out, |out| json::on_one_line(out, document.as_bytes()));

@@ -40,7 +40,10 @@ pub struct Fitter<'a> {
     /// New fields that the rules would give the wrong type, with the right one.
     pub to_declare: BTreeMap<String, &'static str>,
     document: &'a [u8],
+    /// Not worked out until a field is new, as that reads the whole document.
     stream: Option<u64>,
+    is_in_pod: bool,
+    pod: Vec<u8>,
     /// Of the field in hand, escaped as in JSON.
     path: Vec<u8>,
     /// JSON strings, each with a comma.
@@ -87,6 +90,8 @@ impl<'a> Fitter<'a> {
             to_declare: BTreeMap::new(),
             document: &[],
             stream: None,
+            is_in_pod: false,
+            pod: Vec::new(),
             path: Vec::new(),
             conflicts: Vec::new(),
             overflow: Vec::new(),
@@ -113,12 +118,13 @@ impl<'a> Fitter<'a> {
             b"@timestamp" => write_member(out, key, value),
             b"millrace" if value.starts_with(b"{") => origin = value,
             b"kubernetes" => {
-                let mut pod = Vec::new();
+                let mut pod = std::mem::take(&mut self.pod);
+                pod.clear();
                 write_pod(&mut pod, value);
-                // The pod's labels do not pay for its application's fields.
-                self.stream = Some(!self.stream());
+                self.is_in_pod = true;
                 self.fit_member(out, keys, key, &pod);
-                self.stream = Some(!self.stream());
+                self.is_in_pod = false;
+                self.pod = pod;
             }
             _ => self.fit_member(out, keys, key, value),
         });
@@ -149,7 +155,9 @@ impl<'a> Fitter<'a> {
     }
 
     fn stream(&mut self) -> u64 {
-        *self.stream.get_or_insert_with(|| stream_of(self.document))
+        let stream = *self.stream.get_or_insert_with(|| stream_of(self.document));
+        // The pod's labels do not pay for its application's fields.
+        if self.is_in_pod { !stream } else { stream }
     }
 
     /// `self.path` is that of the member's object, with a dot, or empty.

@@ -1,6 +1,7 @@
 //! To a store, the label `app.kubernetes.io/name` makes `app` an object, which then cannot be a label itself.
 
 use std::collections::HashSet;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::value::{close, members, write_key};
 
@@ -10,7 +11,7 @@ pub fn write_pod(out: &mut Vec<u8>, pod: &[u8]) {
     out.push(b'{');
     let read = members(pod, |key, value| {
         write_key(out, key);
-        if matches!(key, b"labels" | b"annotations") && value.starts_with(b"{") && value.contains(&b'.') {
+        if matches!(key, b"labels" | b"annotations") && has_dotted_name(value) {
             write_labels(out, value);
         } else {
             out.extend_from_slice(value);
@@ -24,16 +25,21 @@ pub fn write_pod(out: &mut Vec<u8>, pod: &[u8]) {
     }
 }
 
+fn has_dotted_name(labels: &[u8]) -> bool {
+    let mut found = false;
+    labels.contains(&b'.') && members(labels, |key, _| found |= key.contains(&b'.')).is_some() && found
+}
+
 fn write_labels(out: &mut Vec<u8>, labels: &[u8]) {
     let mut taken = HashSet::new();
-    members(labels, |key, _| {
-        taken.insert(key.to_vec());
-    });
+    members(labels, |key, _| taken.extend([xxh3_64(key)]));
+    let mut name = Vec::new();
     out.push(b'{');
     members(labels, |key, value| {
-        let mut name: Vec<_> = key.iter().map(|&byte| if byte == b'.' { b'_' } else { byte }).collect();
+        name.clear();
+        name.extend(key.iter().map(|&byte| if byte == b'.' { b'_' } else { byte }));
         // A store refuses a document that has one key twice.
-        while name != key && !taken.insert(name.clone()) {
+        while name != key && !taken.insert(xxh3_64(&name)) {
             name.push(b'_');
         }
         write_key(out, &name);
