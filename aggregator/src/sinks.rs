@@ -88,6 +88,7 @@ impl PreparedSinks {
                 memory: memory::share(3, usize::MAX) / pipeline.spec.sinks.len(),
                 digest: xxh3_64(&serde_json::to_vec(config).expect("plain data")),
                 namespace: pipeline.metadata.namespace.clone(),
+                uid: pipeline.metadata.uid.clone(),
                 ..SinkEnvironment::new(pipeline.name(), &config.name, &settings.folder, place)
             };
             let sink = match millrace_sinks::prepare(config, &environment) {

@@ -89,6 +89,8 @@ pub type Response = Vec<(usize, Failure)>;
 pub enum Failure {
     /// The destination is busy.
     Retry(String),
+    /// Another try now would only wait again. It stays in the queue, and other events go on.
+    Later(String),
     /// It cannot be written until someone acts. It is set aside, and other events go on.
     Hold(String),
     /// There is something about this event. What follows the reason's first colon may quote it, and is never shown.
@@ -97,7 +99,7 @@ pub enum Failure {
 
 impl Failure {
     pub fn reason(&self) -> &str {
-        let (Self::Retry(reason) | Self::Hold(reason) | Self::Refused(reason)) = self;
+        let (Self::Retry(reason) | Self::Later(reason) | Self::Hold(reason) | Self::Refused(reason)) = self;
         reason
     }
 }
@@ -203,6 +205,8 @@ pub struct SinkEnvironment {
     pub held_events: DeadLetterPlace,
     /// In a cluster, pipelines of one name can share a destination.
     pub namespace: Option<String>,
+    /// Tells the pipeline from those of its name in other clusters, through any edit.
+    pub uid: Option<String>,
     pub disk_threads: DiskThreads,
     /// Its share of the container's memory, in bytes.
     pub memory: usize,
@@ -232,6 +236,7 @@ impl SinkEnvironment {
             dead_letters,
             held_events: dead_letters,
             namespace: None,
+            uid: None,
             disk_threads: DiskThreads::default(),
             memory: usize::MAX,
             digest: 0,

@@ -63,10 +63,14 @@ impl<E> BatchEncoder<E> {
         written
     }
 
-    /// As [`Self::push`], but adds nothing if `write` gives up before it has appended anything.
-    pub fn try_push(&mut self, position: u64, write: impl FnOnce(&mut E, &mut Vec<u8>) -> Option<()>) -> Option<()> {
+    /// As [`Self::push`], but adds nothing if `write` fails before it has appended anything.
+    pub fn try_push<X>(
+        &mut self,
+        position: u64,
+        write: impl FnOnce(&mut E, &mut Vec<u8>) -> Result<(), X>,
+    ) -> Result<(), X> {
         write(&mut self.encoder, &mut self.buffer.bytes)?;
-        self.push(position, |_, _| Some(()))
+        self.push(position, |_, _| Ok(()))
     }
 
     pub fn finish(self) -> EncodedBatch<E> {

@@ -35,7 +35,7 @@ pub(super) struct Driver<S, D> {
     pub sender: Sender<S>,
     pub folder: DeadLetterFolder,
     pub store: D,
-    pub set_aside: SetAside,
+    pub set_aside: SetAside<S>,
     pub disk_threads: DiskThreads,
     pub reshaped: IntCounter,
     dead_letter_place: DeadLetterPlace,
@@ -81,6 +81,7 @@ type Reasons = BTreeMap<u64, String>;
 struct Failures {
     /// Turned away as often as the sender tries.
     busy: Reasons,
+    postponed: Reasons,
     held: Reasons,
     refused: Reasons,
 }
@@ -107,8 +108,8 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         Self {
             sender: Sender::new(sink, environment),
             folder: DeadLetterFolder::of_sink(&environment.folder),
+            set_aside: SetAside::new(environment, store.held_store()),
             store,
-            set_aside: SetAside::new(environment),
             disk_threads: environment.disk_threads.clone(),
             reshaped: metrics::RESHAPED.with_label_values(&[&environment.pipeline, &environment.name]),
             dead_letter_place: environment.dead_letters,
@@ -170,7 +171,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         let encode = |encoder: &mut S::Encoder, event: &mut Event, _, out: &mut Vec<u8>| encoder.encode(event, out);
         let (events, _) = self.send(batch, &mut failures, is_wanted, encode).await?;
         self.send_as_raw_lines(batch, &mut failures).await?;
-        let Failures { mut busy, mut held, mut refused } = failures;
+        let Failures { mut busy, mut postponed, mut held, mut refused } = failures;
 
         let have_others_passed = self.successes.load(Relaxed) != successes_before;
         let newly_refused = if waiting.is_none() { refused.len() as u64 } else { 0 };
@@ -192,6 +193,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         if waiting.is_some() && have_others_passed {
             held.append(&mut busy);
         }
+        busy.append(&mut postponed);
         if let Some(cause) = busy.values().next() {
             self.sender.note_failure(format_args!("events wait in the queue until they can be written: {cause}"));
         }
@@ -245,6 +247,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         for (index, failure) in response {
             let (reasons, reason) = match failure {
                 Failure::Retry(reason) => (&mut failures.busy, reason),
+                Failure::Later(reason) => (&mut failures.postponed, reason),
                 Failure::Hold(reason) => (&mut failures.held, reason),
                 Failure::Refused(reason) => (&mut failures.refused, reason),
             };

@@ -13,6 +13,7 @@ mod oversize;
 mod pieces;
 mod reader;
 mod replay;
+mod resend;
 mod selector;
 mod sender;
 mod set_aside;

@@ -18,7 +18,6 @@ use super::{
 use crate::{
     contract::{Encoder, ErrorKind, Failure, NOT_QUEUED, RequestError, Sink},
     dead_letters::DeadLetter,
-    held::{Destinations, HeldStore, Tally},
 };
 
 const SMALLEST_PIECE: usize = 256;
@@ -53,8 +52,6 @@ fn halves(text: &str, piece: Range<usize>) -> [Range<usize>; 2] {
 }
 
 impl<S: Sink> DeadLetterStore<S> for InPieces {
-    const CAN_REPLAY: bool = false;
-
     type Cursor = ();
 
     async fn keep(&self, sender: &Sender<S>, letters: &[DeadLetter]) -> Result<String, RequestError> {
@@ -88,26 +85,6 @@ impl<S: Sink> DeadLetterStore<S> for InPieces {
         _: &[DeadLetter],
         _: Duration,
     ) -> Result<(), RequestError> {
-        Ok(())
-    }
-}
-
-impl<S: Sink> HeldStore<S> for InPieces {
-    type Pass = ();
-
-    async fn hold(&self, _: &Sender<S>, _: u64, _: &[DeadLetter]) -> Result<(), RequestError> {
-        Err(ErrorKind::Failed.because("with aggregator.storage they would be set aside"))
-    }
-
-    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Option<Tally>, RequestError> {
-        Ok(None)
-    }
-
-    async fn next(&self, _: &Sender<S>, (): &mut (), _: &Destinations) -> Result<Vec<DeadLetter>, RequestError> {
-        Ok(Vec::new())
-    }
-
-    async fn remove_all_but(&self, _: &Sender<S>, (): &mut (), _: Vec<DeadLetter>) -> Result<(), RequestError> {
         Ok(())
     }
 }

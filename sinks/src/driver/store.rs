@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::sender::Sender;
 use crate::{
@@ -8,11 +8,14 @@ use crate::{
 };
 
 /// A place for dead letters and held events in the destination of the sink `S`.
-pub trait DeadLetterStore<S: Sink>: HeldStore<S> {
-    const CAN_REPLAY: bool;
-
+pub trait DeadLetterStore<S: Sink>: Send + Sync + 'static {
     /// How far a replay has read.
     type Cursor: Default + Send;
+
+    /// For a destination whose dead letters can be read back.
+    fn held_store(&self) -> Option<Arc<dyn HeldStore<S>>> {
+        None
+    }
 
     /// Tries once. Returns the name of the place.
     fn keep(

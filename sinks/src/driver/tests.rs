@@ -161,6 +161,23 @@ async fn an_event_that_is_refused_twice_is_a_dead_letter_and_is_replayed_under_i
     assert_eq!(lock(&rig.sink.stored)[2], (id, "b".into()));
 }
 
+#[tokio::test]
+async fn a_damaged_dead_letter_keeps_no_other_from_being_replayed() {
+    let rig =
+        Rig::start(DeadLetterPlace::Folder, each(|line| line.ends_with('b').then(|| Failure::Refused("no".into()))));
+    rig.deliver(&["a", "1b", "2b"]).await;
+    let file = crate::dead_letters::DeadLetterFolder::of_sink(&rig.environment.folder).files().unwrap().remove(0);
+    let mut letters = file.read().unwrap();
+    letters[0].id = "edited".into();
+    file.replace(&letters).unwrap();
+
+    *lock(&rig.sink.rule) = each(|_| None);
+    let replayed = PreparedSink::new(rig.sink.clone(), &rig.environment).replay().await.unwrap();
+    assert_eq!(replayed.refused[0].0, "edited");
+    assert_eq!(rig.stored(), ["a", "2b"]);
+    assert_eq!(file.read().unwrap().len(), 1);
+}
+
 fn holding_b() -> Box<Rule> {
     each(|line| line.ends_with('b').then(|| Failure::Hold("closed".into())))
 }

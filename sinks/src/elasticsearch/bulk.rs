@@ -10,6 +10,9 @@ use crate::{
     http,
 };
 
+/// The reason for a refusal whose cause the store does not give.
+pub const IN_FAILURE_STORE: &str = "the data stream put it in its failure store";
+
 /// An action line up to its id.
 #[derive(Clone, Default)]
 pub struct Action(Vec<u8>);
@@ -69,9 +72,11 @@ struct Item {
     failure_store: String,
 }
 
+pub const READ_ONLY: &str = "the index or the cluster is read-only; free some disk, or lift the block";
+
 /// What keeps an index from being written to, by the error's type, with what to do about it.
 const BLOCKS: [(&str, &str); 6] = [
-    ("cluster_block_exception", "the index or the cluster is read-only; free some disk, or lift the block"),
+    ("cluster_block_exception", READ_ONLY),
     ("index_closed_exception", "open the index"),
     ("index_not_found_exception", "create the index, or allow that in action.auto_create_index"),
     ("security_exception", "the user needs create_doc, create_index and auto_configure on it"),
@@ -93,7 +98,7 @@ impl Item {
     fn failure(&self, index: impl Fn() -> String) -> Option<Failure> {
         let status = self.status;
         if self.failure_store == "used" {
-            return Some(Failure::Refused("the data stream put it in its failure store".into()));
+            return Some(Failure::Refused(IN_FAILURE_STORE.into()));
         }
         // With `create`, 409 means that an earlier try got through.
         if matches!(status, 200..=299 | 409) {

@@ -48,7 +48,7 @@ impl SinkConfig for ElasticsearchSink {
 
     fn prepare(&self, environment: &SinkEnvironment) -> Result<PreparedSink, SetupError> {
         let encoder = BulkEncoder::new(Template::new(self.index()).at("index")?, self.backfill);
-        let dead_letters = DeadLetterIndex::new(environment, encoder.index_prefix());
+        let dead_letters = DeadLetterIndex::new(environment, self.index(), encoder.index_prefix());
         let sink = Elasticsearch {
             hosts: http::parse_urls(&self.hosts, "hosts")?,
             client: Client::new(self)?,

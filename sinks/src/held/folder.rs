@@ -11,12 +11,12 @@ use std::{
     collections::{BTreeMap, VecDeque},
     fs::{self, File, OpenOptions},
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Destinations, HeldStore, Tally};
+use super::{Destinations, HeldStore, Reply, Tally};
 use crate::{
     contract::{DiskThreads, RequestError, SetupError, Sink, SinkEnvironment},
     dead_letters::DeadLetter,
@@ -60,6 +60,16 @@ fn hash(destination: &Option<String>) -> u64 {
 impl HeldFile {
     fn name(&self) -> String {
         format!("{:016x}.{}.{}", self.destination, self.number, self.count)
+    }
+
+    fn read(&self, path: &Path) -> Result<Vec<DeadLetter>, SetupError> {
+        let frames = File::open(path).and_then(zstd::Decoder::new).io_context("read", path)?;
+        let letters = DeadLetter::read_all(frames, self.count, path)?;
+        if letters.len() < self.count {
+            let cause = io::Error::other(format!("it has only {} of its {} events", letters.len(), self.count));
+            Err(cause).io_context("read", path)?
+        }
+        Ok(letters)
     }
 
     fn named(name: &str) -> Option<Self> {
@@ -161,14 +171,7 @@ impl Files {
         if file.count == 0 {
             return self.replace(&[]).map_err(Into::into).and_then(|()| self.take(blocked));
         }
-        let read = || {
-            DeadLetter::read_all(
-                File::open(&path).and_then(zstd::Decoder::new).io_context("read", &path)?,
-                file.count,
-                &path,
-            )
-        };
-        read().inspect_err(|_| self.unreadable.extend(self.in_hand.take()))
+        file.read(&path).inspect_err(|_| self.unreadable.extend(self.in_hand.take()))
     }
 
     fn put_back(&mut self) {
@@ -198,24 +201,22 @@ impl HeldFolder {
         Self { files: Arc::new(Mutex::new(files)), threads: environment.disk_threads.clone() }
     }
 
-    async fn with_files<T: Send + 'static>(
+    fn with_files<T: Send + 'static>(
         &self,
         act: impl FnOnce(&mut Files) -> Result<T, RequestError> + Send + 'static,
-    ) -> Result<T, RequestError> {
+    ) -> Reply<'_, T> {
         let files = self.files.clone();
         let operation = move || {
             let mut files = lock(&files);
             files.list()?;
             act(&mut files)
         };
-        self.threads.run(operation).await
+        Box::pin(self.threads.run(operation))
     }
 }
 
 impl<S: Sink> HeldStore<S> for HeldFolder {
-    type Pass = ();
-
-    async fn hold(&self, _: &Sender<S>, _: u64, letters: &[DeadLetter]) -> Result<(), RequestError> {
+    fn hold(&self, _: &Sender<S>, _: u64, letters: &[DeadLetter]) -> Reply<'_, ()> {
         let letters = letters.to_vec();
         self.with_files(move |files| {
             if !files.folder.is_dir() {
@@ -225,10 +226,9 @@ impl<S: Sink> HeldStore<S> for HeldFolder {
             files.require_room()?;
             Ok(files.add(&letters)?)
         })
-        .await
     }
 
-    async fn count(&self, _: &Sender<S>, _: u64) -> Result<Option<Tally>, RequestError> {
+    fn count(&self, _: &Sender<S>, _: u64) -> Reply<'_, Option<Tally>> {
         self.with_files(|files| {
             if !files.folder.try_exists().io_context("look at", &files.folder)? {
                 *files = Files::new(files.folder.clone());
@@ -237,16 +237,15 @@ impl<S: Sink> HeldStore<S> for HeldFolder {
             let count = files.all().map(|file| file.count as u64).sum();
             Ok(Some(Tally { own: count, all: count }))
         })
-        .await
     }
 
-    async fn next(&self, _: &Sender<S>, (): &mut (), blocked: &Destinations) -> Result<Vec<DeadLetter>, RequestError> {
+    fn next(&self, _: &Sender<S>, blocked: &Destinations) -> Reply<'_, Vec<DeadLetter>> {
         let blocked: Vec<_> = blocked.iter().map(hash).collect();
-        self.with_files(move |files| Ok(files.take(&blocked)?)).await
+        self.with_files(move |files| Ok(files.take(&blocked)?))
     }
 
-    async fn remove_all_but(&self, _: &Sender<S>, (): &mut (), kept: Vec<DeadLetter>) -> Result<(), RequestError> {
-        self.with_files(move |files| Ok(files.replace(&kept)?)).await
+    fn remove_all_but(&self, _: &Sender<S>, kept: Vec<DeadLetter>) -> Reply<'_, ()> {
+        self.with_files(move |files| Ok(files.replace(&kept)?))
     }
 }
 
@@ -267,10 +266,27 @@ mod tests {
         }
     }
 
-    fn open(folder: &std::path::Path) -> Files {
+    fn open(folder: &Path) -> Files {
         let mut files = Files::new(folder.into());
         files.list().unwrap();
         files
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_is_an_error_and_hides_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut files = open(folder.path());
+        files.add(&[letter(0, 0, 10)]).unwrap();
+        let first = *files.all().next().unwrap();
+        files.add(&[letter(1, 0, 10)]).unwrap();
+        let path = folder.path().join(files.all().next().unwrap().name());
+        OpenOptions::new().write(true).open(path).unwrap().set_len(first.length).unwrap();
+        let mut files = open(folder.path());
+        files.add(&[letter(2, 0, 10)]).unwrap();
+
+        assert!(files.take(&[]).err().unwrap().to_string().contains("1 of its 2 events"));
+        assert_eq!(files.take(&[]).unwrap()[0].id, "2");
+        assert_eq!(files.all().map(|file| file.count).sum::<usize>(), 3);
     }
 
     proptest! {

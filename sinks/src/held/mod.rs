@@ -9,6 +9,7 @@ mod folder;
 pub use count::HeldCount;
 pub use folder::HeldFolder;
 
+use futures::future::BoxFuture;
 use millrace_common::disk::{self, DiskError, IoContext};
 use std::{collections::BTreeSet, path::Path};
 
@@ -29,40 +30,23 @@ pub struct Tally {
     pub all: u64,
 }
 
+pub type Reply<'a, T> = BoxFuture<'a, Result<T, RequestError>>;
+
 /// A place for the held events of the sink `S`. Each call tries once. `keeper` stands for this aggregator's queue.
 pub trait HeldStore<S: Sink>: Send + Sync + 'static {
-    /// What one pass over the events remembers.
-    type Pass: Default + Send;
-
-    fn hold(
-        &self,
-        sender: &Sender<S>,
-        keeper: u64,
-        letters: &[DeadLetter],
-    ) -> impl Future<Output = Result<(), RequestError>> + Send;
+    fn hold<'a>(&'a self, sender: &'a Sender<S>, keeper: u64, letters: &'a [DeadLetter]) -> Reply<'a, ()>;
 
     /// `None` if the place is not there, as before the first event or after someone has deleted it.
-    fn count(
-        &self,
-        sender: &Sender<S>,
-        keeper: u64,
-    ) -> impl Future<Output = Result<Option<Tally>, RequestError>> + Send;
+    fn count<'a>(&'a self, sender: &'a Sender<S>, keeper: u64) -> Reply<'a, Option<Tally>>;
+
+    /// The events that were passed over are to be read again.
+    fn rewind(&self) {}
 
     /// A few events that are not for any of `blocked`, or none if there are no more.
-    fn next(
-        &self,
-        sender: &Sender<S>,
-        pass: &mut Self::Pass,
-        blocked: &Destinations,
-    ) -> impl Future<Output = Result<Vec<DeadLetter>, RequestError>> + Send;
+    fn next<'a>(&'a self, sender: &'a Sender<S>, blocked: &'a Destinations) -> Reply<'a, Vec<DeadLetter>>;
 
     /// Deletes those that were last read, but for `kept`.
-    fn remove_all_but(
-        &self,
-        sender: &Sender<S>,
-        pass: &mut Self::Pass,
-        kept: Vec<DeadLetter>,
-    ) -> impl Future<Output = Result<(), RequestError>> + Send;
+    fn remove_all_but<'a>(&'a self, sender: &'a Sender<S>, kept: Vec<DeadLetter>) -> Reply<'a, ()>;
 }
 
 /// Gives the held events of a sink that has been removed to a new one, as for a change of name.

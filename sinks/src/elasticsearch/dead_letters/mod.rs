@@ -5,11 +5,13 @@ use millrace_event::time;
 use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 mod held;
+mod places;
 
 use held::HeldDocuments;
 
@@ -22,11 +24,13 @@ use crate::{
     contract::{ErrorKind, RequestError, SinkEnvironment},
     dead_letters::DeadLetter,
     driver::{DeadLetterStore, Sender, summary},
+    held::HeldStore,
     http::{self, Method, StatusCode},
 };
 
 /// A dead letter may have been refused for its size, so the index gets it in parts.
 const PART_BYTES: usize = 64 << 10;
+const SUFFIX: &str = "-dead-letters";
 const SCROLL_TIME: &str = "2m";
 
 pub struct DeadLetterIndex {
@@ -34,7 +38,7 @@ pub struct DeadLetterIndex {
     names: Vec<String>,
     /// `pipeline/sink`, as several may share an index.
     owner: String,
-    held: HeldDocuments,
+    held: Arc<HeldDocuments>,
 }
 
 #[derive(Default)]
@@ -48,12 +52,12 @@ pub struct Cursor {
 }
 
 impl DeadLetterIndex {
-    pub fn new(environment: &SinkEnvironment, index_prefix: &str) -> Self {
+    pub fn new(environment: &SinkEnvironment, index: &str, index_prefix: &str) -> Self {
         let prefixes = [index_prefix.trim_end_matches(['-', '_', '.']), "millrace"];
         let mut names: Vec<_> =
-            prefixes.iter().filter(|it| !it.is_empty()).map(|prefix| format!("{prefix:.200}-dead-letters")).collect();
+            prefixes.iter().filter(|it| !it.is_empty()).map(|prefix| format!("{prefix:.200}{SUFFIX}")).collect();
         names.dedup();
-        let held = HeldDocuments::new(environment, index_prefix, &names);
+        let held = Arc::new(HeldDocuments::new(environment, index, index_prefix, &names));
         Self { names, owner: format!("{}/{}", environment.pipeline, environment.name), held }
     }
 }
@@ -82,9 +86,11 @@ async fn post(
 }
 
 impl DeadLetterStore<Elasticsearch> for DeadLetterIndex {
-    const CAN_REPLAY: bool = true;
-
     type Cursor = Cursor;
+
+    fn held_store(&self) -> Option<Arc<dyn HeldStore<Elasticsearch>>> {
+        Some(self.held.clone())
+    }
 
     async fn keep(&self, sender: &Sender<Elasticsearch>, letters: &[DeadLetter]) -> Result<String, RequestError> {
         let now = time::timestamp(time::now()).to_string();
