@@ -328,6 +328,39 @@ fn a_proxy_that_passes_only_bulks_is_not_asked_with_each() {
     assert!(asked < 8, "{asked}");
 }
 
+#[test]
+fn a_master_that_never_answers_holds_up_only_the_index_that_needs_it() {
+    let store = MockStore::start();
+    let rig = with_sink(&format!("hosts: ['{}'], index: '${{to}}'", store.url()));
+    let run = rig.run();
+    let line = |index: &str| format!("{}\n", json!({"to": index}));
+    let stored_in = |index: &str| store.documents().iter().filter(|document| document.index == index).count();
+    rig.append("logs/a.log", line("old"));
+    run.until_metric(DELIVERED, 1);
+
+    let is_hung = Arc::new(AtomicBool::new(true));
+    let hangs = is_hung.clone();
+    store.on_request(move |request| {
+        while !request.path.starts_with("/_bulk") && hangs.load(SeqCst) {
+            sleep(50);
+        }
+        MockReply::Serve
+    });
+    // More batches than the sink has under way at a time.
+    for round in 1..=10 {
+        rig.append("logs/a.log", line("new") + &line("old"));
+        eventually(30, || equal(stored_in("old"), 1 + round));
+    }
+    eventually(30, || contains(run.status().to_string(), "the index new: no answer"));
+    assert_eq!(stored_in("new"), 0);
+
+    is_hung.store(false, SeqCst);
+    run.until_metric(DELIVERED, 21);
+    run.until_metric("millrace_fault", 0);
+    assert_eq!(store.offered(), 21);
+    assert!(store.other_requests().iter().any(|it| it.method == "PUT" && it.path.contains("millrace-new")));
+}
+
 /// Makes `logs` an alias, and answers a lookup with what `document` gives for each id.
 fn as_alias(request: &http::Request, document: impl Fn(&Value) -> Value) -> MockReply {
     if request.path.contains("/_settings") {

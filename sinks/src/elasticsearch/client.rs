@@ -2,9 +2,16 @@
 
 use bytes::Bytes;
 use elasticsearch::BulkParts;
+use futures::FutureExt;
+use millrace_common::lock;
 use millrace_crds::{ElasticsearchSink, RequestCompression};
 use serde_json::Value;
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+use tokio::sync::{Notify, Semaphore};
 
 use crate::{
     contract::{ErrorKind, RequestError, SetupError},
@@ -12,11 +19,20 @@ use crate::{
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// After a call has timed out, a node is asked only what events cannot go without, for this long.
+const SILENT_FOR: Duration = Duration::from_secs(30);
+/// Of each kind, as a request can have hundreds of indices.
+const CALLS_AT_A_TIME: usize = 8;
 const BULK_FILTER: &str = "errors,error,items.*.status,items.*.error.type,items.*.error.reason,items.*.failure_store";
 
 pub struct Client {
     http: http::Client,
     compression: RequestCompression,
+    calls_to_master: Semaphore,
+    calls_to_shards: Semaphore,
+    /// When a call to the master last timed out, by the node that it went through.
+    timeouts: Mutex<HashMap<Url, Instant>>,
+    timed_out: Notify,
 }
 
 /// The client with the node that a request goes to, for the calls that go with that request.
@@ -27,6 +43,32 @@ pub struct Node<'a> {
 }
 
 impl Node<'_> {
+    /// Whether the cluster's master has lately failed to answer. Bulks for indices that exist do not need it.
+    pub fn is_silent(self) -> bool {
+        lock(&self.client.timeouts).get(self.host).is_some_and(|at| at.elapsed() < SILENT_FOR)
+    }
+
+    /// Waits for a turn that another's call has, but not behind calls that time out.
+    pub async fn unless_silent<T>(self, turn: impl Future<Output = T>) -> Result<T, RequestError> {
+        let timed_out = self.client.timed_out.notified();
+        let turn = if self.is_silent() {
+            tokio::task::unconstrained(turn).now_or_never()
+        } else {
+            tokio::select! {
+                biased;
+                () = timed_out => None,
+                turn = turn => Some(turn),
+            }
+        };
+        turn.ok_or_else(|| ErrorKind::TimedOut.because("no answer to a call for templates or mappings"))
+    }
+
+    /// As [`Self::ask`], for what the master has no part in.
+    pub async fn ask_shards(self, path: &str, query: &[(&str, &str)], body: &Value) -> Result<Response, RequestError> {
+        let _turn = self.client.calls_to_shards.acquire().await;
+        conclusive(self.client.call(Method::POST, http::url(self.host, path, query), Some(body)).await?)
+    }
+
     /// Fails unless the answer is [`conclusive`].
     pub async fn ask(
         self,
@@ -35,7 +77,13 @@ impl Node<'_> {
         query: &[(&str, &str)],
         body: Option<&Value>,
     ) -> Result<Response, RequestError> {
-        conclusive(self.client.call(method, http::url(self.host, path, query), body).await?)
+        let _turn = self.unless_silent(self.client.calls_to_master.acquire()).await?;
+        let response = self.client.call(method, http::url(self.host, path, query), body).await;
+        if response.as_ref().is_err_and(|error| error.kind == ErrorKind::TimedOut) {
+            lock(&self.client.timeouts).insert(self.host.clone(), Instant::now());
+            self.client.timed_out.notify_waiters();
+        }
+        conclusive(response?)
     }
 
     pub async fn get(self, path: &str, query: &[(&str, &str)]) -> Result<Response, RequestError> {
@@ -58,7 +106,14 @@ impl Client {
             _ => config.api_key.clone().map(Authentication::ApiKey),
         };
         let options = http::Options { tls: config.tls.clone(), authentication, ..http::Options::default() };
-        Ok(Self { http: http::Client::new(options)?, compression: config.compression })
+        Ok(Self {
+            http: http::Client::new(options)?,
+            compression: config.compression,
+            calls_to_master: Semaphore::new(CALLS_AT_A_TIME),
+            calls_to_shards: Semaphore::new(CALLS_AT_A_TIME),
+            timeouts: Mutex::default(),
+            timed_out: Notify::new(),
+        })
     }
 
     pub async fn bulk(&self, host: &Url, bytes: Bytes, timeout: Duration) -> Result<Response, RequestError> {
@@ -70,6 +125,15 @@ impl Client {
     pub async fn call(&self, method: Method, url: Url, body: Option<&Value>) -> Result<Response, RequestError> {
         let body = body.map(|body| Body::new("application/json", body.to_string()));
         self.http.send(method, url, body, CALL_TIMEOUT).await
+    }
+}
+
+/// How many of a call's tries a failure uses up.
+pub fn tries_used_by(error: &RequestError) -> u32 {
+    match error.kind {
+        ErrorKind::Unreachable => 0,
+        ErrorKind::TimedOut => 2,
+        _ => 1,
     }
 }
 

@@ -16,7 +16,7 @@ use std::{
 };
 
 use super::{
-    client::{Node, describe},
+    client::{Node, describe, tries_used_by},
     mapping::{
         Budget, Fields, Fitter, Rules,
         rules::{self, Analysis, TextSupport},
@@ -34,7 +34,9 @@ const MAX_INDICES: usize = 1024;
 const TRIES: u32 = 3;
 /// How many of the indices behind an alias or a data stream are searched for repeats.
 const GENERATIONS: usize = 3;
-const SETTINGS: [&str; 4] = ["index.creation_date", "index.uuid", "index.default_pipeline", "index.mapping.*"];
+const SETTINGS: [&str; 5] =
+    ["index.creation_date", "index.uuid", "index.default_pipeline", "index.mapping.*", "index.blocks.*"];
+const WRITE_BLOCKS: [&str; 3] = ["index.blocks.write", "index.blocks.read_only", "index.blocks.read_only_allow_delete"];
 
 #[derive(Default)]
 pub struct Indices(Mutex<HashMap<String, Arc<Index>>>);
@@ -53,11 +55,17 @@ impl Indices {
 #[derive(Default)]
 pub struct Index {
     pub name: String,
-    /// For encoders: the fields as they were when the store last had them all.
-    settled: Mutex<Option<Arc<Fields>>>,
+    settled: Mutex<Option<Settled>>,
     pub state: tokio::sync::Mutex<State>,
     pub repeats: Repeats,
     has_taken_events: AtomicBool,
+}
+
+/// What the store last said, for those who do not wait for the state.
+struct Settled {
+    fields: Arc<Fields>,
+    /// `None` while each request must ask again.
+    presence: Option<Presence>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,6 +87,9 @@ pub struct State {
     budget: Budget,
     rules: Rules,
     ignores_malformed: bool,
+    is_blocked: bool,
+    /// Whether a document has been seen to go there.
+    pub has_failure_store: bool,
     read_at: Option<Instant>,
     failures: u32,
 }
@@ -92,6 +103,8 @@ impl Default for State {
             budget: Budget::default(),
             rules: Rules::Theirs,
             ignores_malformed: false,
+            is_blocked: false,
+            has_failure_store: false,
             read_at: None,
             failures: 0,
         }
@@ -105,6 +118,11 @@ impl State {
             fitter.leave_malformed_in_place();
         }
         fitter
+    }
+
+    /// A data stream does not say that it is blocked. It puts each document in its failure store instead.
+    pub fn diverts_everything(&self) -> bool {
+        self.has_failure_store && self.is_blocked
     }
 
     pub fn is_older_than(&self, age: Duration) -> bool {
@@ -135,7 +153,12 @@ impl State {
 impl Index {
     /// `None` until the store has been asked.
     pub fn fields(&self) -> Option<Arc<Fields>> {
-        lock(&self.settled).clone()
+        lock(&self.settled).as_ref().map(|settled| settled.fields.clone())
+    }
+
+    /// For an index that takes events, so that those that fit it need no answer from the store.
+    pub fn presence_in_use(&self) -> Option<Presence> {
+        lock(&self.settled).as_ref()?.presence.clone().filter(|_| self.has_taken_events.load(Relaxed))
     }
 
     /// Whether documents have been given fields that the store has not been asked about since.
@@ -150,8 +173,15 @@ impl Index {
 
     /// Asks the store. `expected` is what its templates will give the index if it is new.
     pub async fn refresh(&self, state: &mut State, node: Node<'_>, expected: Rules) -> Result<(), RequestError> {
+        let is_in_use = self.presence_in_use().is_some();
+        if is_in_use && node.is_silent() {
+            return Ok(());
+        }
         if let Err(error) = self.read(state, node, expected).await {
-            state.failures += u32::from(error.kind != ErrorKind::Unreachable);
+            if is_in_use && error.kind == ErrorKind::TimedOut {
+                return Ok(());
+            }
+            state.failures += tries_used_by(&error);
             if error.kind == ErrorKind::Unreachable || state.failures <= TRIES {
                 return Err(error);
             }
@@ -164,11 +194,14 @@ impl Index {
             state.failures = 0;
         }
         state.read_at = Some(Instant::now());
-        *lock(&self.settled) = Some(Arc::new(state.fields.clone()));
+        let is_lasting = state.presence != Presence::Absent && !state.diverts_everything();
+        let presence = is_lasting.then(|| state.presence.clone());
+        *lock(&self.settled) = Some(Settled { fields: Arc::new(state.fields.clone()), presence });
         Ok(())
     }
 
     async fn read(&self, state: &mut State, node: Node<'_>, expected: Rules) -> Result<(), RequestError> {
+        state.is_blocked = false;
         let path = IndicesGetSettingsParts::IndexName(&[&self.name], &SETTINGS).url();
         let mut listing = node.get(&path, &[("flat_settings", "true")]).await?;
         // Its first document would otherwise fix types before the rules for numbers are there.
@@ -214,6 +247,7 @@ impl Index {
         } else {
             Presence::Rolling(all.iter().take(GENERATIONS).map(|(name, _)| (*name).clone()).collect())
         };
+        state.is_blocked = WRITE_BLOCKS.iter().any(|block| settings[block] == "true");
         let answer = node.get(&IndicesGetMappingParts::Index(&[newest]).url(), &[]).await?.json();
         let mappings = &answer[newest]["mappings"];
         if !mappings.is_object() {
@@ -265,7 +299,13 @@ impl Index {
             change["properties"]["millrace"]["properties"]["overflow"] = text.mapping();
             (Rules::Ours, change)
         } else if Fields::is_open(mappings) {
-            (Rules::Supplemented, json!({"dynamic_templates": ([present, rules::for_numbers()].concat())}))
+            let mut change = json!({"dynamic_templates": ([present, rules::for_numbers()].concat())});
+            // Their rule for strings may make it a keyword that ignores the long values that it is for.
+            let origin = &mappings["properties"]["millrace"];
+            if origin["type"].is_null() && Fields::is_open(origin) && origin["properties"]["overflow"].is_null() {
+                change["properties"]["millrace"]["properties"]["overflow"] = json!({"type": "text"});
+            }
+            (Rules::Supplemented, change)
         } else {
             return Ok(Rules::Theirs);
         };

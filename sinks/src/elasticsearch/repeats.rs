@@ -17,10 +17,7 @@ use std::{
 };
 
 use super::client::{Node, describe, error_type};
-use crate::{
-    contract::{ErrorKind, RequestError},
-    http::Method,
-};
+use crate::contract::{ErrorKind, RequestError};
 
 pub type Id = [u8; 28];
 
@@ -148,7 +145,7 @@ async fn look_up(node: Node<'_>, indices: &[String], ids: &[Id]) -> Result<HashS
         let wanted = indices.iter().flat_map(|index| ids.iter().map(move |id| json!({"_index": index, "_id": id})));
         let query = [("_source", "false"), ("filter_path", "docs._id,docs.found,docs.error.type")];
         let body = json!({"docs": wanted.collect::<Value>()});
-        let response = node.ask(Method::POST, &MgetParts::None.url(), &query, Some(&body)).await?;
+        let response = node.ask_shards(&MgetParts::None.url(), &query, &body).await?;
         if !response.status.is_success() {
             return Err(ErrorKind::Failed.because(describe(&response)));
         }

@@ -11,11 +11,14 @@ use millrace_common::lock;
 use millrace_crds::ElasticsearchSink;
 use std::{
     collections::HashMap,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use super::{client::Node, mapping::Rules};
+use super::{
+    client::{Node, tries_used_by},
+    mapping::Rules,
+};
 use crate::contract::{ErrorKind, RequestError};
 use install::{Installer, Outcome};
 
@@ -32,18 +35,19 @@ pub struct IndexTemplates {
     is_data_stream: bool,
     /// By pattern.
     families: Mutex<HashMap<String, Family>>,
-    /// Held while a family is not settled, as other requests would create its index unmapped.
-    installing: tokio::sync::Mutex<()>,
 }
 
+/// Held while a family's template is installed, as other requests would create its index unmapped.
+type Turn = Arc<tokio::sync::Mutex<()>>;
+
 enum Family {
-    Failing { tries: u32, since: Instant, cause: String },
+    Unsettled { turn: Turn, tries: u32, since: Instant, cause: String },
     Settled { outcome: Outcome, at: Instant },
 }
 
 impl Family {
     fn is_given_up(&self) -> bool {
-        matches!(self, Self::Failing { tries, since, .. } if *tries >= TRIES && since.elapsed() >= TRYING_TIME)
+        matches!(self, Self::Unsettled { tries, since, .. } if *tries >= TRIES && since.elapsed() >= TRYING_TIME)
     }
 }
 
@@ -51,30 +55,26 @@ enum Lookup {
     Known(Rules),
     /// This caller looks again, while the others go on with these rules.
     Due(Rules),
-    Unsettled,
+    Unsettled(Turn),
 }
 
 impl IndexTemplates {
     pub fn new(config: &ElasticsearchSink, sink: &str) -> Self {
-        Self {
-            sink: sink.into(),
-            is_data_stream: config.data_stream,
-            families: Mutex::default(),
-            installing: Default::default(),
-        }
+        Self { sink: sink.into(), is_data_stream: config.data_stream, families: Mutex::default() }
     }
 
     /// Succeeds once `index` may be written to, with the rules that it gets if it is new.
     pub async fn ensure(&self, node: Node<'_>, pattern: &str, index: &str) -> Result<Rules, RequestError> {
         let installer = Installer { node, pattern, is_data_stream: self.is_data_stream };
-        match self.look_up(pattern) {
+        let turn = match self.look_up(pattern) {
             Lookup::Known(rules) => return Ok(rules),
+            Lookup::Due(rules) if node.is_silent() => return Ok(rules),
             Lookup::Due(rules) => {
                 return Ok(installer.run(index).await.map_or(rules, |outcome| self.settle(pattern, outcome)));
             }
-            Lookup::Unsettled => {}
-        }
-        let _turn = self.installing.lock().await;
+            Lookup::Unsettled(turn) => turn,
+        };
+        let _turn = node.unless_silent(turn.lock()).await?;
         if let Lookup::Known(rules) | Lookup::Due(rules) = self.look_up(pattern) {
             return Ok(rules);
         }
@@ -88,7 +88,7 @@ impl IndexTemplates {
     /// Failures settle a family only once the store takes its events. Until then they may be an outage.
     pub fn note_delivery(&self, pattern: &str) {
         let cause = match lock(&self.families).get(pattern) {
-            Some(family @ Family::Failing { cause, .. }) if family.is_given_up() => cause.clone(),
+            Some(family @ Family::Unsettled { cause, .. }) if family.is_given_up() => cause.clone(),
             _ => return,
         };
         self.settle(pattern, Outcome::NotInstalled(cause));
@@ -104,21 +104,31 @@ impl IndexTemplates {
                 *at = Instant::now();
                 Lookup::Due(outcome.rules())
             }
-            _ => Lookup::Unsettled,
+            Some(Family::Unsettled { turn, .. }) => Lookup::Unsettled(turn.clone()),
+            None => {
+                let turn = Turn::default();
+                let family =
+                    Family::Unsettled { turn: turn.clone(), tries: 0, since: Instant::now(), cause: String::new() };
+                families.insert(pattern.into(), family);
+                Lookup::Unsettled(turn)
+            }
         }
     }
 
     fn note_failure(&self, pattern: &str, error: RequestError) -> Result<Rules, RequestError> {
         let mut families = lock(&self.families);
-        let (tries, since) = match families.get(pattern) {
-            Some(Family::Settled { outcome, .. }) => return Ok(outcome.rules()),
-            Some(Family::Failing { tries, since, .. }) => (tries + 1, *since),
-            None => (1, Instant::now()),
-        };
-        let family = Family::Failing { tries, since, cause: error.cause.clone() };
-        let result = if family.is_given_up() { Ok(Rules::Theirs) } else { Err(error) };
-        families.insert(pattern.into(), family);
-        result
+        let Some(family) = families.get_mut(pattern) else { return Err(error) };
+        match family {
+            Family::Settled { outcome, .. } => return Ok(outcome.rules()),
+            Family::Unsettled { tries, since, cause, .. } => {
+                if *tries == 0 {
+                    *since = Instant::now();
+                }
+                *tries += tries_used_by(&error);
+                cause.clone_from(&error.cause);
+            }
+        }
+        if family.is_given_up() { Ok(Rules::Theirs) } else { Err(error) }
     }
 
     fn settle(&self, pattern: &str, outcome: Outcome) -> Rules {
