@@ -75,6 +75,43 @@ pub fn check_held_events_outlast_their_aggregator(search: &Search) {
     LineCheck::of_numbered(400, search.messages("held-*", json!({"match_all": {}}))).each_once().unwrap();
 }
 
+pub fn check_held_events_follow_an_edit_and_a_new_aggregator(search: &Search) {
+    assert_held_events_follow_an_edit_and_a_new_aggregator(search, "stuck");
+}
+
+/// No aggregator sees both forms of the pipeline. Its twin in another cluster has the same names.
+pub fn assert_held_events_follow_an_edit_and_a_new_aggregator(search: &Search, prefix: &str) {
+    let with_uid = |uid: &str, index: &str| {
+        let rig = writing_to(search, &format!("index: '{index}'"));
+        rig.shell(&format!("sed -i 's/name: test/&, uid: {prefix}-{uid}/' pipeline.yaml"));
+        rig
+    };
+    put(search, &format!("/{prefix}-blocked"), json!({"settings": {"index.blocks.write": true}}));
+    let before = with_uid("ours", &format!("{prefix}-${{to:-blocked}}"));
+    before.append("a.log", numbered(0..100));
+    let port = free_port();
+    let aggregator = before.aggregator("aggregator", port, "--ephemeral");
+    before.sidecar(&[port], "--once").until_success();
+    aggregator.until_metric("millrace_sink_held_events", 100);
+    drop(aggregator);
+    let held = || search.total(&format!("{prefix}-dead-letters"));
+    assert_eq!(held(), 100);
+
+    let twin = with_uid("theirs", &format!("twin-{prefix}"));
+    twin.append("a.log", "its own\n");
+    let port = free_port();
+    let _twin = twin.aggregator("aggregator", port, "--ephemeral");
+    twin.sidecar(&[port], "--once").until_success();
+
+    let after = with_uid("ours", &format!("moved-{prefix}"));
+    let _aggregator = after.aggregator("aggregator", free_port(), "--ephemeral");
+    eventually(60, || equal(held(), 0));
+    LineCheck::of_numbered(100, search.messages(&format!("moved-{prefix}"), json!({"match_all": {}})))
+        .each_once()
+        .unwrap();
+    assert_eq!(search.total(&format!("twin-{prefix}")), 1);
+}
+
 pub fn check_a_user_with_few_permissions(search: &Search) {
     let rig = writing_to(search, "index: guarded, username: ann, password: {file: secret}");
     rig.write("secret", "not right");
@@ -87,8 +124,11 @@ pub fn check_a_user_with_few_permissions(search: &Search) {
 
 #[test]
 fn a_data_stream_takes_a_repeated_batch_once_also_after_a_rollover() {
-    let search = Search::shared();
-    let rig = writing_to(&search, "dataStream: true");
+    check_a_data_streams_rollover_doubles_nothing(&Search::shared());
+}
+
+pub fn check_a_data_streams_rollover_doubles_nothing(search: &Search) {
+    let rig = writing_to(search, "dataStream: true");
     rig.append("a.log", numbered(0..100));
     let send_from_the_start = || {
         rig.once("");

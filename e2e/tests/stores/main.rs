@@ -1,5 +1,6 @@
 //! The `elasticsearch` sink on real stores. A store takes long to start, so each runs all the checks in one test.
 
+mod built_in;
 mod delivery;
 mod fields;
 mod loggers;
@@ -67,13 +68,15 @@ macro_rules! named {
     ($($check:path),+ $(,)?) => { [$((stringify!($check), $check as fn(&Search))),+] };
 }
 
-/// Goes on after a failure, to name every check that fails.
+type Check = (&'static str, fn(&Search));
+
 fn check_all(search: &Search) {
     let checks = named![
         delivery::check_each_once,
         delivery::check_mapping_conflicts,
         delivery::check_nanoseconds,
         delivery::check_held_events_outlast_their_aggregator,
+        delivery::check_held_events_follow_an_edit_and_a_new_aggregator,
         fields::check_numbers_add_up_whatever_came_first,
         fields::check_values_are_found_whatever_came_first,
         fields::check_conflicts_are_counted_and_shown,
@@ -94,7 +97,12 @@ fn check_all(search: &Search) {
         times::check_a_daily_jobs_line_is_stored_each_day,
         times::check_an_alias_that_rolls_over_doubles_nothing,
     ];
-    let waiting = Mutex::new(checks.into_iter());
+    run(search, &checks);
+}
+
+/// Goes on after a failure, to name every check that fails.
+fn run(search: &Search, checks: &[Check]) {
+    let waiting = Mutex::new(checks.iter());
     let next = || waiting.lock().unwrap().next();
     let failed = Mutex::new(Vec::new());
     let work = || {
@@ -142,5 +150,22 @@ fn elasticsearch_8_does_so_over_tls_and_for_a_user_with_few_permissions() {
     with_store("elasticsearch-8", |search| {
         check_all(search);
         delivery::check_a_user_with_few_permissions(search);
+    });
+}
+
+#[test]
+fn elasticsearch_9_does_so_also_under_its_built_in_template_and_failure_store() {
+    with_store("elasticsearch-9", |search| {
+        built_in::install_template(search);
+        let checks = named![
+            built_in::check_labels_are_whole,
+            built_in::check_values_are_found,
+            built_in::check_a_document_in_the_failure_store_goes_again_as_its_line,
+            built_in::check_a_blocked_stream_is_waited_for,
+            built_in::check_held_events_follow_an_edit,
+            delivery::check_a_data_streams_rollover_doubles_nothing,
+        ];
+        run(search, &checks);
+        check_all(search);
     });
 }
