@@ -258,7 +258,7 @@ mod tests {
     fn an_edit_that_a_sidecar_cannot_follow_is_withheld_and_shown() {
         let version = |generation| Version { uid: "uid".into(), generation };
         let report = |host: &str| SidecarReport { host: host.into(), version: version(1), ..SidecarReport::default() };
-        let sources = SidecarSources { version: version(2), sources: Vec::new() };
+        let sources = SidecarSources { version: version(2), ..SidecarSources::default() };
         let edit = |unsupported: Option<&str>| {
             Some(Edit { sources: sources.clone(), unsupported: unsupported.map(Into::into) })
         };

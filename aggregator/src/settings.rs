@@ -1,6 +1,6 @@
 use millrace_crds::{LogPipeline, Source};
 use millrace_queue::AckMode;
-use millrace_sinks::contract::DeadLetterPlace;
+use millrace_sinks::contract::StoragePlace;
 use millrace_transport::net::Dialer;
 use std::{path::PathBuf, time::Duration};
 use tokio::sync::watch;
@@ -37,17 +37,17 @@ impl Storage {
     }
 
     /// Held events count as pending, so the operator keeps a volume that has some.
-    pub(crate) fn held_event_place(self) -> DeadLetterPlace {
+    pub(crate) fn held_event_place(self) -> StoragePlace {
         match self {
-            Self::Ephemeral => DeadLetterPlace::Destination,
-            Self::Volume | Self::Host => DeadLetterPlace::Folder,
+            Self::Ephemeral => StoragePlace::Destination,
+            Self::Volume | Self::Host => StoragePlace::Folder,
         }
     }
 
-    pub(crate) fn dead_letter_place(self) -> DeadLetterPlace {
+    pub(crate) fn dead_letter_place(self) -> StoragePlace {
         match self {
-            Self::Ephemeral | Self::Volume => DeadLetterPlace::Destination,
-            Self::Host => DeadLetterPlace::Folder,
+            Self::Ephemeral | Self::Volume => StoragePlace::Destination,
+            Self::Host => StoragePlace::Folder,
         }
     }
 }

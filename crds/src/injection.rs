@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
-use crate::{Resources, report::SidecarSources};
+use crate::{Resources, Workload, report::SidecarSources};
 
 /// The name of the injected container.
 pub const SIDECAR_CONTAINER: &str = "millrace";
@@ -26,6 +26,7 @@ pub mod mounts {
     pub const ROOT: &str = "/run/millrace";
     pub const DATA: &str = "/run/millrace/data";
     pub const CONFIG: &str = "/run/millrace/config";
+    /// One pod's log folder for a sidecar, and those of all pods for the agent.
     pub const POD_LOGS: &str = "/run/millrace/pod-logs";
     /// With a folder for each Secret that a pipeline names.
     pub const SECRETS: &str = "/run/millrace/secrets";
@@ -70,6 +71,10 @@ pub const PIPELINE_LABEL: &str = "millrace.dev/pipeline";
 /// On the pipeline that aggregators are given: those with persistent disks from this ordinal on take no more events.
 pub const RETIRE_FROM: &str = "millrace.dev/retire-from";
 
+pub fn has_opted_out(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> bool {
+    [labels, annotations].iter().any(|map| map.get(INJECT).is_some_and(|value| value.eq_ignore_ascii_case("false")))
+}
+
 /// The number at the end of the name of a StatefulSet's pod, or of its PersistentVolumeClaim.
 pub fn ordinal(name: &str) -> Option<i32> {
     name.rsplit('-').next()?.parse().ok()
@@ -89,15 +94,24 @@ pub struct Injection {
     pub ports: Vec<i32>,
     /// The pod's `terminationGracePeriodSeconds`.
     pub grace_seconds: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<Workload>,
+    /// By container.
+    #[serde(default)]
+    pub images: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct InjectedPipeline {
     pub name: String,
     #[serde(flatten)]
     pub sources: SidecarSources,
     /// `host:port` of the aggregators' headless Service.
     pub aggregators: String,
+    /// The node agent reads the pod's output for this pipeline, whatever the sidecar could reach.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_output_to_agent: bool,
 }
 
 /// A folder of an application container that the sidecar sees at the same path.
@@ -136,6 +150,9 @@ pub struct Injected {
     pub pipelines: BTreeMap<String, Vec<PodRequirement>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdout: Option<StdoutMode>,
+    /// Those of `pipelines` for which the sidecar does not read the output, although it has `stdout` for others.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_to_agent: Vec<String>,
     /// Folders that could not be shared, each with the reason. These are only shown to people.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -145,6 +162,13 @@ impl Injected {
     /// Nothing, for a pod without a sidecar.
     pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Self {
         annotations.get(INJECTED).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Whether the sidecar reads the pod's output for this pipeline, as soon as that has a `stdout` source.
+    pub fn reads_output_for(&self, pipeline: &str) -> bool {
+        self.stdout.is_some()
+            && self.pipelines.contains_key(pipeline)
+            && !self.left_to_agent.iter().any(|name| name == pipeline)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Doc comments on the types become the descriptions that `kubectl explain` prints.
 
+mod agent;
 mod component;
 mod condition;
 pub mod contract;
@@ -10,6 +11,7 @@ mod hbase;
 mod injection;
 mod kinds;
 mod listener;
+mod owner;
 mod pipeline;
 pub mod report;
 mod rolling;
@@ -22,11 +24,13 @@ pub mod validation;
 mod workload;
 pub mod yaml;
 
+pub use agent::*;
 pub use condition::*;
 pub use credential::*;
 pub use hbase::*;
 pub use injection::*;
 pub use listener::*;
+pub use owner::*;
 pub use pipeline::*;
 pub use rolling::*;
 pub use sink::*;

@@ -1,10 +1,10 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    AggregatorSpec, LogPipelineStatus, SidecarSpec, Sink, Source, Transform,
+    AggregatorSpec, ClusterScope, Collector, LogPipelineStatus, SidecarSpec, Sink, Source, Span, Transform,
     credential::credentials,
     report::{SidecarSources, Version},
 };
@@ -44,6 +44,9 @@ pub struct LogPipelineSpec {
     /// Where events come from.
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub sources: Vec<Source>,
+    /// The longest that a collector holds a line to fill a batch, up to `1m`. `0s` sends at once. Default: `1s`.
+    #[serde(default, skip_serializing_if = "MaxDelay::is_default")]
+    pub max_delay: MaxDelay,
     /// What the aggregators do to each event, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128))]
@@ -57,6 +60,29 @@ pub struct LogPipelineSpec {
     /// The container that is added to each selected pod.
     #[serde(default)]
     pub sidecar: SidecarSpec,
+    /// For one that stands for a `ClusterLogPipeline`.
+    #[serde(skip)]
+    pub cluster: Option<ClusterScope>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct MaxDelay(pub Span);
+
+impl Default for MaxDelay {
+    fn default() -> Self {
+        Self(Span::seconds(1))
+    }
+}
+
+impl MaxDelay {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn duration(self) -> Duration {
+        self.0.0
+    }
 }
 
 credentials!(LogPipelineSpec { sources = "spec.sources", sinks = "spec.sinks" });
@@ -125,9 +151,13 @@ impl LogPipeline {
         }
     }
 
+    /// Who reads a pod's output was settled when the pod was admitted, so that is left out.
     pub fn sidecar_sources(&self) -> SidecarSources {
-        let sources = self.spec.sources.iter().filter(|source| source.runs_on_sidecar());
-        SidecarSources { version: self.version(), sources: sources.cloned().collect() }
+        let mut sources: Vec<_> = self.spec.sources.iter().filter(|source| source.runs_on_sidecar()).cloned().collect();
+        for stdout in sources.iter_mut().filter_map(|source| source.stdout.as_mut()) {
+            stdout.collector = Collector::default();
+        }
+        SidecarSources { version: self.version(), sources, max_delay: self.spec.max_delay }
     }
 
     /// Whether a pod with these labels, in the pipeline's namespace, should get a sidecar.

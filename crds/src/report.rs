@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-use crate::Source;
+use crate::{MaxDelay, Source};
 
 pub use crate::component::Component;
 
@@ -67,6 +67,34 @@ pub struct SidecarReport {
     pub aggregators: usize,
     pub sources: Vec<SourceReport>,
     pub faults: Vec<Fault>,
+    /// It writes faster than a sink takes events, and its lines wait in its files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_throttled: bool,
+    /// Only a node agent has these: the pods that it reads for this pipeline. Its `host` is its node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Vec<PodReport>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodReport {
+    pub namespace: String,
+    pub name: String,
+    pub files: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unread_bytes: u64,
+    /// Since the agent's start.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lost_bytes: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_throttled: bool,
+    /// Why some of its output cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,9 +122,12 @@ impl Version {
 
 /// The part of a pipeline that sidecars run. Aggregators hand it to those whose version is behind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SidecarSources {
     pub version: Version,
     pub sources: Vec<Source>,
+    #[serde(default, skip_serializing_if = "MaxDelay::is_default")]
+    pub max_delay: MaxDelay,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

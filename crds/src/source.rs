@@ -99,12 +99,31 @@ pub struct StdoutSource {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(min = 1, max = 63)))]
     pub containers: Vec<String>,
+    /// Who reads it. `auto`, the default: a sidecar where that can read its pod's log folder, and otherwise the node
+    /// agent. `node`: the agent alone. `sidecar`: a sidecar alone, by the log folder or else the pod log API.
+    #[serde(default, skip_serializing_if = "Collector::is_default")]
+    pub collector: Collector,
     /// How lines are joined into events.
     #[serde(default)]
     pub multiline: Multiline,
 }
 
 credentials!(StdoutSource {});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Collector {
+    #[default]
+    Auto,
+    Node,
+    Sidecar,
+}
+
+impl Collector {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -24,7 +24,6 @@ mod webhook;
 
 pub use conditions::{ConditionType, is_true};
 pub use error::Error;
-pub use inject::has_opted_out;
 pub use requirements::{first_unmet, requirements};
 pub use settings::Settings;
 

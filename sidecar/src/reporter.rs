@@ -121,7 +121,7 @@ mod tests {
 
     fn edit(generation: i64, source: &str) -> SidecarSources {
         let version = Version { uid: "uid".into(), generation };
-        SidecarSources { version, sources: vec![yaml::from_str(source).unwrap()] }
+        SidecarSources { version, sources: vec![yaml::from_str(source).unwrap()], ..SidecarSources::default() }
     }
 
     #[test]

@@ -9,6 +9,9 @@ use millrace_crds::{
 use millrace_event::limits;
 use millrace_transform::Processor;
 
+/// A line that is held longer may outlast its file.
+const LONGEST_MAX_DELAY: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// All problems, with at most one for each source, transform and sink.
 pub fn problems(pipeline: &LogPipeline, platform: Platform) -> Vec<Problem> {
     let spec = &pipeline.spec;
@@ -18,6 +21,7 @@ pub fn problems(pipeline: &LogPipeline, platform: Platform) -> Vec<Problem> {
         names(spec.sinks.iter().map(|sink| &sink.name), "spec.sinks"),
         selector(spec, platform).at("spec.selector"),
         workloads(spec).at("spec"),
+        require(spec.max_delay.duration() <= LONGEST_MAX_DELAY, "spec.maxDelay", "must be at most 1m"),
     ];
     for (at, it) in spec.sources.iter().enumerate() {
         checks.push(source(it, &spec.sources[..at], platform).at(format_args!("spec.sources[{at}]")));
@@ -154,6 +158,9 @@ fn credential(credential: &Credential, platform: Platform) -> Checked {
 /// `earlier` are the sources before it in the list.
 fn source(source: &Source, earlier: &[Source], platform: Platform) -> Checked {
     millrace_sources::validate(source, platform)?;
+    if let Some((own, first)) = source.stdout.as_ref().zip(earlier.iter().find_map(|other| other.stdout.as_ref())) {
+        require(own.collector == first.collector, "stdout.collector", "must be the same in all stdout sources")?;
+    }
     let Some(own) = source.listener() else { return Ok(()) };
     let clashes = |other: Listener| (other.port, other.listen_on, other.bind) == (own.port, own.listen_on, own.bind);
     match earlier.iter().find(|other| other.listener().is_some_and(clashes)) {

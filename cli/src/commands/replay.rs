@@ -1,7 +1,7 @@
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use millrace_crds::validation::Platform;
-use millrace_sinks::contract::{DeadLetterPlace, SinkEnvironment};
+use millrace_sinks::contract::{SinkEnvironment, StoragePlace};
 
 use crate::{
     pipeline_file::PipelineFile,
@@ -38,7 +38,7 @@ impl Replay {
             let mut refused = 0;
             for sink in sinks {
                 let name = &sink.name;
-                let environment = SinkEnvironment::new(pipeline.name(), name, &folder, DeadLetterPlace::Folder);
+                let environment = SinkEnvironment::new(pipeline.name(), name, &folder, StoragePlace::Folder);
                 let prepared = millrace_sinks::prepare(sink, &environment).with_context(|| format!("sink {name}"))?;
                 let replayed = prepared.replay().await.with_context(|| format!("sink {name}"))?;
                 println!("sink {name}: {} delivered, {} still refused", replayed.delivered, replayed.refused.len());

@@ -6,7 +6,7 @@ use millrace_crds::{AvroCompression, AvroHost, AvroSink, Select, Span, report::C
 use millrace_event::limits;
 use millrace_sinks::{
     avro::Avro,
-    contract::{DeadLetterPlace, EncodedBatch, SinkEnvironment},
+    contract::{EncodedBatch, SinkEnvironment, StoragePlace},
     driver::{GaveUp, Sender},
 };
 use millrace_transport::flume::EventWriter;
@@ -179,7 +179,7 @@ impl Client {
         let alarm = Alarm::new("", Component::Send);
         let environment = SinkEnvironment {
             alarm: alarm.clone(),
-            ..SinkEnvironment::new("", "", Path::new(""), DeadLetterPlace::Destination)
+            ..SinkEnvironment::new("", "", Path::new(""), StoragePlace::Destination)
         };
         Self { sender: Arc::new(Sender::new(Avro::new(config, alarm), &environment)), sent: 0 }
     }

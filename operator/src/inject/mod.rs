@@ -9,11 +9,10 @@ mod sidecar;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use millrace_crds::{
-    INJECT, INJECTED, INJECTION_VARIABLE, Injected, InjectedPipeline, Injection, LogPipeline, NOT_INJECTED,
-    SIDECAR_CONTAINER, SharedFolder, StdoutMode,
+    INJECTED, INJECTION_VARIABLE, Injected, InjectedPipeline, Injection, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER,
+    SharedFolder, StdoutMode, Workload,
 };
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 
 use crate::{names, requirements, settings::Settings, volumes};
 use patch::PodPatch;
@@ -44,10 +43,6 @@ pub enum Obstacle {
 pub struct Mutation {
     pub patch: json_patch::Patch,
     pub warnings: Vec<String>,
-}
-
-pub fn has_opted_out(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>) -> bool {
-    [labels, annotations].iter().any(|map| map.get(INJECT).is_some_and(|value| value.eq_ignore_ascii_case("false")))
 }
 
 pub fn has_sidecar(pod: &Pod) -> bool {
@@ -132,7 +127,7 @@ pub fn with_sidecar(
         }
     }
     let met = pipelines.iter().map(|pipeline| (pipeline.name().into(), requirements::requirements(pipeline)));
-    let injected = Injected { pipelines: met.collect(), stdout, warnings: warnings.clone() };
+    let injected = Injected { pipelines: met.collect(), stdout, warnings: warnings.clone(), left_to_agent: Vec::new() };
     patch.annotate(INJECTED, &json!(injected).to_string());
     patch.label(SIDECAR_LABEL, "true");
     Mutation { patch: patch.finish(), warnings }
@@ -157,6 +152,7 @@ fn injection(
         name: pipeline.name().into(),
         sources: pipeline.sidecar_sources(),
         aggregators: names::hop_address(pipeline),
+        leaves_output_to_agent: false,
     };
     let ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
     let grace = spec.termination_grace_period_seconds;
@@ -168,6 +164,8 @@ fn injection(
         containers: containers(spec).map(|container| container.name.clone()).collect(),
         ports: ports.map(|port| port.container_port).collect(),
         grace_seconds: grace.map_or(DEFAULT_GRACE_SECONDS, |seconds| seconds.max(0) as u64),
+        workload: Workload::of(&pod.metadata),
+        images: containers(spec).filter_map(|it| Some((it.name.clone(), it.image.clone()?))).collect(),
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     error::status_code,
-    inject, names,
+    names,
     requirements::{first_unmet, reads_stdout, requirements},
 };
 
@@ -74,7 +74,9 @@ impl Coverage {
         let required = requirements(pipeline);
         let mut coverage = Self::default();
         for pod in pods {
-            if pod.metadata.deletion_timestamp.is_some() || inject::has_opted_out(pod.labels(), pod.annotations()) {
+            if pod.metadata.deletion_timestamp.is_some()
+                || millrace_crds::has_opted_out(pod.labels(), pod.annotations())
+            {
                 continue;
             }
             let injected = Injected::from_annotations(pod.annotations());

@@ -114,7 +114,7 @@ impl PodWebhook {
         let matching = self.pipelines_selecting(object, namespace);
         let readable = matching.iter().filter_map(|stored| stored.0.as_ref().ok());
         let pipelines: Vec<_> = readable.filter(|pipeline| self.is_valid(pipeline)).collect();
-        if pipelines.is_empty() || inject::has_opted_out(object.labels(), object.annotations()) {
+        if pipelines.is_empty() || millrace_crds::has_opted_out(object.labels(), object.annotations()) {
             return (Outcome::Unmatched, response);
         }
         let raw = json!(object);

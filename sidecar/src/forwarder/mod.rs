@@ -260,7 +260,7 @@ impl Forwarder {
             lost_bytes: state.losses.bytes,
             aggregators: self.sender.client.links().len(),
             sources: self.inputs.tailer.backlog(),
-            faults: Vec::new(),
+            ..SidecarReport::default()
         }
     }
 

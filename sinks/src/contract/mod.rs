@@ -200,9 +200,9 @@ pub struct SinkEnvironment {
     pub alarm: Alarm,
     /// For the sink's own state. It lasts as long as the queue does.
     pub folder: PathBuf,
-    pub dead_letters: DeadLetterPlace,
+    pub dead_letters: StoragePlace,
     /// Where events wait that the destination cannot take yet.
-    pub held_events: DeadLetterPlace,
+    pub held_events: StoragePlace,
     /// In a cluster, pipelines of one name can share a destination.
     pub namespace: Option<String>,
     /// Tells the pipeline from those of its name in other clusters, through any edit.
@@ -215,7 +215,7 @@ pub struct SinkEnvironment {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum DeadLetterPlace {
+pub enum StoragePlace {
     /// The data folder is kept even when its queue is empty, as on a host.
     Folder,
     /// The destination itself.
@@ -227,7 +227,7 @@ impl SinkEnvironment {
         data_folder.join("sinks").join(name)
     }
 
-    pub fn new(pipeline: &str, name: &str, data_folder: &Path, dead_letters: DeadLetterPlace) -> Self {
+    pub fn new(pipeline: &str, name: &str, data_folder: &Path, dead_letters: StoragePlace) -> Self {
         Self {
             pipeline: pipeline.into(),
             name: name.into(),

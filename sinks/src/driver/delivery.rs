@@ -24,7 +24,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{DeadLetterPlace, DiskThreads, Encoder, Failure, RequestError, Sink, SinkEnvironment},
+    contract::{DiskThreads, Encoder, Failure, RequestError, Sink, SinkEnvironment, StoragePlace},
     dead_letters::{DeadLetter, DeadLetterFolder},
 };
 
@@ -38,7 +38,7 @@ pub(super) struct Driver<S, D> {
     pub set_aside: SetAside<S>,
     pub disk_threads: DiskThreads,
     pub reshaped: IntCounter,
-    dead_letter_place: DeadLetterPlace,
+    dead_letter_place: StoragePlace,
     /// Waiting batches take turns, so that they cost the destination one request at a time.
     waiting_turn: Mutex<Backoff>,
     /// Counts the sends of which something was accepted.
@@ -272,11 +272,11 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         let count = letters.len();
         let reason = letters.first().map_or("", |letter| summary(&letter.reason)).to_owned();
         let kept = match self.dead_letter_place {
-            DeadLetterPlace::Folder => {
+            StoragePlace::Folder => {
                 let folder = self.folder.clone();
                 self.disk_threads.run(move || folder.keep(&letters)).await.map_err(RequestError::from)
             }
-            DeadLetterPlace::Destination => self.store.keep(&self.sender, &letters).await,
+            StoragePlace::Destination => self.store.keep(&self.sender, &letters).await,
         };
         let place = kept.map_err(|cause| {
             format!("cannot keep dead letters: {cause}; what was refused with {reason} waits in the queue")

@@ -15,7 +15,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{DeadLetterPlace, Encoder, ErrorKind, RequestError, Sink, SinkEnvironment},
+    contract::{Encoder, ErrorKind, RequestError, Sink, SinkEnvironment, StoragePlace},
     dead_letters::DeadLetter,
     held::{Destinations, HeldFolder, HeldStore, Tally},
 };
@@ -36,7 +36,7 @@ pub(super) struct SetAside<S> {
 
 impl<S: Sink> SetAside<S> {
     pub fn new(environment: &SinkEnvironment, in_destination: Option<Arc<dyn HeldStore<S>>>) -> Self {
-        let is_in_destination = environment.held_events == DeadLetterPlace::Destination;
+        let is_in_destination = environment.held_events == StoragePlace::Destination;
         Self {
             store: if is_in_destination { in_destination } else { Some(Arc::new(HeldFolder::new(environment))) },
             is_in_destination,

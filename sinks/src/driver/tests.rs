@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 use super::*;
-use crate::contract::{DeadLetterPlace, Encoder, Endpoint, ErrorKind, Failure, Limits, Request, Response};
+use crate::contract::{Encoder, Endpoint, ErrorKind, Failure, Limits, Request, Response, StoragePlace};
 
 /// Answers a request to one of two endpoints. Each event is its line, after `raw:` on its second try.
 type Rule = dyn Fn(u8, &[&str]) -> Result<Response, RequestError> + Send + Sync;
@@ -81,7 +81,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn start(dead_letters: DeadLetterPlace, rule: Box<Rule>) -> Self {
+    fn start(dead_letters: StoragePlace, rule: Box<Rule>) -> Self {
         let folder = TempDir::new().unwrap();
         let queue = Queue::open(&folder.path().join("queue"), 1 << 20, "test", Component::Queue).unwrap();
         let consumer = queue.consumers(&[("sink", WhenFull::Block)]).unwrap().remove(0);
@@ -122,7 +122,7 @@ impl Rig {
 #[tokio::test]
 async fn a_request_that_fails_goes_to_the_other_endpoint() {
     let rule = |target, _: &[&str]| if target == 0 { Err(ErrorKind::Unavailable.because("down")) } else { Ok(vec![]) };
-    let rig = Rig::start(DeadLetterPlace::Folder, Box::new(rule));
+    let rig = Rig::start(StoragePlace::Folder, Box::new(rule));
     assert_eq!(rig.deliver(&["a", "b"]).await.done.delivered, 2);
     assert_eq!(rig.stored(), ["a", "b"]);
     assert_eq!(lock(&rig.sink.offered_ids).len(), 4);
@@ -132,7 +132,7 @@ async fn a_request_that_fails_goes_to_the_other_endpoint() {
 #[tokio::test]
 async fn a_request_that_is_too_large_is_split_and_stays_in_order() {
     let rule = |_, lines: &[&str]| if lines.len() > 2 { Err(ErrorKind::TooLarge.because("large")) } else { Ok(vec![]) };
-    let rig = Rig::start(DeadLetterPlace::Folder, Box::new(rule));
+    let rig = Rig::start(StoragePlace::Folder, Box::new(rule));
     let lines = ["a", "b", "c", "d", "e", "f", "g"];
     rig.deliver(&lines).await;
     assert_eq!(rig.stored(), lines);
@@ -140,15 +140,14 @@ async fn a_request_that_is_too_large_is_split_and_stays_in_order() {
 
 #[tokio::test]
 async fn a_refused_event_goes_again_as_its_raw_line() {
-    let rig = Rig::start(DeadLetterPlace::Folder, each(|line| (line == "b").then(|| Failure::Refused("no".into()))));
+    let rig = Rig::start(StoragePlace::Folder, each(|line| (line == "b").then(|| Failure::Refused("no".into()))));
     assert_eq!(rig.deliver(&["a", "b", "c"]).await.done.delivered, 3);
     assert_eq!(rig.stored(), ["a", "c", "raw:b"]);
 }
 
 #[tokio::test]
 async fn an_event_that_is_refused_twice_is_a_dead_letter_and_is_replayed_under_its_id() {
-    let rig =
-        Rig::start(DeadLetterPlace::Folder, each(|line| line.ends_with('b').then(|| Failure::Refused("no".into()))));
+    let rig = Rig::start(StoragePlace::Folder, each(|line| line.ends_with('b').then(|| Failure::Refused("no".into()))));
     let done = rig.deliver(&["a", "b", "c"]).await.done;
     assert_eq!([done.delivered, done.dead_lettered], [2, 1]);
     let id = lock(&rig.sink.offered_ids)[1].clone();
@@ -163,8 +162,7 @@ async fn an_event_that_is_refused_twice_is_a_dead_letter_and_is_replayed_under_i
 
 #[tokio::test]
 async fn a_damaged_dead_letter_keeps_no_other_from_being_replayed() {
-    let rig =
-        Rig::start(DeadLetterPlace::Folder, each(|line| line.ends_with('b').then(|| Failure::Refused("no".into()))));
+    let rig = Rig::start(StoragePlace::Folder, each(|line| line.ends_with('b').then(|| Failure::Refused("no".into()))));
     rig.deliver(&["a", "1b", "2b"]).await;
     let file = crate::dead_letters::DeadLetterFolder::of_sink(&rig.environment.folder).files().unwrap().remove(0);
     let mut letters = file.read().unwrap();
@@ -184,7 +182,7 @@ fn holding_b() -> Box<Rule> {
 
 #[tokio::test]
 async fn held_events_are_set_aside_so_that_the_queue_moves_on_and_go_by_themselves() {
-    let rig = Rig::start(DeadLetterPlace::Folder, holding_b());
+    let rig = Rig::start(StoragePlace::Folder, holding_b());
     rig.deliver(&["a", "b"]).await;
     let ledger = rig.context.held.correct(rig.deliver(&["c"]).await);
     assert_eq!([ledger.done.delivered, ledger.pending], [2, 1]);
@@ -199,7 +197,7 @@ async fn held_events_are_set_aside_so_that_the_queue_moves_on_and_go_by_themselv
 
 #[tokio::test]
 async fn a_held_event_that_is_later_refused_gets_its_second_try_and_then_is_a_dead_letter() {
-    let rig = Rig::start(DeadLetterPlace::Folder, holding_b());
+    let rig = Rig::start(StoragePlace::Folder, holding_b());
     rig.deliver(&["1b", "2b"]).await;
     *lock(&rig.sink.rule) = each(|line| (line != "raw:1b").then(|| Failure::Refused("no".into())));
     rig.until(|_| rig.context.held.get().own == 0).await;
@@ -210,7 +208,7 @@ async fn a_held_event_that_is_later_refused_gets_its_second_try_and_then_is_a_de
 
 #[tokio::test]
 async fn held_events_without_a_place_stay_in_the_queue_while_later_ones_flow() {
-    let rig = Rig::start(DeadLetterPlace::Destination, holding_b());
+    let rig = Rig::start(StoragePlace::Destination, holding_b());
     rig.append(&["a", "b"]).await;
     rig.until(|_| rig.context.alarm.cause().is_some()).await;
     rig.append(&["c"]).await;
@@ -226,7 +224,7 @@ async fn held_events_without_a_place_stay_in_the_queue_while_later_ones_flow() {
 #[tokio::test]
 async fn a_dead_letter_with_no_other_place_goes_to_the_destination_in_pieces() {
     let rig = Rig::start(
-        DeadLetterPlace::Destination,
+        StoragePlace::Destination,
         each(|line| (line.len() > 1000).then(|| Failure::Refused("large".into()))),
     );
     let long = "é".repeat(3000);
@@ -240,15 +238,14 @@ async fn an_event_that_a_destination_is_always_too_full_for_becomes_a_dead_lette
     let rule = |_, lines: &[&str]| {
         if lines.concat().len() > 5000 { Err(ErrorKind::Overloaded.because("full")) } else { Ok(vec![]) }
     };
-    let rig = Rig::start(DeadLetterPlace::Folder, Box::new(rule));
+    let rig = Rig::start(StoragePlace::Folder, Box::new(rule));
     assert_eq!(rig.deliver(&[&"x".repeat(6000), "a"]).await.done.dead_lettered, 1);
     assert_eq!(rig.stored(), ["a"]);
 }
 
 #[tokio::test]
 async fn what_a_refusal_quotes_stays_out_of_the_alarm() {
-    let rig =
-        Rig::start(DeadLetterPlace::Folder, each(|line| Some(Failure::Refused(format!("400 bad value: {line}")))));
+    let rig = Rig::start(StoragePlace::Folder, each(|line| Some(Failure::Refused(format!("400 bad value: {line}")))));
     rig.append(&["secret"; 10]).await;
     rig.until(|_| rig.context.alarm.cause().is_some()).await;
     assert!(rig.context.alarm.cause().unwrap().ends_with("with 400 bad value"));
@@ -256,7 +253,7 @@ async fn what_a_refusal_quotes_stays_out_of_the_alarm() {
 
 #[tokio::test]
 async fn a_fatal_error_ends_the_sink_and_leaves_its_events_in_the_queue() {
-    let rig = Rig::start(DeadLetterPlace::Folder, Box::new(|_, _| Err(ErrorKind::Fatal.because("closed"))));
+    let rig = Rig::start(StoragePlace::Folder, Box::new(|_, _| Err(ErrorKind::Fatal.because("closed"))));
     rig.append(&["a"]).await;
     assert_eq!(rig.task.await.unwrap(), Exit::Failed);
     assert_eq!(rig.context.alarm.cause().unwrap(), "closed");

@@ -6,7 +6,7 @@ use millrace_crds::{
     INJECT, Injected, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER, SourceKind, StdoutMode,
     report::{AggregatorReport, Component, Fault, FaultKind, HostCounts, SidecarReport},
 };
-use millrace_operator::{ConditionType, first_unmet, has_opted_out, is_true, requirements};
+use millrace_operator::{ConditionType, first_unmet, is_true, requirements};
 use serde_json::json;
 
 use super::{
@@ -34,7 +34,7 @@ pub fn unmatched(pod: &Pod, pipelines: &[LogPipeline]) -> Finding {
 
 /// What stands between the pod and having this pipeline's sidecar.
 pub fn without_sidecar(pod: &Pod, pipeline: &LogPipeline) -> Finding {
-    if has_opted_out(pod.labels(), pod.annotations()) {
+    if millrace_crds::has_opted_out(pod.labels(), pod.annotations()) {
         return Finding::new(Cause::OptedOut, format!("the pod has opted out, with {INJECT}: \"false\""))
             .with_remedy("remove that from its template");
     }

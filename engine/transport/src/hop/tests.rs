@@ -60,7 +60,7 @@ impl Handler for TestHandler {
 
     fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {
         *lock(&self.reported_in) = Some(version);
-        Some(SidecarSources { version: report.version, sources: Vec::new() })
+        Some(SidecarSources { version: report.version, ..SidecarSources::default() })
     }
 }
 
