@@ -161,7 +161,10 @@ impl Sidecars {
         let mut fleet = Fleet { losses, faults: self.faults(), ..Fleet::default() };
         let mut sources = BTreeMap::new();
         for report in self.reports.keys().filter_map(|host| self.live(host)) {
-            fleet.sidecars += 1;
+            match &report.pods {
+                Some(pods) => fleet.agents.extend([(report.host.clone(), pods.len() as u64)]),
+                None => fleet.sidecars += 1,
+            }
             fleet.behind += u64::from(current.replaces(&report.version));
             fleet.lost_events = fleet.lost_events.saturating_add(report.lost_events);
             fleet.lost_bytes = fleet.lost_bytes.saturating_add(report.lost_bytes);

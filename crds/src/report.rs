@@ -149,6 +149,9 @@ pub struct AggregatorReport {
 #[serde(default, rename_all = "camelCase")]
 pub struct Fleet {
     pub sidecars: u64,
+    /// By node: how many pods its agent reads.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agents: BTreeMap<String, u64>,
     /// Those that run an older version of the pipeline.
     pub behind: u64,
     pub lost_events: u64,
