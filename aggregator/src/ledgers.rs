@@ -1,7 +1,7 @@
 //! What became of the events of each sink, removed ones included, and the fault that shows a loss.
 
 use millrace_common::{alarm::Alarm, lock};
-use millrace_crds::report::Component;
+use millrace_crds::report::{Component, FaultKind, LOSS_SHOWN_FOR};
 use millrace_event::time;
 use millrace_queue::{BACKLOG_KEPT_FOR, Counts, Ledger, Queue};
 use millrace_sinks::{
@@ -13,11 +13,8 @@ use std::{
     collections::HashMap,
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Instant,
 };
-
-/// A loss cannot be mended, so its fault ends by itself. The counts stay.
-pub const LOSS_SHOWN_FOR: Duration = Duration::from_secs(3600);
 
 pub struct SinkLedger {
     pub name: String,
@@ -107,7 +104,7 @@ impl Ledgers {
         }
         losses.latest.take_if(|(at, _)| at.elapsed() > LOSS_SHOWN_FOR);
         match (&losses.latest, all.iter().find(|sink| sink.running.is_none() && sink.ledger.pending > 0)) {
-            (Some((_, loss)), _) => self.alarm.raise(loss),
+            (Some((_, loss)), _) => self.alarm.raise_as(FaultKind::Loss, loss),
             (None, Some(SinkLedger { name, .. })) => self.alarm.raise(format_args!(
                 "sink {name} was removed with a backlog; put it back within {} minutes to deliver that",
                 BACKLOG_KEPT_FOR.as_secs() / 60

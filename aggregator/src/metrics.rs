@@ -14,7 +14,7 @@ millrace_common::metrics! {
     AGE: GaugeVec = "millrace_sink_backlog_age_seconds", "How long the oldest pending event has been queued.", ["pipeline", "sink"];
     QUEUE_BYTES: IntGaugeVec = "millrace_queue_bytes", "Bytes in the queue that some sink still needs.", ["pipeline"];
     QUEUE_CAPACITY: IntGaugeVec = "millrace_queue_capacity_bytes", "The queue's size limit.", ["pipeline"];
-    pub SIDECARS: IntGaugeVec = "millrace_aggregator_connections", "Sidecars that are connected.", ["pipeline"];
+    pub SIDECARS: IntGaugeVec = "millrace_aggregator_connections", "Sidecars and agents that are connected.", ["pipeline"];
     pub TURNED_AWAY: IntCounterVec = "millrace_aggregator_rejected_connections_total", "Connections to the hop's port that were ended for a fault.", ["pipeline", "reason"];
 }
 

@@ -20,7 +20,7 @@ use std::{
 };
 
 use crate::{
-    fleet::{Edit, Sidecars},
+    fleet::{Collectors, Edit, PodQuery},
     ledgers::{Ledgers, SinkLedger},
     metrics,
     tap::Taps,
@@ -31,7 +31,7 @@ pub struct AggregatorStatus {
     pub flume: FlumeReceiver,
     pub snapshot: Mutex<Snapshot>,
     pub taps: Option<Taps>,
-    pub fleet: Mutex<Sidecars>,
+    pub fleet: Mutex<Collectors>,
     pub ledgers: Ledgers,
     pub checkpoints: hop::CheckpointFolder,
 }
@@ -66,8 +66,9 @@ impl hop::Handler for AggregatorStatus {
 
     fn report(&self, report: SidecarReport, version: ContractVersion) -> Option<SidecarSources> {
         let pipeline = &lock(&self.snapshot).pipeline;
-        // A host's sidecar has no uid, and follows its own file.
-        let is_behind = !report.version.uid.is_empty() && pipeline.version().replaces(&report.version);
+        // A host's sidecar has no uid, and follows its own file. An agent is told by the operator.
+        let is_behind =
+            report.pods.is_none() && !report.version.uid.is_empty() && pipeline.version().replaces(&report.version);
         let edit = is_behind.then(|| Edit::for_sidecar(pipeline.sidecar_sources(), version));
         lock(&self.fleet).note(report, edit)
     }
@@ -119,6 +120,15 @@ impl admin::Handler for AggregatorStatus {
         let sinks = sinks.filter(|sink| !sink.is_removed || sink.pending + sink.lost > 0).collect();
         let mut faults = alarm::faults(pipeline.name());
         faults.retain(|fault| !matches!(fault.part, Component::Sink(_)));
+        let own_namespace = pipeline.metadata.namespace.as_deref().unwrap_or_default();
+        let collectors = lock(&self.fleet);
+        let mut fleet = collectors.summary(&pipeline.version(), own_namespace);
+        if let Some(name) = query.get("host") {
+            let namespace = query.get("namespace").map_or(own_namespace, String::as_str);
+            let pod = PodQuery { namespace, name, node: query.get("node").map(String::as_str) };
+            fleet.agent = collectors.agent_of(&pod);
+            fleet.lost_by_pod = collectors.lost_by(&pod);
+        }
         into.aggregator = Some(AggregatorReport {
             pipeline: pipeline.name().into(),
             version: pipeline.version(),
@@ -127,7 +137,7 @@ impl admin::Handler for AggregatorStatus {
             queue_capacity,
             sinks,
             faults,
-            fleet: lock(&self.fleet).summary(&pipeline.version()),
+            fleet,
         });
     }
 

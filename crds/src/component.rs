@@ -14,6 +14,8 @@ pub enum Component {
     Queue,
     /// Events have been lost, or are about to be.
     Ledger,
+    /// That of one of the pods that an agent reads.
+    Output,
     Spool,
     Checkpoint,
     /// A collector's connections to its aggregators.
@@ -31,11 +33,12 @@ pub enum Component {
     Other(String),
 }
 
-const SPELLINGS: [(Component, &str); 13] = [
+const SPELLINGS: [(Component, &str); 14] = [
     (Component::Pipeline, "pipeline"),
     (Component::PipelineFile, "pipeline file"),
     (Component::Queue, "queue"),
     (Component::Ledger, "ledger"),
+    (Component::Output, "output"),
     (Component::Spool, "spool"),
     (Component::Checkpoint, "checkpoint"),
     (Component::Aggregators, "aggregators"),

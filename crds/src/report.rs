@@ -1,19 +1,22 @@
-//! What running sidecars and aggregators say about themselves, as JSON at `/status` and over the hop.
+//! What running collectors and aggregators say about themselves, as JSON at `/status` and over the hop.
 //! Readers ignore fields that they do not know, and default those that are missing.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use crate::{MaxDelay, Source};
 
 pub use crate::component::Component;
 
+/// A loss cannot be mended, so its fault ends by itself, in every role. The counts stay.
+pub const LOSS_SHOWN_FOR: Duration = Duration::from_secs(3600);
+
 /// A process's whole answer at `/status`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
-    /// One for each pipeline that the process is a sidecar of.
+    /// One for each pipeline that the process collects for.
     pub sidecars: Vec<SidecarReport>,
     pub aggregator: Option<AggregatorReport>,
 }
@@ -35,6 +38,8 @@ pub enum FaultKind {
     UnreadableFile,
     /// Events are delivered, but are not found where people will look.
     Mapping,
+    /// Lines were lost, or may have been, within [`LOSS_SHOWN_FOR`].
+    Loss,
     #[serde(other)]
     Other,
 }
@@ -75,6 +80,36 @@ pub struct SidecarReport {
     pub pods: Option<Vec<PodReport>>,
 }
 
+impl SidecarReport {
+    /// What a [`Fleet`] lists it under. An agent and a sidecar can have one host.
+    pub fn collector_name(&self) -> String {
+        match self.pods {
+            Some(_) => format!("the agent on {}", self.host),
+            None => self.host.clone(),
+        }
+    }
+
+    /// The largest few are what [`Fleet::throttled`] lists. `namespace` is a sidecar's own.
+    pub fn throttled(&self, namespace: &str) -> Vec<ThrottledPod> {
+        let Some(pods) = &self.pods else {
+            let unread_bytes = self.sources.iter().map(|source| source.unread_bytes).fold(0, u64::saturating_add);
+            let own = || ThrottledPod { namespace: namespace.into(), name: self.host.clone(), unread_bytes };
+            return self.is_throttled.then(own).into_iter().collect();
+        };
+        let throttled = pods.iter().filter(|pod| pod.is_throttled).cloned();
+        throttled
+            .map(|PodReport { namespace, name, unread_bytes, .. }| ThrottledPod { namespace, name, unread_bytes })
+            .collect()
+    }
+
+    /// Takes out an agent's faults that are those of single pods, which have them in their own reports.
+    pub fn remove_faults_of_pods(&mut self) {
+        if self.pods.iter().flatten().any(|pod| pod.fault.is_some()) {
+            self.faults.retain(|fault| fault.kind() == FaultKind::Loss || !matches!(fault.part, Component::Source(_)));
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodReport {
@@ -91,6 +126,52 @@ pub struct PodReport {
     /// Why some of its output cannot be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+}
+
+impl PodReport {
+    /// What a [`Fleet`] lists it under.
+    pub fn qualified_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn to_fault(&self) -> Option<Fault> {
+        Some(Fault::new(Component::Output, FaultKind::Other, self.fault.clone()?))
+    }
+}
+
+/// One that writes faster than a sink takes events.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ThrottledPod {
+    /// Empty for a plain host.
+    pub namespace: String,
+    pub name: String,
+    pub unread_bytes: u64,
+}
+
+impl ThrottledPod {
+    const SHOWN: usize = 5;
+
+    /// The few with the most unread bytes, each once.
+    pub fn largest(pods: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut largest = Vec::<Self>::new();
+        for pod in pods {
+            if !largest.iter().any(|known| known.name == pod.name && known.namespace == pod.namespace) {
+                largest.insert(largest.partition_point(|known| known.unread_bytes >= pod.unread_bytes), pod);
+                largest.truncate(Self::SHOWN);
+            }
+        }
+        largest
+    }
+}
+
+impl fmt::Display for ThrottledPod {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
+    }
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -141,7 +222,7 @@ pub struct AggregatorReport {
     pub queue_capacity: u64,
     pub sinks: Vec<SinkReport>,
     pub faults: Vec<Fault>,
-    /// The sidecars that report to this aggregator. Each reports to one.
+    /// The sidecars and agents that report to this aggregator. Each reports to one.
     pub fleet: Fleet,
 }
 
@@ -156,11 +237,23 @@ pub struct Fleet {
     pub behind: u64,
     pub lost_events: u64,
     pub lost_bytes: u64,
-    /// By host, also of sidecars that have ended or report elsewhere now.
+    /// By [`SidecarReport::collector_name`], also of those that have ended or report elsewhere now.
     pub losses: BTreeMap<String, Losses>,
     pub sources: Vec<SourceReport>,
-    /// The first few, by host.
+    /// The first few, by collector, or by [`PodReport::qualified_name`] for one of an agent's pods.
     pub faults: BTreeMap<String, Fault>,
+    /// How many pods are throttled.
+    pub throttled_pods: u64,
+    /// The largest few of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub throttled: Vec<ThrottledPod>,
+    /// Only for `/status?host=POD&namespace=NAMESPACE`: the report of the agent that reads that pod, or with
+    /// `&node=NODE` of the agent there, without its other pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<SidecarReport>,
+    /// Likewise: the bytes of that pod's output that agents have lost, also if the pod has gone.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub lost_by_pod: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -171,7 +264,7 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// Those of all sidecars. One that has reported to several aggregators counts once.
+    /// Those of all collectors. One that has reported to several aggregators counts once.
     pub fn of_sidecars<'a>(reports: impl Iterator<Item = &'a AggregatorReport>) -> Self {
         let mut running = Self::default();
         let mut by_host = BTreeMap::<_, Self>::new();

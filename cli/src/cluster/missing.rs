@@ -2,7 +2,7 @@
 
 use millrace_crds::{
     LogPipelineStatus,
-    report::{AggregatorReport, Fault, FaultKind, Losses, SidecarReport, SinkReport},
+    report::{AggregatorReport, FaultKind, Losses, SidecarReport, SinkReport},
 };
 use std::collections::BTreeSet;
 
@@ -11,19 +11,13 @@ use super::{
     reports::of_sink,
 };
 
-/// Whether a sidecar's fault tells of a loss. It has the part and the kind of any other, so only its words say.
-pub fn is_loss(fault: &Fault) -> bool {
-    fault.kind() == FaultKind::Other
-        && [" is lost:", " are lost:", " may be lost:"].iter().any(|words| fault.cause.contains(words))
-}
-
 /// All that a pod has lost, by its sidecar's word and by what the aggregators remember of it.
 pub fn of_pod(name: &str, sidecar: Option<&SidecarReport>, aggregators: &[AggregatorReport]) -> Option<Finding> {
     let own = sidecar.map(|report| Losses { events: report.lost_events, bytes: report.lost_bytes });
     let remembered = aggregators.iter().filter_map(|report| report.fleet.losses.get(name).copied());
     let Losses { events, bytes } = remembered.fold(own.unwrap_or_default(), Losses::at_least);
     let counts = format!("the pod has lost {events} events, and {bytes} bytes that were never read");
-    let latest = sidecar.and_then(|report| report.faults.iter().find(|fault| is_loss(fault)));
+    let latest = sidecar.and_then(|report| report.faults.iter().find(|fault| fault.kind() == FaultKind::Loss));
     let message = match (latest, events > 0 || bytes > 0) {
         (Some(fault), true) => format!("{counts}; last in {}: {}", fault.part, fault.cause),
         (Some(fault), false) => format!("{}: {}", fault.part, fault.cause),

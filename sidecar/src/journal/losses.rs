@@ -1,12 +1,9 @@
 //! What the collector has lost. The count outlasts the process, and so does the fault that tells of the latest loss.
 
 use millrace_common::alarm::Alarm;
-use millrace_crds::report::Component;
+use millrace_crds::report::{Component, FaultKind, LOSS_SHOWN_FOR};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant, SystemTime};
-
-/// Nothing puts a loss right, so its fault ends by itself.
-const FAULT_LASTS: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -53,12 +50,12 @@ impl LossFault {
 
     pub fn raise(&mut self, loss: &Loss) {
         let age = Duration::from_secs(unix_seconds().saturating_sub(loss.time));
-        let Some(remaining) = FAULT_LASTS.checked_sub(age) else { return };
+        let Some(remaining) = LOSS_SHOWN_FOR.checked_sub(age) else { return };
         let alarm = match self.raised.take() {
             Some((alarm, _)) if *alarm.part() == loss.part => alarm,
             _ => Alarm::new(&self.pipeline, loss.part.clone()),
         };
-        alarm.raise(&loss.cause);
+        alarm.raise_as(FaultKind::Loss, &loss.cause);
         self.raised = Some((alarm, Instant::now() + remaining));
     }
 

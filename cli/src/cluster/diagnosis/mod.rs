@@ -137,7 +137,8 @@ fn of_unreachable_sidecar(pod: &Pod, error: &anyhow::Error) -> Finding {
 }
 
 fn of_sidecar(report: &SidecarReport, pipeline: &LogPipeline, injected: &Injected) -> Vec<Finding> {
-    let mut findings: Vec<_> = report.faults.iter().filter(|fault| !missing::is_loss(fault)).map(of_fault).collect();
+    let mut findings: Vec<_> =
+        report.faults.iter().filter(|fault| fault.kind() != FaultKind::Loss).map(of_fault).collect();
     for source in &report.sources {
         let component = Component::Source(source.name.clone());
         let is_explained = !injected.warnings.is_empty() || report.faults.iter().any(|fault| fault.part == component);

@@ -65,7 +65,11 @@ fn a_sidecars_loss_is_one_finding_with_its_count_and_its_cause() {
     let mut scene = Scene::new();
     let sidecar = scene.sidecar.as_mut().unwrap();
     sidecar.lost_events = 3;
-    sidecar.faults.push(fault(Component::Source("app".into()), "3 events are lost: a.log is gone"));
+    sidecar.faults.push(Fault::new(
+        Component::Source("app".into()),
+        FaultKind::Loss,
+        "3 events are lost: a.log is gone".into(),
+    ));
     sidecar.faults.push(fault(Component::Source("app".into()), "the port is in use"));
     scene.aggregators[1].fleet.losses.insert("cart".into(), Losses { events: 3, bytes: 0 });
     let loss = "lost 3 events, and 0 bytes that were never read; last in source app: 3 events are lost: a.log is gone";
