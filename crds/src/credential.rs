@@ -11,7 +11,7 @@ kinds! {
     pub struct Credential {}
 
     pub enum CredentialKind {
-        /// A key of a Secret in the pipeline's namespace. Clusters only.
+        /// A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
         Secret(secret_key_ref: SecretKeyRef) = "secretKeyRef",
         /// A file, which is read again when it changes. Plain hosts only.
         File(file: String) = "file",

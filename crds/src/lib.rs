@@ -1,8 +1,9 @@
-//! The `LogPipeline` resource: its types, their defaults and the CRD generated from them.
+//! `LogPipeline` and `ClusterLogPipeline`: their types, their defaults and the CRDs generated from them.
 //!
 //! Doc comments on the types become the descriptions that `kubectl explain` prints.
 
 mod agent;
+mod cluster;
 mod component;
 mod condition;
 pub mod contract;
@@ -25,6 +26,7 @@ mod workload;
 pub mod yaml;
 
 pub use agent::*;
+pub use cluster::*;
 pub use condition::*;
 pub use credential::*;
 pub use hbase::*;

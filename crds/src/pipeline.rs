@@ -38,7 +38,7 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LogPipelineSpec {
-    /// The pods of this namespace that get a sidecar. `{}` selects all of them. Ignored on plain hosts.
+    /// The pods of this namespace that are collected. `{}` selects all of them. Ignored on plain hosts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
     /// Where events come from.

@@ -6,26 +6,32 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LogPipelineStatus {
-    /// `Ready`: the pipeline is valid, and all of its aggregators run this generation. `Delivering`: no sink is
-    /// failing. `Collecting`: every matching pod has a sidecar that can do what this generation asks. A loss makes one of
-    /// the last two false for an hour.
+    /// `Ready`: the pipeline is valid, all of its aggregators run this generation, and a node agent reports wherever
+    /// one is needed. `Delivering`: no sink is failing. `Collecting`: every matching pod has a sidecar or an agent that
+    /// can do what this generation asks. A loss makes one of the last two false for an hour.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation that this status describes.
     pub observed_generation: i64,
+    /// Where the aggregators of a `ClusterLogPipeline` are, with the Secrets that it names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aggregator_namespace: Option<String>,
     /// The number of aggregator pods.
     pub replicas: i32,
     /// The number of aggregators that accept events.
     pub ready_aggregators: i32,
     /// The aggregator pods' label selector, for autoscalers.
     pub selector: String,
-    /// Pods with a sidecar, out of those that match and have not opted out, as in `3/4`.
+    /// Pods that a sidecar or the node agent reads, out of those that match and have not opted out, as in `3/4`.
     pub pods: String,
-    /// The first few pods that match and have no sidecar.
+    /// The first few pods that need a sidecar and have none.
     pub pods_without_sidecar: Vec<String>,
     /// The first few pods whose sidecars lack a folder, a Secret or a setting that the pipeline now needs.
     pub pods_to_restart: Vec<String>,
-    /// How sidecars read their pods' output: `NodeFolder`, `LogApi` (which can miss lines), or both.
+    /// The first few nodes with pods for the node agent, from which no agent reports.
+    pub nodes_without_agent: Vec<String>,
+    /// How the pods' output is read: by the `Agent`, or by sidecars from the `NodeFolder` or the `LogApi` (which can
+    /// miss lines).
     pub stdout: String,
     /// Events arriving at the aggregators.
     pub events_per_second: i64,

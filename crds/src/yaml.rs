@@ -8,7 +8,7 @@ use serde::{
 };
 use std::fmt;
 
-use crate::{LogPipeline, LogPipelineSpec};
+use crate::{ClusterLogPipeline, LogPipeline};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{message}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
@@ -53,12 +53,13 @@ pub fn with_suggestion(message: &str) -> String {
 /// The derived type would ignore a misplaced top-level field.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Document {
-    api_version: String,
+struct Document<S> {
+    #[serde(rename = "apiVersion")]
+    _api_version: String,
     #[serde(rename = "kind")]
     _kind: IgnoredAny,
     metadata: ObjectMeta,
-    spec: LogPipelineSpec,
+    spec: S,
     #[serde(default, rename = "status")]
     _status: IgnoredAny,
 }
@@ -71,9 +72,11 @@ struct Heading {
 }
 
 /// The pipelines in a YAML or JSON file, each with the number of its document. Other resources are passed over.
+/// A `ClusterLogPipeline` comes as the pipeline that stands for it.
 pub fn parse(text: &str) -> Result<Vec<(usize, LogPipeline)>, Error> {
     let version = LogPipeline::api_version(&());
     let kind = LogPipeline::kind(&());
+    let cluster_kind = ClusterLogPipeline::kind(&());
     let documents = serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
     let mut pipelines = Vec::new();
     for (number, (for_heading, whole)) in documents.enumerate() {
@@ -85,17 +88,25 @@ pub fn parse(text: &str) -> Result<Vec<(usize, LogPipeline)>, Error> {
             line: line_of(text, number, field),
             message: format!("{field}: must be {wanted}"),
         };
-        let is_foreign = heading.api_version.is_some_and(|version| !version.to_lowercase().contains("millrace"));
-        match heading.kind {
-            Some(found) if found == kind => {}
-            Some(found) if is_foreign && !found.eq_ignore_ascii_case(&kind) => continue,
-            _ => return Err(wrong("kind", &kind)),
-        }
-        let document = Document::deserialize(whole).map_err(|error| Error::new(&error, text))?;
-        if document.api_version != version {
+        let is_foreign = heading.api_version.as_ref().is_some_and(|it| !it.to_lowercase().contains("millrace"));
+        let is_miswritten = |found: &str| [&kind, &cluster_kind].iter().any(|kind| found.eq_ignore_ascii_case(kind));
+        let pipeline = match heading.kind {
+            Some(found) if found == kind => Document::deserialize(whole)
+                .map(|Document { metadata, spec, .. }| LogPipeline { metadata, spec, status: None }),
+            Some(found) if found == cluster_kind => {
+                Document::deserialize(whole).map(|Document { metadata, spec, .. }| {
+                    let namespace = metadata.namespace.clone();
+                    ClusterLogPipeline { metadata, spec, status: None }.into_pipeline(namespace)
+                })
+            }
+            Some(found) if is_foreign && !is_miswritten(&found) => continue,
+            _ => return Err(wrong("kind", &format!("{kind} or {cluster_kind}"))),
+        };
+        let pipeline = pipeline.map_err(|error| Error::new(&error, text))?;
+        if heading.api_version.as_deref() != Some(&version) {
             return Err(wrong("apiVersion", &version));
         }
-        pipelines.push((number, LogPipeline { metadata: document.metadata, spec: document.spec, status: None }));
+        pipelines.push((number, pipeline));
     }
     if pipelines.is_empty() {
         return Err(Error { line: None, message: format!("holds no {kind}") });
@@ -161,7 +172,7 @@ pub fn to_string(value: &impl Serialize) -> String {
     serde_yaml::to_string(value).expect("plain data")
 }
 
-/// The CustomResourceDefinition of `LogPipeline`.
+/// The CustomResourceDefinitions of both kinds, as two documents.
 pub fn crd() -> String {
-    to_string(&LogPipeline::crd())
+    [LogPipeline::crd(), ClusterLogPipeline::crd()].map(|crd| to_string(&crd)).join("---\n")
 }

@@ -1,9 +1,11 @@
 //! Everything that can be wrong with a pipeline, short of contacting anything. `millrace check`, admission and
 //! each role's start all ask here.
 
+mod cluster;
+
 use millrace_crds::{
-    Autoscaling, Credential, CredentialKind, HasCredentials, LabelOperator, Listener, LogPipeline, LogPipelineSpec,
-    Resources, Source,
+    Autoscaling, CLUSTER_PREFIX, Credential, CredentialKind, HasCredentials, LabelOperator, Listener, LogPipeline,
+    LogPipelineSpec, Resources, Selector, Source,
     validation::{At, Checked, Platform, Problem, require},
 };
 use millrace_event::limits;
@@ -11,12 +13,14 @@ use millrace_transform::Processor;
 
 /// A line that is held longer may outlast its file.
 const LONGEST_MAX_DELAY: std::time::Duration = std::time::Duration::from_secs(60);
+/// It leaves room for what Kubernetes adds to a StatefulSet's name.
+const MAX_NAME_IN_CLUSTER: usize = 40;
 
 /// All problems, with at most one for each source, transform and sink.
 pub fn problems(pipeline: &LogPipeline, platform: Platform) -> Vec<Problem> {
     let spec = &pipeline.spec;
     let mut checks = vec![
-        pipeline_name(pipeline.name(), platform).at("metadata.name"),
+        pipeline_name(pipeline, platform).at("metadata.name"),
         names(spec.sources.iter().map(|source| &source.name), "spec.sources"),
         names(spec.sinks.iter().map(|sink| &sink.name), "spec.sinks"),
         selector(spec, platform).at("spec.selector"),
@@ -26,6 +30,7 @@ pub fn problems(pipeline: &LogPipeline, platform: Platform) -> Vec<Problem> {
     for (at, it) in spec.sources.iter().enumerate() {
         checks.push(source(it, &spec.sources[..at], platform).at(format_args!("spec.sources[{at}]")));
     }
+    checks.extend(cluster::checks(spec));
     checks.extend(Processor::problems(&spec.transforms).map(Err));
     checks.extend(
         spec.sinks
@@ -46,15 +51,19 @@ pub fn warnings(pipeline: &LogPipeline, platform: Platform) -> Vec<Problem> {
     pipeline.spec.sinks.iter().enumerate().flat_map(of_sink).collect()
 }
 
-fn pipeline_name(name: &str, platform: Platform) -> Checked {
-    let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    let is_label = is_label && name.len() <= 40 && !name.starts_with('-') && !name.ends_with('-');
-    let message = "must be 1 to 40 lower-case letters, digits and dashes, as it becomes part of a Service's name";
-    if platform == Platform::Cluster {
-        require(is_label && !name.is_empty(), "", message)
-    } else {
-        require(is_name(name), "", NAME_RULE)
+fn pipeline_name(pipeline: &LogPipeline, platform: Platform) -> Checked {
+    let name = pipeline.resource_name();
+    if platform != Platform::Cluster {
+        return require(is_name(name), "", NAME_RULE);
     }
+    let longest = MAX_NAME_IN_CLUSTER - (pipeline.name().len() - name.len());
+    let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    let is_label = is_label && (1..=longest).contains(&name.len()) && !name.starts_with('-') && !name.ends_with('-');
+    let message =
+        format!("must be 1 to {longest} lower-case letters, digits and dashes, as it becomes part of a Service's name");
+    require(is_label, "", message)?;
+    let message = format!("must not begin with {CLUSTER_PREFIX}, which is kept for the objects of ClusterLogPipelines");
+    require(!name.starts_with(CLUSTER_PREFIX), "", message)
 }
 
 const NAME_RULE: &str =
@@ -78,9 +87,14 @@ fn names<'a>(names: impl Iterator<Item = &'a String>, list: &str) -> Checked {
 
 fn selector(spec: &LogPipelineSpec, platform: Platform) -> Checked {
     let Some(selector) = &spec.selector else {
-        let is_needed = platform == Platform::Cluster && spec.sources.iter().any(Source::runs_on_sidecar);
+        let reads_pods = spec.sources.iter().any(Source::runs_on_sidecar);
+        let is_needed = platform == Platform::Cluster && spec.cluster.is_none() && reads_pods;
         return require(!is_needed, "", "is needed to say which pods get a sidecar; {} selects all in the namespace");
     };
+    selector_terms(selector)
+}
+
+fn selector_terms(selector: &Selector) -> Checked {
     selector.match_expressions.iter().enumerate().try_for_each(|(at, term)| {
         let takes_values = matches!(term.operator, LabelOperator::In | LabelOperator::NotIn);
         let message = "In and NotIn need values; Exists and DoesNotExist take none";

@@ -1,4 +1,3 @@
-
 use super::*;
 use millrace_crds::report::{AggregatorReport, Losses, PodReport};
 

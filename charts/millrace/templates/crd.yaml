@@ -1,6 +1,9 @@
 {{- if .Values.crd.install }}
-{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- range .Files.Get "files/crd.yaml" | splitList "\n---\n" }}
+{{- $crd := fromYaml . }}
 {{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
-{{- $_ := set $crd.metadata "labels" (include "millrace.labels" . | fromYaml) }}
+{{- $_ := set $crd.metadata "labels" (include "millrace.labels" $ | fromYaml) }}
+---
 {{ toYaml $crd }}
+{{- end }}
 {{- end }}

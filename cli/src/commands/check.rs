@@ -41,13 +41,13 @@ impl Check {
                 (Some(problem), None) => format!("is valid on a plain host, but not in a cluster ({problem})"),
                 (None, Some(problem)) => format!("is valid in a cluster, but not on a plain host ({problem})"),
                 (Some(cluster), Some(host)) => {
-                    let name = pipeline.name();
+                    let name = pipeline.resource_name();
                     let cluster = self.pipeline.describe(&text, document, &cluster);
                     let host = self.pipeline.describe(&text, document, &host);
                     bail!("{name} can run nowhere\n  in a cluster: {cluster}\n  on a host: {host}");
                 }
             };
-            writeln!(std::io::stdout(), "{} {verdict}", pipeline.name())?;
+            writeln!(std::io::stdout(), "{} {verdict}", pipeline.resource_name())?;
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ enum Format {
     Kibana(PipelineFile),
     /// The JSON Schema of a pipeline file, for editors
     Schema,
-    /// The CustomResourceDefinition of LogPipeline
+    /// The CustomResourceDefinitions of LogPipeline and ClusterLogPipeline
     Crd,
     /// Every field of a pipeline, as Markdown
     Reference,

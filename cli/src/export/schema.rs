@@ -1,15 +1,33 @@
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
-use millrace_crds::LogPipeline;
-use serde_json::{Value, json};
+use millrace_crds::{ClusterLogPipeline, LogPipeline};
+use serde_json::{Map, Value, json};
+
+fn spec_of(crd: &CustomResourceDefinition) -> Value {
+    json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take()
+}
 
 fn spec() -> Value {
-    json!(LogPipeline::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].take()
+    spec_of(&LogPipeline::crd())
+}
+
+/// The fields that only a `ClusterLogPipeline` has.
+fn cluster_fields() -> Map<String, Value> {
+    let shared = spec();
+    let mut fields = spec_of(&ClusterLogPipeline::crd())["properties"].as_object().cloned().unwrap_or_default();
+    fields.retain(|name, _| shared["properties"].get(name).is_none());
+    fields
 }
 
 /// The CRD's schema in JSON Schema's own words, and as strict as the parser is.
 pub fn for_editors() -> Value {
     let mut spec = spec();
     let mut when = spec["properties"]["sinks"]["items"]["properties"]["when"].clone();
+    let mut forbidden = Map::new();
+    for (name, field) in cluster_fields() {
+        spec["properties"][&name] = field;
+        forbidden.insert(name, false.into());
+    }
     standardise(&mut spec);
     standardise(&mut when);
     json!({
@@ -20,11 +38,13 @@ pub fn for_editors() -> Value {
         "additionalProperties": false,
         "properties": {
             "apiVersion": {"const": "millrace.dev/v1alpha1"},
-            "kind": {"const": "LogPipeline"},
+            "kind": {"enum": ["LogPipeline", "ClusterLogPipeline"]},
             "metadata": {"type": "object", "required": ["name"]},
             "spec": spec,
             "status": {"type": "object"},
         },
+        "if": {"properties": {"kind": {"const": "LogPipeline"}}},
+        "then": {"properties": {"spec": {"properties": forbidden}}},
         "definitions": {"when": when},
     })
 }
@@ -59,11 +79,16 @@ pub fn reference() -> String {
         "# Pipeline reference\n\n<!-- Made by `make generate` from the types in crds/. -->\n\n\
          Every field of a `LogPipeline` (`millrace.dev/v1alpha1`). Unknown fields are errors. A size is a Kubernetes\n\
          quantity such as `128Mi`, and a duration is like `30s` or `1h30m`. [Transforms](transforms.md) has templates,\n\
-         conditions and examples.\n",
+         conditions and examples. A `ClusterLogPipeline` has the same fields, and [two more](#clusterlogpipeline).\n",
     );
     let mut reference = Reference { page, sections: Vec::new() };
     reference.write_section("spec", &spec());
+    reference.write_section("ClusterLogPipeline", &json!({"properties": cluster_fields()}));
     reference.page
+        + "\nThese are in its `spec`. Its `selector` may be left out, and its name has up to 31 characters. It takes `stdout`,\n\
+           which the node agent reads, and listeners with `listenOn: aggregator`. It takes no `sidecar`, and no `autoscaling`\n\
+           together with `storage`. Its aggregators, and the Secrets that it names, are in the operator's namespace. There, and\n\
+           in metrics, it is called `cluster--NAME`.\n"
 }
 
 struct Reference {

@@ -93,6 +93,8 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
     LogPipelineStatus {
         conditions: verdicts.into_iter().map(|(type_, verdict)| condition(type_, verdict)).collect(),
         observed_generation: pipeline.metadata.generation.unwrap_or(0),
+        aggregator_namespace: pipeline.spec.cluster.as_ref().and(pipeline.metadata.namespace.clone()),
+        nodes_without_agent: Vec::new(),
         replicas: running.len() as i32,
         ready_aggregators: running.iter().filter(|aggregator| aggregator.is_ready).count() as i32,
         selector: format!("{PIPELINE_LABEL}={},{}=aggregator", pipeline.name(), names::COMPONENT),
