@@ -84,6 +84,9 @@ impl Aggregator {
         let pipeline = settings.pipeline.borrow_and_update().clone();
         let capacity = pipeline.spec.aggregator.queue_size.0;
         let queue = Queue::open(&settings.folder.join("queue"), capacity, pipeline.name(), Component::Queue)?;
+        if settings.storage == Storage::Ephemeral {
+            queue.defer_syncs()?;
+        }
         let signals = Signals::default();
         let may_wait = drain != Drain::Fully && continues_service(&settings, &pipeline);
         let sinks = PreparedSinks::prepare(&pipeline, &settings, &queue, |_| may_wait)?.commit(&queue, queue.end());

@@ -56,6 +56,10 @@ impl hop::Handler for AggregatorStatus {
         lock(&self.snapshot).intake == Intake::Open
     }
 
+    fn is_a_sink_failing(&self) -> bool {
+        lock(&self.snapshot).sinks.iter().any(|sink| sink.alarm.cause().is_some())
+    }
+
     fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service> {
         Box::new(self.flume.service(peer))
     }

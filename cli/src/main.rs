@@ -28,6 +28,7 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     Sidecar(sidecar::Sidecar),
+    Agent(agent::Agent),
     Aggregator(aggregator::Aggregator),
     Operator(operator::Operator),
     Check(check::Check),
@@ -58,12 +59,13 @@ fn main() -> ExitCode {
     let matches = Arguments::command().bin_name(if is_plugin { "kubectl millrace" } else { "millrace" }).get_matches();
     let Arguments { command, log_level } = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging::start(log_level);
-    if matches!(command, Command::Run(_) | Command::Aggregator(_) | Command::Operator(_)) {
+    if matches!(command, Command::Run(_) | Command::Agent(_) | Command::Aggregator(_) | Command::Operator(_)) {
         millrace_common::memory::fit_allocator_to_limit();
     }
     let result = match command {
         Command::Run(command) => command.run(),
         Command::Sidecar(command) => command.run(),
+        Command::Agent(command) => command.run(),
         Command::Aggregator(command) => command.run(),
         Command::Operator(command) => command.run(),
         Command::Check(command) => command.run(),

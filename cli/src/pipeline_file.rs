@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use millrace_common::alarm::Alarm;
+use millrace_common::{alarm::Alarm, tick};
 use millrace_crds::{
     LogPipeline,
     report::Component,
@@ -123,7 +123,7 @@ struct Reloader {
 impl Reloader {
     async fn run(mut self, alarm: Alarm) {
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            tokio::time::sleep_until(tick::next(POLL_INTERVAL).into()).await;
             match self.reload_if_changed().await {
                 Ok(()) => alarm.clear(),
                 Err(error) => alarm.raise(format_args!("running as before: {error:#}")),

@@ -8,6 +8,7 @@ pub mod memory;
 pub mod metrics;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+pub mod tick;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

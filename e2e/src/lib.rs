@@ -4,6 +4,7 @@
 
 pub mod chaos;
 pub mod cluster;
+mod container_log;
 mod environment;
 pub mod http;
 pub mod java;
@@ -17,12 +18,13 @@ mod rig;
 mod search;
 mod wait;
 
+pub use container_log::{ContainerLog, POD_LOGS};
 pub use environment::{example, last_release, repository, setting, tools};
 pub use lines::{LineCheck, numbered};
 pub use mock_store::{Document, MockReply, MockStore};
 pub use ports::{connect, free_port};
 pub use process::Process;
 pub use proxy::{Proxy, ProxyMode};
-pub use rig::Rig;
+pub use rig::{Rig, loopback_addresses};
 pub use search::Search;
 pub use wait::{contains, equal, eventually, sleep, until_reaches};

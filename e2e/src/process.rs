@@ -135,11 +135,8 @@ impl Process {
 
     /// User and system time so far, of all threads, past ones included.
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        let (_, after_name) = stat.rsplit_once(") ").unwrap();
-        let user_and_system = after_name.split(' ').skip(11).take(2);
-        let ticks: f64 = user_and_system.map(|field| field.parse::<f64>().unwrap()).sum();
-        ticks / rustix::param::clock_ticks_per_second() as f64
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.id() as i32)).unwrap();
+        std::time::Duration::from(clock.now().unwrap()).as_secs_f64()
     }
 
     pub fn descriptors(&self) -> usize {

@@ -9,7 +9,7 @@ use std::{
 };
 use tempfile::TempDir;
 
-use crate::{Process, free_port, last_release, repository};
+use crate::{POD_LOGS, Process, free_port, last_release, repository};
 
 /// A folder to run `millrace` in, with its pipeline in `pipeline.yaml`.
 #[derive(Clone)]
@@ -184,7 +184,17 @@ impl Rig {
     }
 
     pub fn sidecar(&self, ports: &[u16], flags: &str) -> Process {
-        let addresses: Vec<_> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
-        self.start("sidecar", &format!("sidecar --to {} {flags}", addresses.join(",")))
+        self.start("sidecar", &format!("sidecar --to {} {flags}", loopback_addresses(ports)))
     }
+
+    /// For the pods in [`POD_LOGS`].
+    pub fn agent(&self, ports: &[u16], flags: &str) -> Process {
+        fs::create_dir_all(self.path(POD_LOGS)).unwrap();
+        self.start("agent", &format!("agent --to {} --pod-logs {POD_LOGS} {flags}", loopback_addresses(ports)))
+    }
+}
+
+/// As `--to` takes them.
+pub fn loopback_addresses(ports: &[u16]) -> String {
+    ports.iter().map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
 }

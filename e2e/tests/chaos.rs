@@ -2,36 +2,52 @@
 
 use millrace_e2e::{
     LineCheck, MockStore, Process, Rig, Search,
-    chaos::{Chaos, Disks, Scenario, SmallDisk},
+    chaos::{Chaos, Collector, Disks, Scenario, SmallDisk},
     contains, equal, eventually, free_port, numbered, setting, until_reaches,
 };
 use serde_json::{Value, json};
 use std::{ops::Range, process::Command};
 
-fn run_random_faults(scenario: Scenario) {
+fn run_random_faults(collector: Collector, scenario: Scenario) {
     let search = Search::shared();
     let chaos = Chaos {
+        collector,
         scenario,
         disks: Disks::Small,
         events: setting("CHAOS_LINES", 100_000),
         faults: setting("CHAOS_FAULTS", 40),
     };
-    chaos.run(&Rig::optimized(), &search.url(), || search.messages(scenario.index(), json!({"match_all": {}})));
+    chaos.run(&Rig::optimized(), &search.url(), || search.messages(&chaos.index(), json!({"match_all": {}})));
 }
 
 #[test]
 fn random_faults_that_wipe_aggregators_lose_nothing_and_double_nothing_in_the_store() {
-    run_random_faults(Scenario::EphemeralReplaced);
+    run_random_faults(Collector::Sidecar, Scenario::EphemeralReplaced);
 }
 
 #[test]
 fn random_faults_and_orderly_rollouts_of_ephemeral_aggregators_double_nothing_even_in_files() {
-    run_random_faults(Scenario::EphemeralOrderly);
+    run_random_faults(Collector::Sidecar, Scenario::EphemeralOrderly);
 }
 
 #[test]
 fn random_faults_with_persistent_aggregators_double_nothing_even_in_files() {
-    run_random_faults(Scenario::Persistent);
+    run_random_faults(Collector::Sidecar, Scenario::Persistent);
+}
+
+#[test]
+fn random_faults_that_wipe_aggregators_lose_nothing_through_the_agent() {
+    run_random_faults(Collector::Agent, Scenario::EphemeralReplaced);
+}
+
+#[test]
+fn random_faults_and_orderly_rollouts_double_nothing_through_the_agent() {
+    run_random_faults(Collector::Agent, Scenario::EphemeralOrderly);
+}
+
+#[test]
+fn random_faults_with_persistent_aggregators_double_nothing_through_the_agent() {
+    run_random_faults(Collector::Agent, Scenario::Persistent);
 }
 
 /// Ten times what the queue holds goes to two indices, of which one is read-only or closed.

@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     fingerprint::FileId,
-    journal::{FileCheckpoint, Range, State, TailerCheckpoint},
+    journal::{FileCheckpoint, PendingRange, State, TailerCheckpoint},
     origin::Origin,
 };
 
@@ -72,8 +72,7 @@ pub fn settled_place(mut checkpoint: TailerCheckpoint, state: &State, origin: &O
     }
     let is_passed_on = |file: &FileCheckpoint| origin.is_on_claim(Path::new(&file.name)) && file.parked_at.is_none();
     checkpoint.files.retain(|_, file| is_passed_on(file));
-    for pending in state.pending.values() {
-        let Range::File(range) = &pending.range else { continue };
+    for range in state.pending.values().flat_map(PendingRange::file_ranges) {
         let Some(file) = checkpoint.files.get_mut(&range.file) else { continue };
         if let Some(position) = file.positions.get_mut(range.stream).filter(|it| it.offset > range.from.offset) {
             position.clone_from(&range.from);

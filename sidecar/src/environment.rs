@@ -1,10 +1,10 @@
 //! Where the sidecar itself runs.
 
-use millrace_crds::{Injection, StdoutMode, mounts};
+use millrace_crds::{InjectedPipeline, Injection, StdoutMode, mounts};
 use millrace_event::batch::Pod;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use crate::origin::{ApiServer, ContainerLogs, Origin};
+use crate::origin::{ApiServer, ContainerLogs, Origin, further_fields};
 
 const HOST_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -29,10 +29,13 @@ impl Environment {
     /// A plain host. `pod_logs` is a folder of the kubelet's, named `NAMESPACE_POD_UID`.
     pub fn host(pod_logs: Option<PathBuf>) -> Self {
         let host = millrace_common::host_name();
-        let origin = match pod_logs {
+        Self::outside_pod(match pod_logs {
             Some(folder) => Origin::pod_log_folder(host, folder),
             None => Origin::host(host),
-        };
+        })
+    }
+
+    pub(crate) fn outside_pod(origin: Origin) -> Self {
         Self {
             origin: origin.into(),
             placement: Placement::Host,
@@ -42,9 +45,9 @@ impl Environment {
     }
 
     /// A pod, as the webhook and the downward API describe it.
-    pub fn pod(injection: &Injection, variable: impl Fn(&str) -> String) -> Self {
+    pub fn pod(injection: &Injection, pipeline: &InjectedPipeline, variable: impl Fn(&str) -> String) -> Self {
         let [namespace_name, pod_name, uid, node] = millrace_crds::POD_VARIABLES.map(|(name, _)| variable(name));
-        let container_logs = injection.stdout.map(|mode| match mode {
+        let container_logs = injection.stdout.filter(|_| !pipeline.leaves_output_to_agent).map(|mode| match mode {
             StdoutMode::NodeFolder => ContainerLogs::Folder(mounts::POD_LOGS.into()),
             StdoutMode::LogApi => ContainerLogs::Api(ApiServer {
                 host: variable("KUBERNETES_SERVICE_HOST"),
@@ -53,12 +56,15 @@ impl Environment {
             }),
         });
         let labels = injection.labels.clone();
+        let more = further_fields(&uid, injection.workload.as_ref());
         let origin = Origin {
             host: pod_name.clone(),
-            pod: Some(Pod { namespace_name, pod_name, host: node, labels, ..Pod::default() }),
+            pod: Some(Pod { namespace_name, pod_name, host: node, labels, more, ..Pod::default() }),
             pod_uid: Some(uid),
             shared_folders: Some(injection.folders.clone()),
             container_logs,
+            images: injection.images.clone(),
+            reads_all_containers: false,
         };
         Self {
             origin: origin.into(),

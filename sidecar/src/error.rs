@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("cannot find the API server")]
+    ApiServer(#[source] Box<kube::Error>),
     #[error(transparent)]
     Disk(#[from] DiskError),
     #[error(transparent)]

@@ -101,13 +101,17 @@ impl Fingerprint {
         self.head.length() == 0
     }
 
+    pub fn has_whole_head(&self) -> bool {
+        self.head.length() == HEAD_BYTES
+    }
+
     pub fn head_end(&self) -> u64 {
         self.text_start + self.head.length() as u64
     }
 
     /// `None` while more may be added to the first line.
     pub fn first_line_hash(&self) -> Option<u64> {
-        let is_whole = self.first_line.length() < self.head.length() || self.head.length() == HEAD_BYTES;
+        let is_whole = self.first_line.length() < self.head.length() || self.has_whole_head();
         is_whole.then_some(self.first_line.hash())
     }
 

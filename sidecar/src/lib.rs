@@ -1,8 +1,9 @@
-//! The sidecar: reads, frames and forwards. It parses nothing.
+//! The collector: reads, frames and forwards. It parses nothing. A sidecar runs it for one pod, the `agent` for many.
 //!
 //! `files` and the `spool` read their events into batches, and record each range of bytes as pending in the
 //! `journal`. The `forwarder` hands the batches to the hop, and has a range read again if an aggregator loses it.
 
+pub mod agent;
 mod claims;
 mod content;
 mod environment;

@@ -2,8 +2,7 @@
 
 use millrace_common::{
     alarm::{self, Alarm},
-    backoff::jittered,
-    disk, lock,
+    disk, lock, tick,
 };
 use millrace_crds::{
     HasCredentials, Source, mounts,
@@ -12,7 +11,7 @@ use millrace_crds::{
 };
 use millrace_transport::{
     admin,
-    balancer::{Balancer, Link},
+    balancer::Balancer,
     hop::{self, ReportError},
 };
 use std::{
@@ -21,9 +20,10 @@ use std::{
     time::Duration,
 };
 use tokio::sync::watch;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const REPORT_EVERY: Duration = Duration::from_secs(4);
+/// An agent can have one for each pod, and lists those with their pods.
+const MAX_FAULTS: usize = 32;
 const SAVED_SOURCES: &str = "sources.json";
 
 /// The forwarder's latest figures.
@@ -31,9 +31,11 @@ const SAVED_SOURCES: &str = "sources.json";
 pub struct SidecarStatus(pub(crate) Mutex<SidecarReport>);
 
 impl SidecarStatus {
-    fn now(&self) -> SidecarReport {
+    pub(crate) fn now(&self) -> SidecarReport {
         let report = lock(&self.0).clone();
-        SidecarReport { faults: alarm::faults(&report.pipeline), ..report }
+        let mut faults = alarm::faults(&report.pipeline);
+        faults.truncate(MAX_FAULTS);
+        SidecarReport { faults, ..report }
     }
 }
 
@@ -73,15 +75,10 @@ fn apply(edit: SidecarSources, sources: &watch::Sender<SidecarSources>, folder: 
     Ok(())
 }
 
-/// Always the same aggregator while it lasts, so that no sidecar is counted twice.
-fn choose_link(balancer: &Balancer, sender: u64) -> Option<Link> {
-    balancer.links().into_iter().max_by_key(|link| xxh3_64_with_seed(link.address.to_string().as_bytes(), sender))
-}
-
 /// For a sidecar that ends, as its pod's metrics go with it.
-pub async fn report_losses(balancer: &Balancer, report: &SidecarReport, sender: u64) {
+pub async fn report_losses(balancer: &Balancer, report: &SidecarReport, affinity: u64) {
     if report.lost_events + report.lost_bytes > 0
-        && let Some(link) = choose_link(balancer, sender)
+        && let Some(link) = balancer.favourite(affinity, |_| true)
     {
         let _ = hop::report(&link, report).await;
     }
@@ -91,13 +88,14 @@ pub async fn report_losses(balancer: &Balancer, report: &SidecarReport, sender: 
 pub async fn run(
     status: Arc<SidecarStatus>,
     balancer: Balancer,
-    sender: u64,
+    affinity: u64,
     edits: Option<(watch::Sender<SidecarSources>, PathBuf)>,
 ) {
     let mut edit_alarm = None;
     loop {
-        tokio::time::sleep(jittered(REPORT_EVERY)).await;
-        let Some(link) = choose_link(&balancer, sender) else { continue };
+        tokio::time::sleep_until(tick::next(REPORT_EVERY).into()).await;
+        // Always the same aggregator while it lasts, so that no sidecar is counted twice.
+        let Some(link) = balancer.favourite(affinity, |_| true) else { continue };
         let report = status.now();
         let answer = hop::report(&link, &report).await;
         let Some((sources, folder)) = &edits else { continue };

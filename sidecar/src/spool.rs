@@ -11,13 +11,16 @@ use tokio::sync::watch;
 
 use crate::{
     error::Error,
-    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, State},
+    journal::{Change, Journal, NewRange, PendingRange, Range, Reread, State, Volume},
     metrics,
 };
 
 const CAPACITY: u64 = 256 << 20;
 /// A client that sends one event a call still makes batches on the hop.
 const READ_INTERVAL: Duration = Duration::from_millis(20);
+
+/// As [`Position::estimated_size_to`] gives it.
+const BULK_SIZE: u64 = 128 << 10;
 
 pub const DAMAGED: &str = "the spool is damaged";
 
@@ -27,6 +30,23 @@ pub struct Spool {
     pipeline: String,
     next_read: Instant,
     last_write: Instant,
+}
+
+/// What may be read from the spool now.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub small: bool,
+    pub bulk: bool,
+}
+
+impl Wanted {
+    fn volume(self, from: Position, end: Position) -> Option<Volume> {
+        if from.estimated_size_to(end) < BULK_SIZE {
+            return (self.small && from < end).then_some(Volume::Small);
+        }
+        // A full spool would make the application wait, so then its neighbours must.
+        (self.bulk || end.byte - from.byte > CAPACITY / 2).then_some(Volume::Bulk)
+    }
 }
 
 /// Makes the journal start over at the spool's cursor. What the spool holds is sent again, under the same ids.
@@ -73,19 +93,17 @@ impl Spool {
     }
 
     /// Returns when [`Self::read`] has something after `position`. It is safe to cancel.
-    pub async fn wait(&mut self, position: Position) {
-        let _ = self.end.wait_for(|end| *end > position).await;
+    pub async fn wait(&mut self, position: Position, wanted: Wanted) {
+        let _ = self.end.wait_for(|end| wanted.volume(position, *end).is_some()).await;
         tokio::time::sleep_until(self.next_read.into()).await;
     }
 
     /// Reads the next events, and records their range as pending.
-    pub fn read(&mut self, journal: &mut Journal) -> Option<NewRange> {
+    pub fn read(&mut self, wanted: Wanted, journal: &mut Journal) -> Option<NewRange> {
         let from = journal.state().spool_position();
         let end = *self.end.borrow();
         let now = Instant::now();
-        if from >= end || now < self.next_read {
-            return None;
-        }
+        let volume = wanted.volume(from, end).filter(|_| now >= self.next_read)?;
         self.next_read = now + READ_INTERVAL;
         self.last_write = now;
         let records = match self.read_records(from, end, 4 * limits::BATCH_BYTES)? {
@@ -109,7 +127,7 @@ impl Spool {
             self.next_read = now;
         }
         let batches = builder.finish()?;
-        Some(NewRange { id: journal.record_range(Range::Spool { from, to }, batches.events() as u64), batches })
+        Some(NewRange { id: journal.record_range(Range::Spool { from, to }, batches.events() as u64), batches, volume })
     }
 
     pub fn reread(&self, mut from: Position, to: Position) -> Reread {

@@ -1,3 +1,4 @@
+pub mod agent;
 pub mod aggregator;
 pub mod check;
 pub mod export;

@@ -64,6 +64,7 @@ impl Run {
                 dialer: aggregator.in_process_dialer(),
                 folder: self.data.of(&name, "sidecar")?,
                 environment: Environment::host(self.host.pod_logs),
+                pods: None,
                 mode,
                 max_open_files: sidecar::max_open_files(descriptors, 1),
                 pipeline: name,

@@ -3,7 +3,7 @@ use clap::Args;
 use futures::future::join_all;
 use millrace_common::{alarm::Alarm, disk};
 use millrace_crds::{
-    INJECTION_VARIABLE, Injection, LogPipeline, mounts,
+    Collector, INJECTION_VARIABLE, Injection, LogPipeline, mounts,
     report::{Component, SidecarSources},
 };
 use millrace_sidecar::{Environment, Forwarder, Outcome, RunMode, Settings};
@@ -78,6 +78,12 @@ pub fn follow_sources(
     sources
 }
 
+fn without_the_agents(pipeline: &LogPipeline) -> SidecarSources {
+    let mut all = pipeline.sidecar_sources();
+    all.sources.retain(|source| source.stdout.is_none() || pipeline.collector() != Some(Collector::Node));
+    all
+}
+
 /// Each pipeline's share of the descriptors. It leaves some for connections and for the sidecar's own files.
 pub fn max_open_files(limit: u64, pipelines: usize) -> usize {
     let limit = limit.min(1 << 16) as usize;
@@ -115,12 +121,13 @@ impl Sidecar {
         let name = pipeline.borrow().name().to_owned();
         let qualified_name = pipeline.borrow().qualified_name();
         Ok(Settings {
-            sources: follow_sources(pipeline, LogPipeline::sidecar_sources),
+            sources: follow_sources(pipeline, without_the_agents),
             qualified_name,
             aggregators: self.to.clone(),
             dialer: Dialer::Tcp { tls: self.security.tls(process::hosts(&self.to))?, deflate: false },
             folder: self.data.of(&name, "sidecar")?,
             environment: Environment::host(self.host.pod_logs.clone()),
+            pods: None,
             mode: self.host.mode(),
             max_open_files: max_open_files(limit, 1),
             pipeline: name,
@@ -148,10 +155,10 @@ fn injected_settings(limit: u64) -> Result<Vec<Settings>> {
     let variable = |name: &str| std::env::var(name).unwrap_or_default();
     let injection: Injection = serde_json::from_str(&variable(INJECTION_VARIABLE))
         .with_context(|| format!("cannot read {INJECTION_VARIABLE}"))?;
-    let environment = Environment::pod(&injection, variable);
-    let namespace = environment.origin.pod.as_ref().map(|pod| &pod.namespace_name);
     let count = injection.pipelines.len();
-    let settings = injection.pipelines.into_iter().map(|pipeline| {
+    let settings = injection.pipelines.iter().cloned().map(|pipeline| {
+        let environment = Environment::pod(&injection, &pipeline, variable);
+        let namespace = environment.origin.pod.as_ref().map(|pod| &pod.namespace_name);
         let folder = Path::new(mounts::DATA).join(&pipeline.name);
         Settings {
             qualified_name: namespace.map(|namespace| format!("{namespace}/{}", pipeline.name)),
@@ -162,7 +169,8 @@ fn injected_settings(limit: u64) -> Result<Vec<Settings>> {
                 deflate: false,
             },
             folder,
-            environment: environment.clone(),
+            environment,
+            pods: None,
             mode: RunMode::Follow,
             max_open_files: max_open_files(limit, count),
             pipeline: pipeline.name,

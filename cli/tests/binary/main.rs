@@ -1,6 +1,8 @@
 //! The binary as people use it, on loopback, against mocks that can be made to fail.
 
+mod agent;
 mod backpressure;
+mod batching;
 mod commands;
 mod delivery;
 mod edits;

@@ -2,9 +2,11 @@
 
 use fastrand::Rng;
 
-use crate::Rig;
+use super::Collector;
+use crate::{ContainerLog, Rig};
 
 const LOG: &str = "logs/app.log";
+const MOST_PODS: usize = 12;
 
 fn has_trace(number: usize) -> bool {
     number.is_multiple_of(50)
@@ -36,6 +38,9 @@ pub fn join_traces(lines: Vec<String>) -> Vec<String> {
 pub struct Application<'a> {
     rig: &'a Rig,
     random: Rng,
+    /// For the agent. The first is the one that writes next.
+    pods: Vec<ContainerLog>,
+    stream: &'static str,
     /// The rest of a line that is half written.
     unflushed: Vec<u8>,
     pub written: usize,
@@ -43,12 +48,38 @@ pub struct Application<'a> {
 }
 
 impl<'a> Application<'a> {
-    pub fn new(rig: &'a Rig, random: Rng) -> Self {
-        rig.write(LOG, "");
-        Self { rig, random, unflushed: Vec::new(), written: 0, rotations: 0 }
+    pub fn new(rig: &'a Rig, collector: Collector, random: Rng) -> Self {
+        let mut application =
+            Self { rig, random, pods: Vec::new(), stream: "stdout", unflushed: Vec::new(), written: 0, rotations: 0 };
+        match collector {
+            Collector::Sidecar => rig.write(LOG, ""),
+            Collector::Agent => application.add_pod(),
+        }
+        application
     }
 
-    pub fn write(&mut self, count: usize) {
+    fn add_pod(&mut self) {
+        self.pods.push(ContainerLog::new(self.rig, &format!("shop_cart-{0}_uid{0}", self.pods.len())));
+    }
+
+    fn append(&mut self, bytes: Vec<u8>) {
+        match self.pods.first_mut() {
+            Some(log) => log.write_to(self.stream, bytes),
+            None => self.rig.append(LOG, bytes),
+        }
+    }
+
+    /// Pods write in short turns, so that many share a batch group.
+    pub fn write(&mut self, mut count: usize) {
+        while !self.pods.is_empty() && count > 0 {
+            let turn = count.min(if self.random.u8(..8) == 0 { 2000 } else { 40 });
+            self.write_at_once(turn);
+            count -= turn;
+        }
+        self.write_at_once(count);
+    }
+
+    fn write_at_once(&mut self, count: usize) {
         let mut bytes = std::mem::take(&mut self.unflushed);
         for number in self.written..self.written + count {
             bytes.extend_from_slice(event(number).as_bytes());
@@ -58,14 +89,32 @@ impl<'a> Application<'a> {
         if count > 0 && !has_trace(self.written - 1) && self.random.bool() {
             self.unflushed = bytes.split_off(bytes.len() - self.random.usize(1..8));
         }
-        self.rig.append(LOG, bytes);
-        if self.unflushed.is_empty() {
+        self.append(bytes);
+        if !self.pods.is_empty() {
+            self.vary_pods();
+        } else if self.unflushed.is_empty() {
             self.maybe_rotate();
         }
     }
 
     pub fn finish(&mut self) {
-        self.rig.append(LOG, std::mem::take(&mut self.unflushed));
+        let rest = std::mem::take(&mut self.unflushed);
+        self.append(rest);
+    }
+
+    /// The kubelet rotates a log within a line too.
+    fn vary_pods(&mut self) {
+        if self.random.u8(..16) == 0 {
+            self.pods[0].rotate(usize::MAX);
+            self.rotations += 1;
+        }
+        if self.unflushed.is_empty() {
+            if self.pods.len() < MOST_PODS && self.random.u8(..8) == 0 {
+                self.add_pod();
+            }
+            self.random.shuffle(&mut self.pods);
+            self.stream = if self.random.u8(..4) == 0 { "stderr" } else { "stdout" };
+        }
     }
 
     fn maybe_rotate(&mut self) {

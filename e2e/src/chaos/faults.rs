@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fault {
-    KillSidecar,
+    KillCollector,
     KillAggregator,
     /// It is told to stop, and killed if it takes long.
     StopAggregator,
@@ -53,14 +53,6 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    pub fn index(self) -> &'static str {
-        match self {
-            Self::EphemeralReplaced => "chaos-replaced",
-            Self::EphemeralOrderly => "chaos-orderly",
-            Self::Persistent => "chaos-persistent",
-        }
-    }
-
     pub(super) fn faults(self) -> Vec<Fault> {
         let of_aggregators: &[Fault] = match self {
             Self::EphemeralReplaced => {
@@ -69,7 +61,7 @@ impl Scenario {
             Self::EphemeralOrderly => &[],
             Self::Persistent => &[Fault::KillAggregator, Fault::StopAggregator],
         };
-        let of_senders = [Fault::KillSidecar, Fault::CutHop, Fault::StallHop, Fault::LoseHopReplies];
+        let of_senders = [Fault::KillCollector, Fault::CutHop, Fault::StallHop, Fault::LoseHopReplies];
         let of_people = [Fault::ReplaceAggregator, Fault::BadEdit, Fault::RemoveSink];
         [of_aggregators, &of_senders, &of_people, &AT_STORE].concat()
     }

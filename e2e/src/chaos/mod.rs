@@ -27,7 +27,16 @@ pub enum Disks {
     Small,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Collector {
+    /// It reads a file.
+    Sidecar,
+    /// It reads the output of a dozen pods.
+    Agent,
+}
+
 pub struct Chaos {
+    pub collector: Collector,
     pub scenario: Scenario,
     pub disks: Disks,
     pub events: usize,
@@ -35,21 +44,25 @@ pub struct Chaos {
 }
 
 impl Chaos {
-    /// The events go to the scenario's index at `store_url`, and `stored_messages` reads them back.
+    pub fn index(&self) -> String {
+        format!("chaos-{:?}-{:?}", self.collector, self.scenario).to_lowercase()
+    }
+
+    /// The events go to [`Self::index`] at `store_url`, and `stored_messages` reads them back.
     pub fn run(&self, rig: &Rig, store_url: &str, stored_messages: impl Fn() -> Vec<String>) {
         let seed = setting("MILLRACE_SEED", 1);
         let mut random = Rng::with_seed(seed as u64);
         let _disks = match self.disks {
             Disks::Shared => Vec::new(),
-            Disks::Small => system::DATA_FOLDERS.map(|folder| SmallDisk::mount(rig, folder)).into(),
+            Disks::Small => system::data_folders(self.collector).map(|folder| SmallDisk::mount(rig, folder)).into(),
         };
-        let mut application = Application::new(rig, random.fork());
-        let mut system = System::start(rig, self.scenario, store_url);
+        let mut application = Application::new(rig, self.collector, random.fork());
+        let mut system = System::start(rig, self, store_url);
         let injected = self.inject_faults(&mut system, &mut application, &mut random);
         application.finish();
         system.restore_store();
         system.until_delivered(self.events);
-        println!("{:?}, seed {seed}: {} events, {} rotations", self.scenario, self.events, application.rotations);
+        println!("{}, seed {seed}: {} events, {} rotations", self.index(), self.events, application.rotations);
         println!("  faults: {injected:?}");
 
         // What a wiped aggregator had set aside is in no ledger, and another finds it within a minute.

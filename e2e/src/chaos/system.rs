@@ -1,4 +1,4 @@
-//! A sidecar and two aggregators, with a proxy on every connection.
+//! A collector and two aggregators, with a proxy on every connection.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -7,10 +7,15 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::faults::{Fault, Scenario};
+use super::{
+    Chaos, Collector,
+    faults::{Fault, Scenario},
+};
 use crate::{Process, Proxy, ProxyMode, Rig, equal, eventually, free_port, http};
 
-pub const DATA_FOLDERS: [&str; 3] = ["aggregator-0", "aggregator-1", "sidecar"];
+pub fn data_folders(collector: Collector) -> [&'static str; 3] {
+    ["aggregator-0", "aggregator-1", if collector == Collector::Agent { "agent" } else { "sidecar" }]
+}
 
 pub struct System<'a> {
     rig: &'a Rig,
@@ -19,7 +24,10 @@ pub struct System<'a> {
     is_index_blocked: bool,
     /// As in the pipeline.
     sinks: [String; 2],
-    sidecar: Process,
+    collector: Process,
+    data_folders: [&'static str; 3],
+    sources: &'static str,
+    index: String,
     aggregators: [Process; 2],
     /// From the sidecar to each aggregator.
     hops: [Proxy; 2],
@@ -29,22 +37,33 @@ pub struct System<'a> {
 }
 
 impl<'a> System<'a> {
-    pub fn start(rig: &'a Rig, scenario: Scenario, store_url: &str) -> Self {
+    pub fn start(rig: &'a Rig, chaos: &Chaos, store_url: &str) -> Self {
+        let scenario = chaos.scenario;
+        let index = chaos.index();
+        let data_folders = data_folders(chaos.collector);
         let store_status = Arc::default();
         let store = Proxy::to(serve_in_front_of(store_url.into(), Arc::clone(&store_status)));
-        let search = format!("elasticsearch: {{hosts: ['http://{}'], index: {}}}", store.address, scenario.index());
+        let search = format!("elasticsearch: {{hosts: ['http://{}'], index: {index}}}", store.address);
         let files = "file: {path: out, format: text, roll: {size: 1Mi}}";
         let sinks = [format!("{{name: search, {search}}}"), format!("{{name: files, {files}}}")];
-        write_pipeline(rig, &sinks);
+        let sources = match chaos.collector {
+            Collector::Sidecar => "{name: app, file: {paths: [logs/*.log]}}",
+            Collector::Agent => "{name: app, stdout: {}}",
+        };
+        write_pipeline(rig, sources, &sinks);
 
         let ports = [free_port(), free_port()];
         let mut flags = "--drain-timeout 15s".to_owned();
         if scenario != Scenario::Persistent {
             flags += &format!(" --ephemeral --siblings 127.0.0.1:{},127.0.0.1:{}", ports[0], ports[1]);
         }
-        let aggregators = [0, 1].map(|index| rig.aggregator(DATA_FOLDERS[index], ports[index], &flags));
+        let aggregators = [0, 1].map(|index| rig.aggregator(data_folders[index], ports[index], &flags));
         let hops = ports.map(Proxy::to);
-        let sidecar = rig.sidecar(&hops.each_ref().map(|hop| hop.address.port()), "").until_ready();
+        let hop_ports = hops.each_ref().map(|hop| hop.address.port());
+        let collector = match chaos.collector {
+            Collector::Sidecar => rig.sidecar(&hop_ports, ""),
+            Collector::Agent => rig.agent(&hop_ports, ""),
+        };
         let store_url = store_url.into();
         Self {
             rig,
@@ -52,7 +71,10 @@ impl<'a> System<'a> {
             store_url,
             is_index_blocked: false,
             sinks,
-            sidecar,
+            collector: collector.until_ready(),
+            data_folders,
+            sources,
+            index,
             aggregators,
             hops,
             store,
@@ -68,7 +90,7 @@ impl<'a> System<'a> {
         if std::mem::replace(&mut self.is_index_blocked, is_blocked) == is_blocked {
             return;
         }
-        let index = format!("{}/{}", self.store_url, self.scenario.index());
+        let index = format!("{}/{}", self.store_url, self.index);
         eventually(60, || http::get(&index));
         let request = http::CLIENT.put(index + "/_settings").json(&json!({"index.blocks.write": is_blocked}));
         request.send().unwrap().error_for_status().unwrap();
@@ -91,17 +113,21 @@ impl<'a> System<'a> {
             self.until_reported(|report| running_sinks(report) == 2);
         }
         match fault {
-            Fault::KillSidecar => self.sidecar.kill(),
+            Fault::KillCollector => self.collector.kill(),
             Fault::KillAggregator | Fault::KillAndWipeAggregator => self.aggregators[target].kill(),
             Fault::StopAggregator | Fault::StopAndWipeAggregator => self.aggregators[target].signal(Signal::TERM),
             Fault::ReplaceAggregator => self.aggregators[target].signal(Signal::TERM),
             Fault::BadEdit => {
                 self.rig.write("key", "has a space");
-                write_pipeline(self.rig, &[self.sinks[0].replace("hosts:", "apiKey: {file: key}, hosts:")]);
+                write_pipeline(
+                    self.rig,
+                    self.sources,
+                    &[self.sinks[0].replace("hosts:", "apiKey: {file: key}, hosts:")],
+                );
                 self.until_reported(|report| report["faults"].to_string().contains("the change cannot run"));
             }
             Fault::RemoveSink => {
-                write_pipeline(self.rig, &self.sinks[target..=target]);
+                write_pipeline(self.rig, self.sources, &self.sinks[target..=target]);
                 self.until_reported(|report| running_sinks(report) == 1);
             }
             Fault::BlockIndex => self.set_index_blocked(true),
@@ -113,15 +139,15 @@ impl<'a> System<'a> {
             Fault::StallStore => self.store.set(ProxyMode::Stalled),
             Fault::LoseStoreReplies => self.store.set(ProxyMode::LosingReplies),
             Fault::FillDisk => {
-                self.rig.shell(&format!("cat /dev/zero >{}/filler 2>/dev/null || true", DATA_FOLDERS[target]));
+                self.rig.shell(&format!("cat /dev/zero >{}/filler 2>/dev/null || true", self.data_folders[target]));
             }
         }
     }
 
     pub fn recover(&mut self, fault: Fault, target: usize) {
-        let folder = DATA_FOLDERS[target];
+        let folder = self.data_folders[target];
         match fault {
-            Fault::KillSidecar => self.sidecar.start_again(),
+            Fault::KillCollector => self.collector.start_again(),
             Fault::KillAggregator | Fault::StopAggregator => self.aggregators[target].start_again(),
             Fault::KillAndWipeAggregator | Fault::StopAndWipeAggregator => {
                 self.aggregators[target].kill();
@@ -136,9 +162,9 @@ impl<'a> System<'a> {
                 self.aggregators[target].start_again();
                 eventually(60, || self.aggregators[target].admin("/readyz"));
             }
-            Fault::BadEdit => write_pipeline(self.rig, &self.sinks),
+            Fault::BadEdit => write_pipeline(self.rig, self.sources, &self.sinks),
             Fault::RemoveSink => {
-                write_pipeline(self.rig, &self.sinks);
+                write_pipeline(self.rig, self.sources, &self.sinks);
                 self.until_reported(|report| running_sinks(report) == 2);
                 // No sidecar has kept events for a sink that was not there, so no disk may be wiped until it has them.
                 self.restore_store();
@@ -165,17 +191,17 @@ impl<'a> System<'a> {
     }
 
     pub fn until_delivered(&self, events: usize) {
-        self.sidecar.until_metric("millrace_sidecar_settled_events_total", events);
+        self.collector.until_metric("millrace_sidecar_settled_events_total", events);
         for aggregator in &self.aggregators {
             aggregator.until_metric("millrace_sink_pending_events", 0);
         }
     }
 
     pub fn check_counters(&self, events: usize) {
-        let sidecar = |name| self.sidecar.metric(&format!("millrace_sidecar_{name}"));
+        let sidecar = |name| self.collector.metric(&format!("millrace_sidecar_{name}"));
         assert_eq!(["read_events_total", "settled_events_total"].map(sidecar), [events as u64; 2]);
         assert_eq!(["pending_events", "lost_events_total"].map(sidecar), [0; 2]);
-        assert_eq!(self.sidecar.status()["sidecars"][0]["lostBytes"], 0);
+        assert_eq!(self.collector.status()["sidecars"][0]["lostBytes"], 0);
         for aggregator in &self.aggregators {
             let sink = |name| aggregator.metric(&format!("millrace_sink_{name}_events_total"));
             assert_eq!(sink("received"), sink("delivered"));
@@ -185,7 +211,7 @@ impl<'a> System<'a> {
 
     /// The lines that the `file` sink has published, once it has finished every file.
     pub fn stop_and_read_files(mut self) -> Vec<String> {
-        self.sidecar.kill();
+        self.collector.kill();
         for aggregator in &mut self.aggregators {
             assert!(aggregator.terminate().success());
         }
@@ -202,8 +228,8 @@ impl<'a> System<'a> {
     }
 }
 
-fn write_pipeline(rig: &Rig, sinks: &[String]) {
-    rig.pipeline(&format!("sources: [{{name: app, file: {{paths: [logs/*.log]}}}}], sinks: [{}]", sinks.join(", ")));
+fn write_pipeline(rig: &Rig, sources: &str, sinks: &[String]) {
+    rig.pipeline(&format!("sources: [{sources}], sinks: [{}]", sinks.join(", ")));
 }
 
 fn running_sinks(report: &Value) -> usize {

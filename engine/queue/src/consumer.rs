@@ -1,5 +1,5 @@
 use millrace_common::{disk::DiskError, lock};
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use super::{
     Counts, Ledger, Position, Queue, ReadResult, Record,
@@ -42,11 +42,12 @@ impl Consumer {
         self.with_cursor(|cursor, _| cursor.at)
     }
 
-    /// The bytes and the events that have not been handed out.
-    pub fn unread(&self) -> Position {
-        self.with_cursor(|cursor, end| Position {
-            byte: end.byte - cursor.read.byte,
-            event: end.event - cursor.read.event,
+    /// The [estimated size](Position::estimated_size_to) of what has not been handed out. The consumer takes
+    /// `batch_size` at a time.
+    pub fn unread_size(&self, batch_size: usize) -> u64 {
+        self.with_cursor(|cursor, end| {
+            cursor.throughput.batch_size = batch_size as u64;
+            cursor.read.estimated_size_to(end)
         })
     }
 
@@ -133,8 +134,9 @@ impl Consumer {
 
     fn finish_locked(&self, state: &mut State, from: Position, to: Position, counts: Counts) {
         // A cursor that is not saved costs only a repeat after a restart.
-        if let Some(Err(error)) = state.cursors.get_mut(&*self.name).map(|cursor| cursor.finish(from, to, counts)) {
-            self.queue.shared.alarm.raise(error);
+        if let Some(cursor) = state.cursors.get_mut(&*self.name) {
+            cursor.throughput.add(from.estimated_size_to(to), Instant::now());
+            cursor.finish(from, to, counts).unwrap_or_else(|error| self.queue.shared.alarm.raise(error));
         }
         self.queue.shared.publish(state);
         if state.can_trim(Trim::Routine) {

@@ -2,7 +2,7 @@ use millrace_common::disk::DiskError;
 use millrace_crds::WhenFull;
 use std::{collections::BTreeMap, ops::AddAssign, sync::Arc};
 
-use super::{Position, state_file::StateFile};
+use super::{Position, congestion::Throughput, state_file::StateFile};
 
 /// What became of the events that a consumer is done with.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -78,6 +78,7 @@ pub(super) struct Cursor {
     pub read: Position,
     /// The queue was full, and keeps nothing before this for the consumer.
     pub floor: Position,
+    pub throughput: Throughput,
     /// Ranges after `at` that are done, by their start. None touches another.
     finished: BTreeMap<Position, (Position, Counts)>,
 }
@@ -93,6 +94,7 @@ impl Cursor {
             counts: Counts::default(),
             read: at,
             floor: at,
+            throughput: Throughput::new(),
             finished: BTreeMap::new(),
         }
     }

@@ -5,14 +5,16 @@
 //! | `BYTE-EVENT.seg` | Records (`record.rs`). The name is the position of the first. |
 //! | `head` | The queue's id, and the position up to which records were synced |
 //! | `NAME.cursor` | A consumer's position and totals. It stays for a day after the consumer is removed. |
+//! | `unsynced` | If syncs are deferred, the id of the machine's boot in which they were |
 //! | `damaged/` | The last few ranges of bytes that could not be read |
 //!
 //! Invariants:
-//! - An append returns, and readers see it, only after it is synced.
+//! - An append returns, and readers see it, only after it is synced. Where syncs are deferred, it is only written.
 //! - A position is never given to two different records under one queue id. When damage is found the id changes,
-//!   before any cursor passes the damage, so that senders send again.
+//!   before any cursor passes the damage, so that senders send again. So it does after a reboot, if syncs were deferred.
 //! - A segment is deleted only after the cursors that passed it are synced.
 
+mod congestion;
 mod consumer;
 mod cursor;
 mod open;
@@ -22,6 +24,7 @@ mod record;
 mod removed;
 mod state;
 mod state_file;
+mod unsynced;
 mod writer;
 
 pub use consumer::{Chunk, Consumer};
@@ -88,6 +91,17 @@ pub struct Progress {
     pub delivered: u64,
     /// Changes whenever any consumer moves on.
     pub mark: u64,
+    /// Some consumer is done with this many.
+    pub furthest: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AppendOptions {
+    pub dedup_key: Option<DedupKey>,
+    /// How long it may wait for others, with which it then shares a write and each sink's request.
+    pub linger: Duration,
+    /// Its sender keeps no copy, so it is synced even where syncs are deferred.
+    pub is_final: bool,
 }
 
 struct Shared {
@@ -96,6 +110,8 @@ struct Shared {
     recent: Mutex<recent::Recent>,
     end: watch::Sender<Position>,
     progress: watch::Sender<Progress>,
+    /// Apart from `progress`, as every connection watches it.
+    id: watch::Sender<u64>,
     alarm: Alarm,
     damaged_bytes: prometheus::IntCounter,
     _lock: std::fs::File,
@@ -112,9 +128,17 @@ struct WriterHandle {
     thread: Option<JoinHandle<()>>,
 }
 
+impl WriterHandle {
+    /// Also wakes a writer that is lingering.
+    fn send_now(&self, command: writer::Command) {
+        let _ = self.commands.send(command);
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
+    }
+}
+
 impl Drop for WriterHandle {
     fn drop(&mut self) {
-        let _ = self.commands.send(writer::Command::Stop);
+        self.send_now(writer::Command::Stop);
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -164,6 +188,13 @@ impl Queue {
         state.save_head().and_then(|()| state.head.sync())
     }
 
+    /// For a queue whose senders keep their events until *delivered*. Only what waits for seconds is synced.
+    pub fn defer_syncs(&self) -> Result<(), DiskError> {
+        unsynced::note_boot(&self.shared.folder)?;
+        lock(&self.shared.state).defers_syncs = true;
+        Ok(())
+    }
+
     pub fn set_capacity(&self, capacity: u64) {
         lock(&self.shared.state).capacity = capacity;
     }
@@ -175,16 +206,26 @@ impl Queue {
         dedup_key: Option<DedupKey>,
         timeout: Duration,
     ) -> Result<u64, AppendError> {
+        self.append_with(groups, AppendOptions { dedup_key, ..AppendOptions::default() }, timeout).await
+    }
+
+    pub async fn append_with(
+        &self,
+        groups: Vec<BatchGroup>,
+        options: AppendOptions,
+        timeout: Duration,
+    ) -> Result<u64, AppendError> {
         let deadline = tokio::time::Instant::now() + timeout;
         let mut progress = self.progress();
         loop {
             progress.mark_unchanged();
             let (reply, replied) = oneshot::channel();
-            let _ = self.writer.commands.send(writer::Command::Append(writer::Append {
-                groups: groups.clone(),
-                dedup_key,
-                reply,
-            }));
+            let command = writer::Command::Append(writer::Append { groups: groups.clone(), options, reply });
+            if options.linger.is_zero() {
+                self.writer.send_now(command);
+            } else {
+                let _ = self.writer.commands.send(command);
+            }
             let error = match replied.await.expect("the writer outlives every handle") {
                 Ok(position) => return Ok(position),
                 Err(error) => error,
@@ -238,6 +279,10 @@ impl Queue {
         done.is_ok_and(|now| now.queue_id == queue_id)
     }
 
+    pub fn watch_id(&self) -> watch::Receiver<u64> {
+        self.shared.id.subscribe()
+    }
+
     pub fn id(&self) -> u64 {
         self.shared.progress.borrow().queue_id
     }
@@ -268,6 +313,7 @@ impl Shared {
     fn publish(&self, state: &state::State) {
         let now = state.progress();
         self.progress.send_if_modified(|before| std::mem::replace(before, now) != now);
+        self.id.send_if_modified(|before| std::mem::replace(before, state.id) != state.id);
         self.end.send_if_modified(|before| std::mem::replace(before, state.end) != state.end);
     }
 

@@ -20,6 +20,7 @@ use super::{
     read,
     state::State,
     state_file::StateFile,
+    unsynced::{self, Unsynced},
     writer::{Active, Writer},
 };
 
@@ -40,7 +41,9 @@ pub(super) fn recover(
 ) -> Result<(Arc<Shared>, Writer), OpenError> {
     let lock_file = disk::lock_folder(folder)?;
     let head = StateFile::open(&folder.join("head"))?;
-    let [id, byte, event] = head.load()?.unwrap_or_else(|| [millrace_common::random_id(), 0, 0]);
+    let has_rebooted = unsynced::may_have_lost_records(folder);
+    let [id, byte, event] =
+        head.load()?.filter(|_| !has_rebooted).unwrap_or_else(|| [millrace_common::random_id(), 0, 0]);
     let mut segments = Vec::new();
     let mut cursors = BTreeMap::new();
     let mut has_lost_cursor = false;
@@ -72,6 +75,7 @@ pub(super) fn recover(
     let state = State {
         id,
         capacity,
+        defers_syncs: false,
         head,
         segments: segments.into(),
         end,
@@ -85,7 +89,8 @@ pub(super) fn recover(
         state: Mutex::new(state),
         recent: Mutex::default(),
         end: watch::Sender::new(end),
-        progress: watch::Sender::new(Progress { queue_id: id, delivered: 0, mark: 0 }),
+        progress: watch::Sender::new(Progress { queue_id: id, delivered: 0, mark: 0, furthest: 0 }),
+        id: watch::Sender::new(id),
         damaged_bytes: DAMAGED.with_label_values(&[pipeline, &component.to_string()]),
         alarm: Alarm::new(pipeline, component),
         _lock: lock_file,
@@ -94,10 +99,13 @@ pub(super) fn recover(
     let active = scan_newest(&shared, &mut state)?;
     state.save_head()?;
     state.head.sync()?;
+    if has_rebooted {
+        unsynced::forget_boot(folder)?;
+    }
     disk::sync_folder(folder)?;
     shared.publish(&state);
     drop(state);
-    Ok((shared.clone(), Writer { shared, active }))
+    Ok((shared.clone(), Writer { shared, active, unsynced: Unsynced::default() }))
 }
 
 /// Reads the last two segments, to learn the latest batch groups and the true end.

@@ -24,6 +24,7 @@ pub(super) enum Trim {
 pub(super) struct State {
     pub id: u64,
     pub capacity: u64,
+    pub defers_syncs: bool,
     pub head: StateFile<3>,
     /// Where each segment starts. It ends where the next starts, or at `end`.
     pub segments: VecDeque<Position>,
@@ -56,7 +57,8 @@ impl State {
 
     pub fn progress(&self) -> Progress {
         let mark = self.cursors.values().fold(0, |sum: u64, cursor| sum.wrapping_add(cursor.needs_from().event));
-        Progress { queue_id: self.id, delivered: self.needed_from().event, mark }
+        let furthest = self.cursors.values().map(|cursor| cursor.at.event).max().unwrap_or(0);
+        Progress { queue_id: self.id, delivered: self.needed_from().event, mark, furthest }
     }
 
     /// The start of the segment that holds `at`, if any does, and the next segment's start or the end.

@@ -265,3 +265,36 @@ fn a_removed_consumers_backlog_is_counted_when_it_expires_and_its_ledger_goes_on
     assert_eq!(queue.expire_removed_consumers(in_minutes(25 * 60), |_| false), None);
     assert!(!folder.path().join("b.cursor").exists());
 }
+
+#[test]
+fn a_queue_that_defers_syncs_keeps_its_id_through_a_kill_but_not_through_a_reboot() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Queue::open(folder.path(), 1 << 20, "test", Component::Queue).unwrap();
+    let queue = open();
+    queue.defer_syncs().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(queue.append(vec![group_of(["a"])], None, Duration::ZERO)).unwrap();
+    let id = queue.id();
+    drop(queue);
+    assert_eq!(open().id(), id);
+
+    std::fs::write(folder.path().join("unsynced"), "an earlier boot").unwrap();
+    let queue = open();
+    assert_ne!(queue.id(), id, "its senders must send again what it may have lost");
+    assert_eq!(queue.end().event, 1);
+    let id = queue.id();
+    drop(queue);
+    assert_eq!(open().id(), id);
+}
+
+#[tokio::test]
+async fn an_append_lingers_until_another_cannot() {
+    let folder = tempfile::tempdir().unwrap();
+    let queue = Queue::open(folder.path(), 1 << 20, "test", Component::Queue).unwrap();
+    let dedup_key = Some(DedupKey { sender: 1, digest: 1 });
+    let options = AppendOptions { dedup_key, linger: Duration::from_secs(3600), is_final: false };
+    let mut lingering = std::pin::pin!(queue.append_with(vec![group_of(["a"])], options, Duration::ZERO));
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut lingering).await.is_err());
+    assert_eq!(queue.append(vec![group_of(["b"])], None, Duration::ZERO).await.unwrap(), 2);
+    assert_eq!(lingering.await.unwrap(), 1);
+}

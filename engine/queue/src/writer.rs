@@ -9,12 +9,21 @@ use millrace_event::{batch::BatchGroup, time};
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, IoSlice, Write},
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
     time::{Duration, Instant},
 };
 use tokio::sync::oneshot;
 
-use super::{AppendError, DedupKey, Position, Record, Shared, record::HEADER_BYTES, state::Trim};
+use super::{
+    AppendError, AppendOptions, Position, Record, Shared,
+    record::HEADER_BYTES,
+    state::Trim,
+    unsynced::{self, Unsynced},
+};
 
 /// A sidecar that sends full batch groups has more coming, and a sync costs the same for several.
 const LINGER: Duration = Duration::from_millis(3);
@@ -31,7 +40,7 @@ pub(super) enum Command {
 
 pub(super) struct Append {
     pub groups: Vec<BatchGroup>,
-    pub dedup_key: Option<DedupKey>,
+    pub options: AppendOptions,
     pub reply: Reply,
 }
 
@@ -45,6 +54,7 @@ pub(super) struct Active {
 pub(super) struct Writer {
     pub shared: Arc<Shared>,
     pub active: Option<Active>,
+    pub unsynced: Unsynced,
 }
 
 /// Appends that are written and synced together.
@@ -53,40 +63,81 @@ struct Commit {
     records: Vec<Record>,
     replies: Vec<(Reply, u64)>,
     bytes: u64,
+    is_final: bool,
 }
 
 impl Writer {
     pub fn run(mut self, commands: &mpsc::Receiver<Command>) {
         let mut paced_until = Instant::now();
-        while let Ok(first) = commands.recv() {
-            let mut pending = Commit::default();
-            let mut next = Some(first);
-            let deadline = Instant::now() + LINGER;
-            while let Some(command) = next {
-                match command {
-                    Command::Append(append) => self.admit(append, &mut pending),
-                    Command::Trim => {}
-                    Command::Stop => return,
+        loop {
+            let until_check = self.unsynced.check.map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            match commands.recv_timeout(until_check.unwrap_or(Duration::MAX)) {
+                Ok(first) => {
+                    let Some(pending) = self.gather(first, commands, paced_until) else { break };
+                    if !pending.records.is_empty() {
+                        paced_until = Instant::now() + SYNC_PACE;
+                    }
+                    self.commit(pending);
+                    self.trim(Trim::Routine);
                 }
-                if pending.bytes >= lock(&self.shared.state).segment_size() / 2 {
-                    break;
-                }
-                let from_sidecar =
-                    pending.records.last().filter(|it| it.dedup_key.is_some() && pending.bytes < LINGER_BYTES);
-                next = match from_sidecar.map(|record| if record.group.is_full() { deadline } else { paced_until }) {
-                    Some(until) => commands.recv_timeout(until.saturating_duration_since(Instant::now())).ok(),
-                    None => commands.try_recv().ok(),
-                };
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
             }
-            if !pending.records.is_empty() {
-                paced_until = Instant::now() + SYNC_PACE;
+            let state = lock(&self.shared.state);
+            let is_overdue = self.unsynced.is_overdue(state.needed_from(), state.end);
+            drop(state);
+            if is_overdue {
+                self.sync_deferred().unwrap_or_else(|error| self.shared.alarm.raise(error));
             }
-            self.commit(pending);
-            self.trim(Trim::Routine);
         }
     }
 
-    fn admit(&mut self, Append { groups, dedup_key, reply }: Append, pending: &mut Commit) {
+    /// Admits appends until one of them can wait no longer. `None` if it is told to stop.
+    fn gather(&mut self, first: Command, commands: &mpsc::Receiver<Command>, paced_until: Instant) -> Option<Commit> {
+        let began = Instant::now();
+        let (most_bytes, defers_syncs) = {
+            let state = lock(&self.shared.state);
+            (state.segment_size() / 2, state.defers_syncs)
+        };
+        let mut pending = Commit::default();
+        let mut due: Option<Instant> = None;
+        let mut next = Some(first);
+        while pending.bytes < most_bytes {
+            match next.take().or_else(|| commands.try_recv().ok()) {
+                Some(Command::Append(append)) => {
+                    let AppendOptions { dedup_key, linger, .. } = append.options;
+                    let until = match dedup_key {
+                        None => began,
+                        Some(_) if !linger.is_zero() => began + linger,
+                        Some(_) if !append.groups.iter().any(BatchGroup::is_full) => paced_until,
+                        Some(_) if defers_syncs => began,
+                        Some(_) => began + LINGER,
+                    };
+                    due = Some(due.map_or(until, |due| due.min(until)));
+                    self.admit(append, &mut pending);
+                }
+                Some(Command::Trim) => {}
+                Some(Command::Stop) => return None,
+                None => match due.and_then(|due| due.checked_duration_since(Instant::now())) {
+                    // Appends that may linger do not wake it.
+                    Some(rest) if (1..LINGER_BYTES).contains(&pending.bytes) => thread::park_timeout(rest),
+                    _ => break,
+                },
+            }
+        }
+        Some(pending)
+    }
+
+    fn sync_deferred(&mut self) -> Result<(), DiskError> {
+        let Some(first) = std::mem::take(&mut self.unsynced).first_segment else { return Ok(()) };
+        let segments = lock(&self.shared.state).segments.clone();
+        let paths = segments.into_iter().filter(|start| *start >= first).map(|start| self.shared.segment_path(start));
+        unsynced::sync(&self.shared.folder, paths)
+    }
+
+    fn admit(&mut self, Append { groups, options, reply }: Append, pending: &mut Commit) {
+        let dedup_key = options.dedup_key;
+        pending.is_final |= options.is_final;
         let (id, end) = {
             let state = lock(&self.shared.state);
             (state.id, state.end)
@@ -177,12 +228,12 @@ impl Writer {
         true
     }
 
-    fn commit(&mut self, Commit { records, replies, .. }: Commit) {
+    fn commit(&mut self, Commit { records, replies, is_final, .. }: Commit) {
         let Some(last) = records.last() else { return };
-        let mut written = self.write(&records);
+        let mut written = self.write(&records, is_final);
         // The disk may be smaller than the queue's capacity.
         while written.as_ref().is_err_and(is_out_of_space) && (self.trim(Trim::ShortOfRoom) || self.drop_oldest()) {
-            written = self.write(&records);
+            written = self.write(&records, is_final);
         }
         let written = written.map_err(Arc::new);
         match &written {
@@ -193,7 +244,10 @@ impl Writer {
                     }
                 }
                 let mut state = lock(&self.shared.state);
-                state.end = last.end();
+                let before = std::mem::replace(&mut state.end, last.end());
+                for idle in state.cursors.values_mut().filter(|cursor| cursor.at == before) {
+                    idle.throughput.moved_at = Instant::now();
+                }
                 self.shared.alarm.watch(state.save_head());
                 self.shared.publish(&state);
             }
@@ -204,10 +258,13 @@ impl Writer {
         }
     }
 
-    /// Writes and syncs all of `records`, or leaves none of them.
-    fn write(&mut self, records: &[Record]) -> Result<(), DiskError> {
+    /// Writes all of `records`, or leaves none of them.
+    fn write(&mut self, records: &[Record], is_final: bool) -> Result<(), DiskError> {
         let at = records[0].start;
-        let segment_size = lock(&self.shared.state).segment_size();
+        let (segment_size, defers_syncs) = {
+            let state = lock(&self.shared.state);
+            (state.segment_size(), state.defers_syncs)
+        };
         let mut active = match self.active.take().filter(|active| at.byte - active.start.byte < segment_size) {
             Some(active) => active,
             None => self.begin_segment(at)?,
@@ -215,8 +272,13 @@ impl Writer {
         let headers: Vec<_> = records.iter().map(Record::header).collect();
         let parts = headers.iter().zip(records).flat_map(|(header, record)| [&header[..], record.group.bytes()]);
         let written = write_all(&mut active.file, &mut parts.map(IoSlice::new).collect::<Vec<_>>());
-        let written =
-            written.and_then(|()| active.file.sync_data()).io_context("write", &self.shared.segment_path(active.start));
+        let synced = written.and_then(|()| if defers_syncs { Ok(()) } else { active.file.sync_data() });
+        let mut written =
+            synced.or_else(|error| Err(error).io_context("write", &self.shared.segment_path(active.start)));
+        if defers_syncs {
+            self.unsynced.add(active.start, records.last().map_or(at, Record::end));
+            written = written.and_then(|()| if is_final { self.sync_deferred() } else { Ok(()) });
+        }
         // After a failed sync the file's pages cannot be trusted, so the next append begins a new segment.
         match &written {
             Ok(()) => self.active = Some(active),
@@ -233,7 +295,9 @@ impl Writer {
         let path = self.shared.segment_path(start);
         let file = OpenOptions::new().append(true).create(true).open(&path).io_context("create", &path)?;
         file.set_len(0).io_context("empty", &path)?;
-        disk::sync_folder(&self.shared.folder)?;
+        if !lock(&self.shared.state).defers_syncs {
+            disk::sync_folder(&self.shared.folder)?;
+        }
         let mut state = lock(&self.shared.state);
         if state.segments.back() != Some(&start) {
             state.segments.push_back(start);

@@ -7,6 +7,7 @@ use millrace_common::{
 };
 use std::{
     collections::BTreeMap,
+    hash::{Hash, Hasher},
     net::SocketAddr,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -16,6 +17,7 @@ use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::AbortOnDropHandle,
 };
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::{
     net::Dialer,
@@ -148,6 +150,16 @@ impl Balancer {
     /// Whether [`Self::pick`] would give a link.
     pub fn can_pick(&self, has_room: impl Fn(&Link) -> bool) -> bool {
         lock(&self.shared.state).usable().any(|(_, link)| has_room(link))
+    }
+
+    /// The same link for the same `key`, for as long as it is usable and has room.
+    pub fn favourite(&self, key: u64, has_room: impl Fn(&Link) -> bool) -> Option<Link> {
+        let rank = |link: &&Link| {
+            let mut hasher = Xxh3::with_seed(key);
+            link.address.hash(&mut hasher);
+            hasher.finish()
+        };
+        lock(&self.shared.state).usable().map(|(_, link)| link).filter(|link| has_room(link)).max_by_key(rank).cloned()
     }
 
     /// Takes turns among the usable links that have room.

@@ -134,9 +134,17 @@ impl Content {
     /// Fills as much of `into` as there is, and returns how much that is.
     pub fn read_at(&mut self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
         match &mut self.kind {
-            Kind::Plain(file) => read_fully(file, offset, into),
+            Kind::Plain(file) => read_fully(file, offset, into, u64::MAX),
             Kind::Archive(archive) => archive.read_at(offset, into),
             Kind::Memory(slice) => Ok(slice.read_at(offset, into)),
+        }
+    }
+
+    /// As [`Self::read_at`], for a file that has just been seen to have `size` bytes. That spares asking for more.
+    pub fn read_to_size(&mut self, offset: u64, into: &mut [u8], size: u64) -> io::Result<usize> {
+        match self.plain_file() {
+            Some(file) => read_fully(file, offset, into, size),
+            None => self.read_at(offset, into),
         }
     }
 
@@ -266,13 +274,16 @@ pub fn descriptor_path(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-/// Reads until `into` is full or the file ends.
-fn read_fully(file: &File, offset: u64, into: &mut [u8]) -> io::Result<usize> {
+/// Reads until `into` is full or the file ends, which it is taken to once a read has passed `size`.
+fn read_fully(file: &File, offset: u64, into: &mut [u8], size: u64) -> io::Result<usize> {
     let mut length = 0;
     while length < into.len() {
         match file.read_at(&mut into[length..], offset + length as u64)? {
             0 => break,
             more => length += more,
+        }
+        if offset + length as u64 >= size {
+            break;
         }
     }
     Ok(length)

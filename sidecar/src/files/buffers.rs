@@ -30,6 +30,8 @@ pub struct ReadRequest {
     pub length: usize,
     /// For lines that have no time of their own.
     pub time: i64,
+    /// The file's size, if it is known to have had that just now.
+    pub size: Option<u64>,
 }
 
 /// Bytes that are in the [`Buffers`].
@@ -54,7 +56,7 @@ impl Chunk {
 impl Buffers {
     /// `None` if the bytes before the position are not the ones that were there.
     pub fn load(&mut self, file: &mut TailedFile, request: ReadRequest) -> io::Result<Option<Chunk>> {
-        let ReadRequest { stream, from, length, time } = request;
+        let ReadRequest { stream, from, length, time, size } = request;
         let fingerprint = &file.checkpoint().fingerprint;
         let start = fingerprint.checksum_length(from.offset);
         if self.bytes.len() < start + length {
@@ -62,7 +64,7 @@ impl Buffers {
         }
         let content = file.content_mut()?;
         let offset = from.offset - start as u64;
-        let end = content.read_at(offset, &mut self.bytes[..start + length])?;
+        let end = content.read_to_size(offset, &mut self.bytes[..start + length], size.unwrap_or(u64::MAX))?;
         if end < start || checksum(&self.bytes[..start]) != from.checksum {
             return Ok(None);
         }
@@ -70,6 +72,13 @@ impl Buffers {
         let ends_in_zeros = self.bytes[start..end].ends_with(ZEROS);
         let ends_in_room = ends_in_zeros && (is_short || content.is_preallocated_from(offset + end as u64 - 1)?);
         Ok(Some(Chunk { stream, from, time, is_at_end: is_short || ends_in_room, ends_in_room, start, end }))
+    }
+
+    /// The same bytes for another stream, from its own position. `None` if that is not among them.
+    pub fn for_stream(&self, chunk: &Chunk, stream: usize, from: ReadPosition) -> Option<Chunk> {
+        let ahead = from.offset.checked_sub(chunk.from.offset).filter(|&ahead| ahead <= chunk.length() as u64)?;
+        let start = chunk.start + ahead as usize;
+        (checksum(&self.bytes[..start]) == from.checksum).then_some(Chunk { stream, from, start, ..*chunk })
     }
 
     /// Whether a chunk begins with zeros that more text follows.
@@ -134,9 +143,8 @@ impl Buffers {
     }
 
     /// Compresses the batch. `None` if it is empty.
-    pub fn finish(&mut self, file: &TailedFile, stream: usize, key: StreamKey) -> Option<BatchGroup> {
-        let envelope = file.set().envelope(&file.checkpoint().name, stream);
-        BatchGroup::of(&mut self.batch, &envelope.encode(), key)
+    pub fn finish(&mut self, file: &mut TailedFile, stream: usize, key: StreamKey) -> Option<BatchGroup> {
+        BatchGroup::of(&mut self.batch, file.encoded_envelope(stream), key)
     }
 }
 

@@ -11,9 +11,10 @@ use std::{
 };
 
 use super::{
+    globs::Glob,
     habits::Habits,
     rotation::{FileStat, FoundFile, Role, names},
-    set::{FileSet, Glob},
+    set::FileSet,
 };
 use crate::fingerprint::FileId;
 
@@ -112,7 +113,7 @@ impl Walk<'_> {
 
     fn visit_glob(&mut self, glob: &Glob) {
         self.visited.clear();
-        let base = &glob.paths.base;
+        let base = glob.base();
         match base.ancestors().find(|folder| folder.is_dir()) {
             Some(folder) if folder == base => self.visit_folder(glob, base, 0),
             nearest => {
@@ -131,12 +132,12 @@ impl Walk<'_> {
         for entry in self.entries(folder) {
             let Ok(kind) = entry.file_type() else { continue };
             let path = entry.path();
-            let may_enter = || glob.paths.enters(depth, Path::new(&entry.file_name()));
+            let may_enter = || glob.enters(depth, Path::new(&entry.file_name()));
             if kind.is_dir() || kind.is_symlink() && may_enter() && path.is_dir() {
                 if may_enter() {
                     self.visit_folder(glob, &path, depth + 1);
                 }
-            } else if glob.paths.has_files_at(depth) {
+            } else if glob.has_files_at(depth) {
                 let role = self.role(glob, &path);
                 if kind.is_symlink() && role == Role::Matched {
                     self.note_link(path);

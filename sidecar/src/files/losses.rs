@@ -1,6 +1,7 @@
 //! What the tailer could not read, and will not try again.
 
 use millrace_crds::report::Component;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::set::FileSet;
 use crate::{journal::Journal, metrics};
@@ -20,15 +21,19 @@ pub enum LossReason<'a> {
     RotatedAway,
     /// While the collector was down, and no copy is to be found.
     WrittenOver,
+    /// Since the last tick, and no copy is to be found.
+    TruncatedUnseen,
+    /// The kubelet has rotated a container's log more often than it keeps files, between two scans.
+    Expired,
 }
 
 impl LossReason<'_> {
     fn label(self) -> &'static str {
         match self {
-            Self::Truncated | Self::WrittenOver => "truncated",
+            Self::Truncated | Self::WrittenOver | Self::TruncatedUnseen => "truncated",
             Self::Vanished | Self::RotatedAway => "vanished",
             Self::HeldLimit => "held_limit",
-            Self::Missed | Self::Unnoticed => "missed",
+            Self::Missed | Self::Unnoticed | Self::Expired => "missed",
             Self::Unreadable(_) => "unreadable",
         }
     }
@@ -43,6 +48,10 @@ impl LossReason<'_> {
             Self::Missed => format!("{name} is lost: it was deleted before it could be opened"),
             Self::Unnoticed => format!("files in {name} may be lost: they came and went faster than could be followed"),
             Self::Unreadable(damage) => format!("lines of {name} are lost: it cannot be decompressed: {damage}"),
+            Self::TruncatedUnseen => {
+                format!("lines of {name} may be lost: it was truncated while it was being written")
+            }
+            Self::Expired => format!("lines of {name} may be lost: its rotations were deleted before they were seen"),
             Self::RotatedAway => unseen("deleted, or moved to where it cannot be found,"),
             Self::WrittenOver => unseen("truncated, with no copy to be found,"),
         }
@@ -74,6 +83,7 @@ impl Losses {
         let cause = reason.describe(name, bytes);
         tracing::error!("source {}: {cause}", set.source);
         journal.record_loss(Component::Source(set.source.clone()), bytes, cause);
+        set.lost_bytes.fetch_add(bytes, Relaxed);
         let labels = [&set.pipeline, &set.source, reason.label()];
         metrics::LOST_BYTES.with_label_values(&labels).inc_by(bytes);
         metrics::LOST_FILES.with_label_values(&labels).inc();

@@ -6,10 +6,11 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tailer` | The entry point: decides when to scan and whose turn it is to be read |
-//! | `set`, `discovery`, `habits`, `search` | Which files a source names for one pod or host, and finding them |
+//! | `set`, `globs`, `discovery`, `habits`, `search` | Which files a source names for one pod or host, and finding them |
 //! | `file`, `table`, `parked`, `closer` | One file's state; all files, with their descriptors, watches and `schedule` |
+//! | `polling`, `deferred` | Files that are read on each tick, and not each write; busy ones that wait for a sink |
 //! | `rotation` | Every decision about rotation, as pure functions |
-//! | `scan`, `creations`, `adopt`, `release` | Gather what those decisions need, and carry them out |
+//! | `scanners`, `scan`, `creations`, `adopt`, `release` | Gather what those decisions need, and carry them out |
 //! | `copies`, `replacement`, `index`, `inspection` | Recognise a known file's bytes in another |
 //! | `read`, `buffers`, `decoders`, `unfinished` | Turn bytes into batches, for the first time or again |
 
@@ -19,18 +20,22 @@ mod closer;
 mod copies;
 mod creations;
 mod decoders;
+mod deferred;
 mod discovery;
 mod file;
+mod globs;
 mod habits;
 mod index;
 mod inspection;
 mod losses;
 mod parked;
+mod polling;
 mod read;
 mod release;
 mod replacement;
 mod rotation;
 mod scan;
+mod scanners;
 mod schedule;
 mod search;
 mod set;
@@ -43,7 +48,8 @@ mod when_done;
 
 pub use rotation::ReadMode;
 pub use set::FileSet;
-pub use tailer::Tailer;
+pub use tailer::{SetBacklog, Tailer};
+pub use watch::Watcher;
 
 #[cfg(test)]
 mod tests;

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     content,
     frame::{Flush, Framed, ReadPosition, Remainder},
-    journal::{FileRange, Journal, NewRange, Reread},
+    journal::{FileRange, Journal, NewRange, Reread, Volume},
     metrics,
 };
 
@@ -50,14 +50,15 @@ pub enum Accept {
 
 impl Reader<'_> {
     /// Reads once from a file that was taken from the queue, or from one that must come before it.
-    pub fn take_turn(&mut self, queued: u64) -> Option<NewRange> {
+    pub fn take_turn(&mut self, queued: u64, allowed: Volume, ranges: &mut Vec<NewRange>) {
         let id = self.unread_predecessor(queued).unwrap_or(queued);
-        let range = self.read(id).unwrap_or_else(|error| {
+        if allowed == Volume::Small && self.table.defer_if_busy(queued, id) {
+            return;
+        }
+        if let Err(error) = self.read(id, ranges) {
             self.handle_error(id, error);
-            None
-        });
+        }
         self.table.requeue(queued);
-        range
     }
 
     /// A container's older files come first, as they may begin this one's first line.
@@ -117,35 +118,72 @@ impl Reader<'_> {
             file.set().alarm.raise_as(FaultKind::UnreadableFile, ReadError { path: file.path().into(), error });
             retry_at += RETRY_AFTER;
         }
-        self.table.scan_timer.request_by(retry_at);
+        let set = file.set().clone();
+        self.table.scan_requests.push((set, retry_at));
     }
 
-    fn read(&mut self, id: u64) -> io::Result<Option<NewRange>> {
+    fn read(&mut self, id: u64, ranges: &mut Vec<NewRange>) -> io::Result<()> {
         let file = self.table.require(id)?;
-        let Some(stream) = file.next_stream() else { return Ok(None) };
+        let Some(stream) = file.next_stream() else { return Ok(()) };
         file.streams.set(stream, ReadState::CaughtUp);
         if !self.is_to_be_read(id, stream)? {
-            return Ok(None);
+            return Ok(());
         }
         self.table.open(id)?;
         self.decoders.take_turn(self.table, id)?;
-        let Some((chunk, mut framed)) = self.frame_next_chunk(id, stream)? else { return Ok(None) };
-        if chunk.is_at_end {
-            self.count_damage(id)?;
-            framed = self.finish_end(id, &chunk, framed)?;
+        let Some((chunk, framed)) = self.frame_next_chunk(id, stream)? else { return Ok(()) };
+        let other_stream_start = framed.other_stream;
+        ranges.extend(self.take_events(id, &chunk, framed)?);
+        if let Some((chunk, framed)) = self.frame_other_stream(id, &chunk, other_stream_start)? {
+            ranges.extend(self.take_events(id, &chunk, framed)?);
         }
-        self.plan_next_read(id, &chunk, &framed)?;
-        let end = self.buffers.position_after(&chunk, framed.consumed);
-        let to = ReadPosition { continued: framed.continued, carry: framed.carry, ..end };
-        if !self.buffers.has_events() {
-            self.skip_to(id, &chunk, to)?;
+        Ok(())
+    }
+
+    /// A container's other stream is taken from the same bytes. It has nothing in the first `start` of them.
+    fn frame_other_stream(&mut self, id: u64, chunk: &Chunk, start: usize) -> io::Result<Option<(Chunk, Framed)>> {
+        let file = self.table.require(id)?;
+        let stream = 1 - chunk.stream;
+        if !file.streams.is_ready(stream) || chunk.ends_in_room {
             return Ok(None);
         }
-        let Some(batches) = self.finish_batch(id, stream) else { return Ok(None) };
+        let mut from = file.position(stream);
+        if from.carry.is_empty() && (chunk.from.offset..chunk.from.offset + start as u64).contains(&from.offset) {
+            from = ReadPosition { continued: from.continued, ..self.buffers.position_after(chunk, start) };
+            file.seek(stream, from.clone());
+        }
+        let Some(chunk) = self.buffers.for_stream(chunk, stream, from) else { return Ok(None) };
+        let framed = self.buffers.frame(file, &chunk, Flush::Nothing);
+        // Its line needs a longer read, which it gets in its own turn.
+        if !chunk.is_at_end && framed.consumed == 0 || self.buffers.begins_with_hole(&chunk) {
+            return Ok(None);
+        }
+        file.streams.set(stream, ReadState::CaughtUp);
+        Ok(Some((chunk, framed)))
+    }
+
+    /// Moves the chunk's stream on, and records the events that were framed as pending.
+    fn take_events(&mut self, id: u64, chunk: &Chunk, mut framed: Framed) -> io::Result<Option<NewRange>> {
+        if chunk.is_at_end {
+            self.count_damage(id)?;
+            framed = self.finish_end(id, chunk, framed)?;
+        }
+        self.plan_next_read(id, chunk, &framed)?;
+        let end = self.buffers.position_after(chunk, framed.consumed);
+        let to = ReadPosition { continued: framed.continued, carry: framed.carry, ..end };
+        if !self.buffers.has_events() {
+            self.skip_to(id, chunk, to)?;
+            return Ok(None);
+        }
+        let Some(batches) = self.finish_batch(id, chunk.stream) else { return Ok(None) };
         let file = self.table.require(id)?;
-        metrics::SPLIT.with_label_values(&[&file.set().pipeline]).inc_by(framed.split_events);
-        let range = FileRange { file: id, stream, from: chunk.from, to, time: chunk.time };
-        Ok(Some(NewRange { id: file.open_range(range, batches.events() as u64, self.journal), batches }))
+        if framed.split_events > 0 {
+            metrics::SPLIT.with_label_values(&[&file.set().pipeline]).inc_by(framed.split_events);
+        }
+        let range = FileRange { file: id, stream: chunk.stream, from: chunk.from.clone(), to, time: chunk.time };
+        let volume = file.note_read(batches.raw_length());
+        let id = file.open_range(range, batches.events() as u64, volume, self.journal);
+        Ok(Some(NewRange { id, batches, volume }))
     }
 
     /// A copy is not read, unless it turns out to be a file of its own that only began like another.
@@ -174,15 +212,23 @@ impl Reader<'_> {
         let time = time::now();
         let mut length = limits::BATCH_BYTES;
         loop {
+            let is_polled = self.table.polling.has(id);
             let file = self.table.open(id)?;
             let from = file.position(stream);
-            let chunk = self.buffers.load(file, ReadRequest { stream, from, length, time })?;
+            // Its size has just been seen. With a time in each line, the bytes before its position show that it is intact.
+            let is_known = is_polled
+                && file.set().is_container_logs()
+                && file.checkpoint().fingerprint.has_whole_head()
+                && from.checksum != 0;
+            let size = is_known.then_some(file.seen_size());
+            let chunk = self.buffers.load(file, ReadRequest { stream, from, length, time, size })?;
             let Some(mut chunk) = chunk else {
                 self.table.handle_truncation(id, self.journal);
                 return Ok(None);
             };
             // The head is checked after the read, so that a truncation between the two cannot go unseen.
-            if self.table.verify(id, self.journal)? == Integrity::Truncated {
+            let needs_check = !is_known || !chunk.is_at_end;
+            if needs_check && self.table.verify(id, self.journal)? == Integrity::Truncated {
                 return Ok(None);
             }
             let file = self.table.require(id)?;
@@ -322,7 +368,7 @@ impl Reader<'_> {
 
     fn finish_batch(&mut self, id: u64, stream: usize) -> Option<BatchGroup> {
         let key = self.table.key(id, self.journal)?;
-        self.buffers.finish(self.table.get(id)?, stream, key)
+        self.buffers.finish(self.table.get_mut(id)?, stream, key)
     }
 
     /// Makes a range's batch again, from wherever its bytes are now.
@@ -340,7 +386,8 @@ impl Reader<'_> {
 
     fn try_reread(&mut self, range: &FileRange, accept: Accept) -> io::Result<Reread> {
         let length = range.to.offset.saturating_sub(range.from.offset) as usize;
-        let request = ReadRequest { stream: range.stream, from: range.from.clone(), length, time: range.time };
+        let request =
+            ReadRequest { stream: range.stream, from: range.from.clone(), length, time: range.time, size: None };
         self.table.open(range.file)?;
         self.decoders.take_now(self.table, range.file);
         let chunk = self.buffers.load(self.table.require(range.file)?, request)?;

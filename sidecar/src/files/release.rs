@@ -19,10 +19,10 @@ use super::{
 };
 use crate::journal::Journal;
 
-pub fn release_finished(table: &mut FileTable, mode: ReadMode, journal: &mut Journal) {
+pub fn release_finished(ids: Vec<u64>, table: &mut FileTable, mode: ReadMode, journal: &mut Journal) {
     let now = Instant::now();
     let mut late_folders = HashMap::<PathBuf, bool>::new();
-    for id in table.ids() {
+    for id in ids {
         let Some(file) = table.get(id) else { continue };
         let original = file.checkpoint().copy_of.and_then(|original| table.get(original));
         let folder = Path::new(&file.checkpoint().name).parent().filter(|_| file.absence.is_unseen);
@@ -36,8 +36,6 @@ pub fn release_finished(table: &mut FileTable, mode: ReadMode, journal: &mut Jou
         let release = retention::release(&file.status(), &context);
         carry_out(release, table, id, journal);
     }
-    table.expire_parked(journal);
-    table.count_saved_tails();
 }
 
 fn is_empty(folder: &Path) -> bool {
@@ -51,12 +49,21 @@ pub fn give_up(table: &mut FileTable, id: u64, journal: &mut Journal) {
     let name = file.checkpoint().name.clone();
     let was_truncated = file.status().was_truncated;
     let is_name_taken = Path::new(&name).exists() && set.matches(Path::new(&name));
-    let may_return = !is_name_taken && !file.absence.was_parked;
-    let unread = file.unread_bytes();
+    // The kubelet brings back nothing that it has deleted, but its folder may not be mounted yet.
+    let is_gone_for_good = set.is_container_logs() && (!file.absence.is_unseen || set.origin.pod_uid.is_some());
+    let has_pod_gone = is_gone_for_good && set.origin.pod_folder().is_some_and(|folder| !folder.exists());
+    let may_return = !is_name_taken && !file.absence.was_parked && !is_gone_for_good;
+    let mut unread = file.unread_bytes();
+    if file.absence.is_unseen {
+        // The journal does not follow a container's stream over the other's lines.
+        unread = unread.min(file.checkpoint().size.saturating_sub(file.checkpoint().furthest_offset()));
+    }
     if unread > 0 {
         let reason = if was_truncated { LossReason::Truncated } else { LossReason::Vanished };
         table.losses.add(&set, &name, unread, reason, journal);
-    } else if is_name_taken && has_unseen_end(table, file) {
+    } else if file.absence.was_polled {
+        table.losses.add_unmeasured(&set, &name, LossReason::TruncatedUnseen, journal);
+    } else if (is_name_taken || has_pod_gone) && has_unseen_end(table, file) {
         let reason = if was_truncated { LossReason::WrittenOver } else { LossReason::RotatedAway };
         table.losses.add_unmeasured(&set, &name, reason, journal);
     }

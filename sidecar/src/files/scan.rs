@@ -18,9 +18,10 @@ use super::{
     habits::Habits,
     index::FileIndex,
     inspection::Inspections,
+    losses::LossReason,
     replacement,
-    rotation::{FoundFile, ReadMode, Role, known::Integrity, names},
-    schedule::Urgency,
+    rotation::{FoundFile, Location, ReadMode, Role, known::Integrity, names},
+    schedule::{ScanNeed, ScanTimer, Urgency},
     search,
     set::FileSet,
     table::FileTable,
@@ -53,6 +54,7 @@ pub struct Scanner {
     habits: Habits,
     creations: Creations,
     pub inspections: Inspections,
+    pub timer: ScanTimer,
 }
 
 /// A listing, once the known files have been found in it.
@@ -85,40 +87,84 @@ impl Scanner {
             habits: Habits::default(),
             creations: Creations::default(),
             inspections: Inspections::default(),
+            timer: ScanTimer::new(Instant::now()),
         }
     }
 
-    pub fn set(&self) -> &FileSet {
+    pub fn set(&self) -> &Arc<FileSet> {
         &self.set
     }
 
-    pub fn folders(&self) -> impl Iterator<Item = &Path> {
-        self.folders.iter().map(PathBuf::as_path)
-    }
-
-    /// Whether a later scan could succeed where this one did not, with no change on disk.
-    pub fn has_retries(&self) -> bool {
-        !self.skipped.is_empty() || self.set.alarm.cause().is_some()
-    }
-
-    /// Takes a round of inotify's events. Returns how soon the set must be scanned, if at all.
+    /// Takes a round of inotify's events about folders. Returns how soon the set must be scanned, if at all.
     pub fn note_events(&mut self, events: &[WatchEvent], context: &mut ScanContext) -> Option<Urgency> {
         let mut adopter = context.adopter(&self.set, &mut self.index, &mut self.inspections);
         let mut urgency = None;
         for event in events {
             match event {
                 WatchEvent::Name(change, path) if path.parent().is_some_and(|it| self.folders.contains(it)) => {
+                    adopter.table.note_folder_change(&self.set, Instant::now());
                     urgency = urgency.max(self.creations.note(*change, path, &mut adopter));
                 }
-                WatchEvent::Overflow => self.creations.note_overflow(&mut adopter),
+                WatchEvent::FolderChanged(folder) if self.folders.contains(folder) => urgency = Some(Urgency::Soon),
+                WatchEvent::Overflow => {
+                    self.creations.note_overflow(&mut adopter);
+                    urgency = Some(Urgency::Soon);
+                }
                 _ => {}
             }
         }
         urgency.max(self.creations.adopt(&mut adopter))
     }
 
+    /// Returns why another scan is needed, unless it is only for what the set's files are waiting for.
+    pub fn scan(&mut self, context: &mut ScanContext) -> Option<ScanNeed> {
+        let is_complete = self.find_files(context);
+        let folders = self.folders.iter().map(PathBuf::as_path);
+        let has_new_folders = context.table.watcher.set_folders(&self.set.name, folders);
+        if !is_complete || has_new_folders || self.inspections.is_busy() && !self.inspections.has_steps() {
+            return Some(ScanNeed::Rescan);
+        }
+        if self.set.is_container_logs() && !self.inspections.is_busy() {
+            self.count_expired_rotations(context);
+        }
+        context.table.watcher.needs_polling().then_some(ScanNeed::Polling)
+    }
+
+    pub fn routine_need(&self, table: &FileTable) -> ScanNeed {
+        // A later scan could succeed where this one did not, with no change on disk.
+        let has_retries = !self.skipped.is_empty() || self.set.alarm.cause().is_some();
+        let is_to_be_released = |file: &TailedFile| {
+            let is_open_rotation = file.location() == Location::Rotated && file.content().is_some();
+            file.location().is_gone() || is_open_rotation && self.set.is_container_logs()
+        };
+        if has_retries || table.in_set(&self.set).any(is_to_be_released) {
+            ScanNeed::Timeouts
+        } else if self.set.is_container_logs() {
+            ScanNeed::LocalSafetyNet
+        } else {
+            ScanNeed::SafetyNet
+        }
+    }
+
+    /// The kubelet deletes the oldest rotation first. If that of the file that was live at the last scan is gone, with
+    /// later ones there, those between may have gone too.
+    fn count_expired_rotations(&self, ScanContext { table, journal, .. }: &mut ScanContext) {
+        let skipped: Vec<_> =
+            table.in_set(&self.set).filter(|it| it.has_skipped_rotation).map(TailedFile::id).collect();
+        table.update_each(&skipped, |file| file.has_skipped_rotation = false);
+        for id in skipped {
+            let Some(file) = table.get(id).filter(|file| table.copies_of(file).next().is_none()) else { continue };
+            let name = file.checkpoint().name.clone();
+            let is_rotation =
+                |later: &TailedFile| later.location() == Location::Rotated && later.checkpoint().name == name;
+            if table.in_set_from(&self.set, id).any(is_rotation) {
+                table.losses.add_unmeasured(&self.set, &name, LossReason::Expired, journal);
+            }
+        }
+    }
+
     /// Returns `false` if the files kept changing.
-    pub fn scan(&mut self, context: &mut ScanContext) -> bool {
+    fn find_files(&mut self, context: &mut ScanContext) -> bool {
         let is_complete = (1..=MAX_PASSES).any(|pass| self.pass(pass, context));
         let missing = context.table.in_set(&self.set).filter(|file| file.location().is_missing());
         let missing: Vec<_> = missing.map(TailedFile::id).collect();

@@ -1,5 +1,6 @@
 //! What the tailer does next: which files to read, when to scan, and when to take inotify's events.
 
+use millrace_common::tick;
 use std::{
     collections::{BTreeSet, HashSet, VecDeque},
     time::{Duration, Instant},
@@ -9,6 +10,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// With inotify a scan is only a safety net, so it takes at most a thousandth of the time within these bounds.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SCAN_INTERVAL: Duration = Duration::from_secs(10);
+const LOCAL_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 /// Unless scans would then take more than half of the time.
 const MAX_RESCAN_DELAY: Duration = Duration::from_millis(500);
 /// After one round of events the next waits this long, so that a busy file is read in batches. The first line
@@ -110,7 +112,10 @@ pub enum ScanNeed {
     Polling,
     /// Missing, deleted or unreadable files are waiting for a time to pass.
     Timeouts,
+    /// The folder may be on a file system that tells inotify nothing.
     SafetyNet,
+    /// It is on the node's own disk.
+    LocalSafetyNet,
 }
 
 /// How soon an event calls for a scan.
@@ -161,7 +166,11 @@ impl ScanTimer {
             ScanNeed::Rescan => self.earliest,
             ScanNeed::Polling => now + POLL_INTERVAL.max(20 * cost),
             ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(unhurried),
-            ScanNeed::SafetyNet => now + (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL).max(20 * cost),
+            ScanNeed::SafetyNet => {
+                let interval = (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL).max(20 * cost);
+                tick::rounded_up(now + interval - MIN_SCAN_INTERVAL / 2)
+            }
+            ScanNeed::LocalSafetyNet => tick::after(now, LOCAL_SCAN_INTERVAL),
         };
     }
 }

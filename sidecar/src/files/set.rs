@@ -1,18 +1,19 @@
 //! The files that one source names for one pod or host, and how to read them.
 
 use encoding_rs::Encoding;
-use globset::GlobMatcher;
 use millrace_common::alarm::Alarm;
-use millrace_crds::{FileSource, Multiline, Source, SourceKind, Start, WhenDone, report::Component};
+use millrace_crds::{FileSource, Multiline, SIDECAR_CONTAINER, Source, SourceKind, Start, WhenDone, report::Component};
 use millrace_event::batch::{Envelope, StreamKey};
-use millrace_sources::file::glob::{self, PathGlob};
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicU64},
     time::Duration,
 };
 
-use super::rotation::names;
+use super::{
+    globs::{Containers, Exclusion, Glob, VALIDATED},
+    rotation::names,
+};
 use crate::{
     fingerprint::Fingerprint,
     frame::{Format, MultilineRule, StdStream},
@@ -20,7 +21,6 @@ use crate::{
     origin::Origin,
 };
 
-const VALIDATED: &str = "the pipeline was validated";
 /// The extension that `whenDone: rename` adds, as Flume does.
 pub const COMPLETED: &str = "COMPLETED";
 
@@ -29,7 +29,7 @@ pub struct FileSet {
     pub name: String,
     pub pipeline: String,
     pub source: String,
-    origin: Arc<Origin>,
+    pub origin: Arc<Origin>,
     /// The sidecar's own folder.
     pub data_folder: PathBuf,
     pub globs: Vec<Glob>,
@@ -43,62 +43,14 @@ pub struct FileSet {
     /// In a pod, the only folders that its files may really be in.
     pub allowed_folders: Option<Vec<PathBuf>>,
     pub alarm: Alarm,
+    /// Since it was made.
+    pub lost_bytes: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Text(&'static Encoding),
     ContainerLogs,
-}
-
-pub struct Glob {
-    pub paths: PathGlob,
-    matches_hidden: bool,
-    matches_temporary: bool,
-}
-
-impl Glob {
-    fn new(glob: &str, relative_to: &Path) -> Self {
-        Self {
-            paths: PathGlob::new(glob, relative_to).expect(VALIDATED),
-            matches_hidden: glob.rsplit('/').next().is_some_and(|name| name.starts_with('.')),
-            matches_temporary: glob.contains(".tmp"),
-        }
-    }
-
-    /// As in a shell, `*` does not match hidden files. Nor does it match an archive that is being written.
-    pub fn matches(&self, path: &Path) -> bool {
-        if !self.paths.matches(path) {
-            return false;
-        }
-        let name = names::file_name(path);
-        (self.matches_hidden || !name.starts_with('.')) && (self.matches_temporary || !name.ends_with(".tmp"))
-    }
-}
-
-enum Exclusion {
-    Name(GlobMatcher),
-    Path(GlobMatcher),
-}
-
-impl Exclusion {
-    fn new(pattern: &str, relative_to: &Path) -> Self {
-        let is_path = pattern.contains('/');
-        let mut glob = String::new();
-        if is_path && !pattern.starts_with(['/', '*']) {
-            glob = globset::escape(&format!("{}/", relative_to.display()));
-        }
-        glob.push_str(pattern.trim_start_matches("./"));
-        let matcher = glob::matcher(&glob).expect(VALIDATED);
-        if is_path { Self::Path(matcher) } else { Self::Name(matcher) }
-    }
-
-    fn matches(&self, path: &Path) -> bool {
-        match self {
-            Self::Name(glob) => glob.is_match(path.file_name().unwrap_or_default()),
-            Self::Path(glob) => glob.is_match(path),
-        }
-    }
 }
 
 impl FileSet {
@@ -120,13 +72,14 @@ impl FileSet {
             partial_line_timeout: FileSource::default_partial_line_timeout().0,
             allowed_folders: None,
             alarm: Alarm::new(pipeline, Component::Source(source.name.clone())),
+            lost_bytes: AtomicU64::default(),
         };
         match source.kind().ok()? {
             SourceKind::File(file) => {
                 let encoding = millrace_sources::file::encoding(&file.encoding).expect(VALIDATED);
                 let shared = origin.shared_folders.as_ref();
                 Some(Self {
-                    globs: file.paths.iter().map(|glob| Glob::new(glob, &current_dir)).collect(),
+                    globs: file.paths.iter().map(|glob| Glob::pattern(glob, &current_dir)).collect(),
                     exclusions: file.exclude.iter().map(|pattern| Exclusion::new(pattern, &current_dir)).collect(),
                     start: file.start,
                     when_done: file.when_done,
@@ -137,15 +90,16 @@ impl FileSet {
             }
             SourceKind::Stdout(stdout) => {
                 let folder = current_dir.join(origin.container_log_folder(data_folder, &source.name)?);
-                let mut containers: Vec<_> = stdout.containers.iter().map(|name| globset::escape(name)).collect();
-                if containers.is_empty() {
-                    containers.push("*".into());
-                }
-                // Reading our own output would turn each warning into more to read.
-                let own_output = Exclusion::new(&format!("**/{}/*", millrace_crds::SIDECAR_CONTAINER), &folder);
+                let containers = match &stdout.containers[..] {
+                    [] if origin.reads_all_containers => Containers::All,
+                    [] => Containers::AllButSidecar,
+                    names => {
+                        let is_read = |name: &&String| origin.reads_all_containers || *name != SIDECAR_CONTAINER;
+                        Containers::Only(names.iter().filter(is_read).cloned().collect())
+                    }
+                };
                 Some(Self {
-                    globs: containers.iter().map(|name| Glob::new(&format!("{name}/*.log"), &folder)).collect(),
-                    exclusions: vec![own_output],
+                    globs: vec![Glob::ContainerLogs { folder, containers }],
                     ..with_defaults(Kind::ContainerLogs, &stdout.multiline)
                 })
             }
@@ -185,7 +139,7 @@ impl FileSet {
     pub fn reaches_a_claim(&self) -> bool {
         let mut claims = self.origin.shared_folders.iter().flatten().filter(|folder| folder.claim.is_some());
         let is_reached = |claim: &Path, base: &Path| base.starts_with(claim) || claim.starts_with(base);
-        claims.any(|claim| self.globs.iter().any(|glob| is_reached(&claim.path, &glob.paths.base)))
+        claims.any(|claim| self.globs.iter().any(|glob| is_reached(&claim.path, glob.base())))
     }
 
     /// Whether everything beside `path` was written by this pod, rotated or not.
@@ -223,6 +177,8 @@ impl FileSet {
             }
         };
         if let Some(pod) = &mut envelope.kubernetes {
+            let image = container.as_ref().and_then(|name| self.origin.images.get(name));
+            pod.more.extend(image.map(|image| ("container_image".into(), image.clone())));
             pod.container_name = container;
         }
         envelope

@@ -13,22 +13,25 @@ use std::{
 
 use super::{
     closer::Closer,
+    deferred::Deferred,
     file::{LaterFiles, TailedFile},
     inspection::ORDER_TIMEOUT,
     losses::{LossReason, Losses},
     parked::ParkedFiles,
+    polling::Polling,
     rotation::{
         Writer,
         known::{self, Integrity},
         retention,
     },
-    schedule::{ReadQueue, ScanTimer, Timers, UnreadWrites},
+    schedule::{ReadQueue, Timers, UnreadWrites},
     set::FileSet,
     streams::ReadState,
     watch::Watcher,
 };
 use crate::{
     content::Slice,
+    frame::LINE_TIMEOUT,
     journal::{Change, FileCheckpoint, Journal, KeyReuse, RetiredKeys},
 };
 
@@ -55,7 +58,10 @@ pub struct FileTable {
     pub watcher: Watcher,
     pub queue: ReadQueue,
     pub timers: Timers,
-    pub scan_timer: ScanTimer,
+    pub polling: Polling,
+    pub deferred: Deferred,
+    /// The sets that must be scanned, and by when.
+    pub scan_requests: Vec<(Arc<FileSet>, Instant)>,
     pub unread_writes: UnreadWrites,
     pub losses: Losses,
     /// In nanoseconds since 1970.
@@ -82,7 +88,9 @@ impl FileTable {
             watcher: Watcher::new(),
             queue: ReadQueue::default(),
             timers: Timers::default(),
-            scan_timer: ScanTimer::new(now),
+            polling: Polling::default(),
+            deferred: Deferred::default(),
+            scan_requests: Vec::new(),
             losses: Losses::default(),
             last_write: now,
         }
@@ -283,15 +291,6 @@ impl FileTable {
         self.saved_tail_bytes = self.iter().map(|file| tail_bytes(&file.saved_tail)).sum();
     }
 
-    /// inotify has reported a write to a file, or its closing.
-    pub fn note_writer(&mut self, id: u64, writer: Writer, now: Instant) {
-        let Some(file) = self.get_mut(id) else { return };
-        file.note_writer(writer, now);
-        self.last_write = now;
-        self.unread_writes.add(id, now);
-        self.wake(id);
-    }
-
     /// Queues a file to be read.
     pub fn wake(&mut self, id: u64) {
         if let Some(file) = self.files.get_mut(&id)
@@ -311,7 +310,10 @@ impl FileTable {
     pub fn wake_at(&mut self, id: u64, stream: usize, due: Instant) {
         if let Some(file) = self.files.get_mut(&id) {
             file.streams.set(stream, ReadState::WaitingUntil(due));
-            self.timers.add(due, id);
+            // The next tick looks at it, and it would not be sent before that in any case.
+            if !self.polling.has(id) || due > Instant::now() + LINE_TIMEOUT {
+                self.timers.add(due, id);
+            }
         }
     }
 
@@ -349,6 +351,24 @@ impl FileTable {
     /// Watches the descriptor that a file has now, or nothing.
     pub fn update_watch(&mut self, id: u64) {
         self.watcher.set_file(id, self.files.get(&id).and_then(TailedFile::plain_file));
+    }
+
+    /// A file that is closed gets its watch back when it is opened.
+    pub fn report_writes(&mut self, id: u64, are_reported: bool) {
+        if let Some(file) = self.files.get(&id).and_then(TailedFile::plain_file) {
+            self.watcher.report_writes(id, file, are_reported);
+        }
+    }
+
+    /// Puts off a file that was taken from the queue, if it is busy or comes after one that is.
+    pub fn defer_if_busy(&mut self, queued: u64, to_read: u64) -> bool {
+        let is_busy = self.get(to_read).is_some_and(TailedFile::has_bulk_to_read);
+        let Some(file) = self.files.get_mut(&queued).filter(|file| is_busy || self.deferred.holds_up(file)) else {
+            return false;
+        };
+        file.deferred_at = Some(Instant::now());
+        self.deferred.add(file);
+        true
     }
 
     /// Returns a file, having opened it again if it was closed.
@@ -419,14 +439,18 @@ impl FileTable {
 
     pub fn handle_truncation(&mut self, id: u64, journal: &mut Journal) {
         self.watcher.unwatch(id);
-        if let Some(next_life) = self.get_mut(id).and_then(|file| file.end_by_truncation(journal)) {
+        let Some(file) = self.files.get_mut(&id) else { return };
+        let set = file.set().clone();
+        file.absence.was_polled = self.polling.has(id) && !set.is_container_logs();
+        if let Some(next_life) = file.end_by_truncation(journal) {
             let next_id = next_life.id();
             self.add(next_life, journal);
             // It may have been copied already. A failure comes again when it is read.
             let _ = self.observe(next_id, journal);
         }
         self.last_write = Instant::now();
-        self.scan_timer.request_by(Instant::now());
+        self.note_truncation(&set);
+        self.scan_requests.push((set, Instant::now()));
     }
 
     /// A file's key, which it gets on the first call.

@@ -1,6 +1,6 @@
 //! The tailer's entry points.
 
-use millrace_crds::report::SourceReport;
+use millrace_event::limits;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
@@ -15,8 +15,9 @@ use super::{
     read::{Accept, Reader},
     release,
     rotation::{Location, ReadMode, Writer},
-    scan::{ScanContext, Scanner},
-    schedule::{Debounce, ScanNeed, Urgency},
+    scan::ScanContext,
+    scanners::Scanners,
+    schedule::Debounce,
     set::FileSet,
     table::FileTable,
     watch::WatchEvent,
@@ -24,8 +25,9 @@ use super::{
 };
 use crate::{
     claims::{Place, Predecessor},
-    journal::{Change, FileCheckpoint, FileRange, Journal, NewRange, Reread, TailerCheckpoint},
-    journal::{PendingRange, State},
+    journal::{
+        Change, FileCheckpoint, FileRange, Journal, NewRange, PendingRange, Reread, State, TailerCheckpoint, Volume,
+    },
     metrics,
     origin::Origin,
 };
@@ -33,19 +35,32 @@ use crate::{
 /// How long turns that give no event go on, before the caller gets one.
 const MAX_TIME_WITHOUT_EVENTS: Duration = Duration::from_millis(5);
 const FREE_BUFFERS_AFTER: Duration = Duration::from_secs(2);
+/// For the files of a source that has been removed, which no scan looks after.
+const RELEASE_REMOVED_EVERY: Duration = Duration::from_secs(1);
+/// A file counts as throttled for this long after it has had to wait.
+const THROTTLED_FOR: Duration = Duration::from_secs(5);
 
 /// Follows any number of file sets, of any number of pods, for one pipeline.
 pub struct Tailer {
     pipeline: String,
-    scanners: Vec<Scanner>,
+    scanners: Scanners,
+    release_due: Option<Instant>,
     table: FileTable,
     history: ScanHistory,
     mode: ReadMode,
     debounce: Debounce,
+    /// inotify has some, which are taken once `debounce` allows.
     has_watch_events: bool,
     /// Made on demand, and freed when the files are idle.
     buffers: Option<Box<Buffers>>,
     decoders: Decoders,
+}
+
+pub struct SetBacklog<'a> {
+    pub set: &'a FileSet,
+    pub live_files: u64,
+    pub unread_bytes: u64,
+    pub is_throttled: bool,
 }
 
 /// Finds the set that each known file belongs to.
@@ -104,7 +119,8 @@ impl Tailer {
         }
         let mut tailer = Self {
             pipeline: pipeline.into(),
-            scanners: Vec::new(),
+            scanners: Scanners::default(),
+            release_due: None,
             table,
             history,
             mode,
@@ -120,13 +136,18 @@ impl Tailer {
     /// Makes these the file sets. One that keeps its name or its paths keeps its place in its files.
     pub fn configure(&mut self, sets: Vec<Arc<FileSet>>, journal: &mut Journal) {
         let owners = Owners::new(&sets, &self.history.scanned_sets);
+        let mut moved = Vec::new();
         for id in self.table.ids() {
-            let Some(saved) = self.table.get(id).map(TailedFile::checkpoint) else { continue };
-            let owner = owners.of(saved);
-            if let Some(heir) = owner.filter(|set| set.name != saved.set) {
+            let Some(file) = self.table.get(id) else { continue };
+            let owner = owners.of(file.checkpoint());
+            if owner.is_some_and(|set| Arc::ptr_eq(set, file.set())) && !file.is_source_removed() {
+                continue;
+            }
+            if let Some(heir) = owner.filter(|set| set.name != file.checkpoint().set) {
                 self.history.note_scanned(heir, journal);
             }
             self.table.reconfigure(id, owner, journal);
+            moved.push(id);
         }
         let ScanHistory { scanned_sets, configured_sets, .. } = &mut self.history;
         *configured_sets = sets.iter().map(|set| set.name.clone()).collect();
@@ -134,10 +155,14 @@ impl Tailer {
             scanned_sets.retain(|name| configured_sets.contains(name));
             journal.request_snapshot();
         }
-        self.scanners = sets.into_iter().map(Scanner::new).collect();
-        self.scan(journal);
+        self.scanners.configure(sets, &mut self.table);
+        self.scan_due(Instant::now(), journal);
         // Those of a source that is back were passed over while it was away.
-        self.wake_all();
+        moved.into_iter().for_each(|id| self.table.wake(id));
+    }
+
+    pub fn has_files_of(&self, set: &FileSet) -> bool {
+        self.table.in_set(set).next().is_some()
     }
 
     /// As [`Self::configure`], where the sets that reach a claim have been left out so far.
@@ -157,7 +182,10 @@ impl Tailer {
     /// The events and the bytes that are not yet sent, and that the next pod will find on a claim.
     pub fn left_on_claims(&self, state: &State, origin: &Origin) -> (u64, u64) {
         let stays = |file: &&TailedFile| file.location().is_listed() && origin.is_on_claim(file.path());
-        let is_in_one = |range: &&PendingRange| range.file().and_then(|id| self.table.get(id)).filter(stays).is_some();
+        let is_in_one = |pending: &&PendingRange| {
+            let mut files = pending.file_ranges().map(|range| self.table.get(range.file)).peekable();
+            files.peek().is_some() && files.all(|file| file.filter(stays).is_some())
+        };
         let events = state.pending.values().filter(is_in_one).map(|range| range.events).sum();
         (events, self.table.iter().filter(stays).map(TailedFile::unread_bytes).sum())
     }
@@ -197,31 +225,51 @@ impl Tailer {
         self.table.wake_all();
     }
 
-    /// Returns when [`Self::refresh`] has something to do. It is safe to cancel.
+    /// With ticks, files that are written steadily are read only after [`Self::tick`].
+    pub fn use_ticks(&mut self, has_ticks: bool) {
+        self.table.enable_polling(has_ticks);
+    }
+
+    pub fn needs_tick(&self) -> bool {
+        self.table.polling.needs_tick()
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        self.table.poll(now);
+    }
+
+    /// When [`Self::refresh`] has something to do, even if nothing happens.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let requested = self.table.scan_requests.iter().map(|&(_, time)| time).min();
+        let deadlines = [
+            self.table.timers.next(),
+            self.table.unread_writes.due(),
+            self.scanners.due(),
+            requested,
+            self.release_due,
+            self.has_watch_events.then(|| self.debounce.until()),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Returns when [`Self::refresh`] has something to do, or a new deadline. It is safe to cancel.
     pub async fn wait(&mut self) {
-        if self.scanners.is_empty() && self.table.iter().next().is_none() {
-            return std::future::pending().await;
-        }
         if self.is_inspecting() {
             self.has_watch_events = true;
             return tokio::task::yield_now().await;
         }
-        let timers = self.table.timers.next().into_iter().chain(self.table.unread_writes.due());
-        let due = timers.fold(self.table.scan_timer.due(), Instant::min);
-        let events = async {
-            if self.debounce.until() > Instant::now() {
-                tokio::time::sleep_until(self.debounce.until().into()).await;
-            }
-            self.table.watcher.wait().await;
-        };
-        self.has_watch_events |= tokio::time::timeout_at(due.into(), events).await.is_ok();
+        if self.has_watch_events {
+            return std::future::pending().await;
+        }
+        self.table.watcher.wait().await;
+        self.has_watch_events = true;
     }
 
     /// Takes in inotify's events and expired timers, and scans if it is time to.
     pub fn refresh(&mut self, journal: &mut Journal) {
         let now = Instant::now();
         // While there is something to read, nobody calls `wait`.
-        if self.has_watch_events || self.is_ready() && now >= self.debounce.until() {
+        if (self.has_watch_events || self.is_ready()) && now >= self.debounce.until() {
             self.handle_watch_events(journal);
         }
         self.table.wake_expired(now);
@@ -231,98 +279,67 @@ impl Tailer {
                 let _ = self.table.observe(id, journal);
             }
         }
-        self.step_inspection();
-        self.scan_if_due(now, journal);
+        if self.is_inspecting() {
+            self.scanners.step_inspections();
+        }
+        self.scan_if_due(Instant::now(), journal);
     }
 
     fn is_inspecting(&self) -> bool {
-        self.mode != ReadMode::Pausing && self.scanners.iter().any(|scanner| scanner.inspections.has_steps())
-    }
-
-    fn step_inspection(&mut self) {
-        if !self.is_inspecting() {
-            return;
-        }
-        for scanner in self.scanners.iter_mut().filter(|scanner| scanner.inspections.has_steps()) {
-            scanner.inspections.step();
-            if !scanner.inspections.has_steps() {
-                self.table.scan_timer.request(Urgency::Soon);
-            }
-        }
+        self.mode != ReadMode::Pausing && self.scanners.is_inspecting()
     }
 
     fn handle_watch_events(&mut self, journal: &mut Journal) {
         self.has_watch_events = false;
         let now = Instant::now();
-        let events = self.table.watcher.take_events();
-        let mut urgency = None;
-        let mut has_folder_changed = false;
+        let mut events = self.table.watcher.take_events();
+        if events.is_empty() {
+            return;
+        }
         for event in &events {
             match *event {
                 WatchEvent::Written(id) => self.table.note_writer(id, Writer::Open, now),
                 WatchEvent::Closed(id) => self.table.note_writer(id, Writer::Closed, now),
                 WatchEvent::Overflow => self.table.iter_mut().for_each(|file| file.writer = Writer::Unknown),
-                WatchEvent::Name(..) | WatchEvent::FolderChanged => {}
-            }
-            has_folder_changed |= !matches!(event, WatchEvent::Written(_) | WatchEvent::Closed(_));
-            if matches!(event, WatchEvent::FolderChanged | WatchEvent::Overflow) {
-                urgency = Some(Urgency::Soon);
+                WatchEvent::Name(..) | WatchEvent::FolderChanged(_) => {}
             }
         }
-        if has_folder_changed {
+        events.retain(|event| !matches!(event, WatchEvent::Written(_) | WatchEvent::Closed(_)));
+        if !events.is_empty() {
             self.debounce.note_folder_change(now);
             let mut context =
                 ScanContext { table: &mut self.table, journal, history: &mut self.history, mode: self.mode };
-            for scanner in &mut self.scanners {
-                urgency = urgency.max(scanner.note_events(&events, &mut context));
-            }
+            self.scanners.note_events(&events, &mut context);
         }
-        if let Some(urgency) = urgency {
-            self.table.scan_timer.request(urgency);
-        }
-        if !events.is_empty() {
-            self.debounce.restart(now, Instant::now());
-        }
+        self.debounce.restart(now, Instant::now());
     }
 
     fn scan_if_due(&mut self, now: Instant, journal: &mut Journal) {
-        if now >= self.table.scan_timer.due() {
-            self.scan(journal);
+        self.scanners.take_requests(&mut self.table);
+        if self.scanners.due().into_iter().chain(self.release_due).any(|due| due <= now) {
+            self.scan_due(now, journal);
         }
     }
 
     pub(super) fn scan(&mut self, journal: &mut Journal) {
-        let began = Instant::now();
-        let next_id = journal.state().next_id;
-        let mut needs_rescan = false;
+        let now = Instant::now();
+        self.scanners.request_all(now);
+        self.scan_due(now, journal);
+    }
+
+    fn scan_due(&mut self, now: Instant, journal: &mut Journal) {
         let mut context = ScanContext { table: &mut self.table, journal, history: &mut self.history, mode: self.mode };
-        for scanner in &mut self.scanners {
-            needs_rescan |= !scanner.scan(&mut context);
-            needs_rescan |= scanner.inspections.is_busy() && !scanner.inspections.has_steps();
-        }
-        // A copy that took over a file at once has left no entry of its own, but it has used an id.
-        if journal.state().next_id != next_id {
-            self.table.sort_queue_by_age();
-        }
-        needs_rescan |= self.table.watcher.set_folders(self.scanners.iter().flat_map(Scanner::folders));
+        self.scanners.scan(now, &mut context);
         self.release(journal);
-        let need = if needs_rescan { ScanNeed::Rescan } else { self.routine_scan_need() };
-        self.table.scan_timer.restart(need, began.elapsed(), Instant::now());
     }
 
-    fn routine_scan_need(&self) -> ScanNeed {
-        let has_gone_files = || self.table.iter().any(|file| file.location().is_gone());
-        if self.table.watcher.needs_polling() {
-            ScanNeed::Polling
-        } else if has_gone_files() || self.scanners.iter().any(Scanner::has_retries) {
-            ScanNeed::Timeouts
-        } else {
-            ScanNeed::SafetyNet
-        }
-    }
-
+    /// What is not for one set to decide.
     fn release(&mut self, journal: &mut Journal) {
-        release::release_finished(&mut self.table, self.mode, journal);
+        let removed: Vec<_> = self.table.iter().filter(|file| file.is_source_removed()).map(TailedFile::id).collect();
+        self.release_due = (!removed.is_empty()).then(|| Instant::now() + RELEASE_REMOVED_EVERY);
+        release::release_finished(removed, &mut self.table, self.mode, journal);
+        self.table.expire_parked(journal);
+        self.table.count_saved_tails();
         let held = release::limit_held_files(&mut self.table, journal);
         let held_bytes: u64 = held.iter().map(|file| file.bytes).sum();
         metrics::HELD_BYTES.with_label_values(&[&self.pipeline]).set(held_bytes as i64);
@@ -343,39 +360,54 @@ impl Tailer {
         }
     }
 
-    /// Whether [`Self::read`] has files to look at.
-    pub fn is_ready(&self) -> bool {
-        !self.table.queue.is_empty()
+    fn is_ready(&self) -> bool {
+        self.can_read(Volume::Small)
     }
 
-    /// Reads from whichever file's turn it is, and records the range as pending.
-    pub fn read(&mut self, journal: &mut Journal) -> Option<NewRange> {
+    /// Whether [`Self::read`] has files to look at.
+    pub fn can_read(&self, allowed: Volume) -> bool {
+        !self.table.queue.is_empty() || allowed == Volume::Bulk && !self.table.deferred.is_empty()
+    }
+
+    /// Reads from whichever file's turn it is, and records a range for each of its streams as pending.
+    pub fn read(&mut self, allowed: Volume, journal: &mut Journal) -> Vec<NewRange> {
         let began = Instant::now();
         self.scan_if_due(began, journal);
-        loop {
-            let id = self.table.queue.pop()?;
-            if let Some(range) = self.reader(journal).take_turn(id) {
-                return Some(range);
+        if allowed == Volume::Bulk {
+            for id in self.table.deferred.take_turn().into_iter().rev() {
+                self.table.queue.push_front(id);
+            }
+        }
+        let mut ranges = Vec::new();
+        while let Some(id) = self.table.queue.pop() {
+            self.reader(journal).take_turn(id, allowed, &mut ranges);
+            if !ranges.is_empty() {
+                break;
             }
             // The turn may have found a truncation, whose copy is to be looked for at once.
             let now = Instant::now();
             self.scan_if_due(now, journal);
             if now - began >= MAX_TIME_WITHOUT_EVENTS {
-                return None;
+                break;
             }
         }
+        ranges
     }
 
     /// Gives the same bytes as when the range was first read, as long as the file or a whole copy is there.
     pub fn reread(&mut self, range: &FileRange, journal: &mut Journal) -> Reread {
         let Some(file) = self.table.get(range.file) else { return Reread::Gone };
-        if file.location().is_missing() && self.table.scan_timer.is_fresh(Instant::now()) {
+        let set = file.set().clone();
+        let is_missing = file.location().is_missing();
+        self.scanners.take_requests(&mut self.table);
+        if is_missing && self.scanners.of(&set).is_some_and(|scanner| scanner.timer.is_fresh(Instant::now())) {
             return Reread::Later;
         }
         if let reread @ (Reread::Batches(_) | Reread::Seeking) = self.reader(journal).reread(range, Accept::Whole) {
             return reread;
         }
-        self.scan(journal);
+        self.table.scan_requests.push((set, Instant::now()));
+        self.scan_if_due(Instant::now(), journal);
         self.reader(journal).reread(range, Accept::Prefix)
     }
 
@@ -442,7 +474,7 @@ impl Tailer {
         let has_tail_to_come = |file: &TailedFile| file.location().is_missing() && file.saved_tail.is_some();
         let has_archives_left =
             self.mode != ReadMode::Pausing && self.scanners.iter().any(|it| it.inspections.is_busy());
-        !self.is_ready() && !has_archives_left && !self.table.iter().any(has_tail_to_come)
+        !self.can_read(Volume::Bulk) && !has_archives_left && !self.table.iter().any(has_tail_to_come)
     }
 
     pub fn last_write(&self) -> Instant {
@@ -459,13 +491,18 @@ impl Tailer {
         self.table.losses.has_failed() || self.scanners.iter().any(|scanner| scanner.set().alarm.cause().is_some())
     }
 
-    /// One report for each file set.
-    pub fn backlog(&self) -> Vec<SourceReport> {
-        let report = |set: &FileSet| SourceReport {
-            name: set.source.clone(),
-            files: self.table.in_set(set).filter(|file| file.location() == Location::Live).count() as u64,
-            unread_bytes: self.table.in_set(set).map(TailedFile::unread_bytes).sum(),
-        };
-        self.scanners.iter().map(Scanner::set).map(report).collect()
+    /// In the order of the sets.
+    pub fn backlog(&self) -> impl Iterator<Item = SetBacklog<'_>> {
+        let now = Instant::now();
+        self.scanners.iter().map(move |scanner| {
+            let mut backlog = SetBacklog { set: scanner.set(), live_files: 0, unread_bytes: 0, is_throttled: false };
+            for file in self.table.in_set(scanner.set()) {
+                backlog.live_files += u64::from(file.location() == Location::Live);
+                backlog.unread_bytes += file.unread_bytes();
+                backlog.is_throttled |= file.deferred_at.is_some_and(|at| now < at + THROTTLED_FOR);
+            }
+            backlog.is_throttled &= backlog.unread_bytes >= limits::BATCH_BYTES as u64;
+            backlog
+        })
     }
 }

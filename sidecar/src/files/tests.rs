@@ -1,7 +1,10 @@
 //! The tailer on real files, with no forwarder.
 
 use millrace_crds::{Source, yaml};
-use millrace_event::{batch::BatchGroup, testing::documents};
+use millrace_event::{
+    batch::{BatchGroup, BatchGroupBuilder},
+    testing::documents,
+};
 use proptest::prelude::*;
 use serde_json::Value;
 use std::{
@@ -15,7 +18,7 @@ use tempfile::TempDir;
 
 use super::{FileSet, ReadMode, Tailer};
 use crate::{
-    journal::{Change, Journal, Range, Reread},
+    journal::{Change, Journal, Reread, Volume},
     origin::Origin,
 };
 
@@ -58,20 +61,30 @@ impl Process {
 
     fn read(&mut self) {
         self.tailer.wake_all();
-        while self.tailer.is_ready() {
-            if let Some(range) = self.tailer.read(&mut self.journal) {
-                self.sent.insert(range.id, range.batches);
+        let mut groups = BTreeMap::<u64, BatchGroupBuilder>::new();
+        while self.tailer.can_read(Volume::Bulk) {
+            for range in self.tailer.read(Volume::Bulk, &mut self.journal) {
+                groups.entry(range.id).or_default().join(&range.batches);
             }
+        }
+        for (id, group) in groups {
+            self.journal.seal(id);
+            self.sent.insert(id, group.finish().unwrap());
         }
     }
 
     /// Checks that each pending range gives the same bytes again, and settles it.
     fn settle(&mut self) {
         for (id, pending) in self.journal.state().pending.clone() {
-            let Range::File(range) = &pending.range else { unreachable!("there is no spool") };
-            let reread = self.tailer.reread(range, &mut self.journal);
-            assert!(matches!(reread, Reread::Batches(again) if again == self.sent[&id]), "{pending:?}");
-            self.tailer.close_range(range.file);
+            let mut again = BatchGroupBuilder::default();
+            for range in pending.file_ranges() {
+                let Reread::Batches(batches) = self.tailer.reread(range, &mut self.journal) else {
+                    panic!("{range:?}")
+                };
+                again.join(&batches);
+                self.tailer.close_range(range.file);
+            }
+            assert!(again.finish().unwrap() == self.sent[&id], "{pending:?}");
             self.journal.record(Change::RangeSettled(id));
         }
     }

@@ -2,13 +2,14 @@
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ffi::OsStr,
     fs::File,
     io,
     mem::MaybeUninit,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 use tokio::net::unix::pipe::Receiver;
 
@@ -16,6 +17,11 @@ use crate::content::descriptor_path;
 
 /// A writer could keep the events coming for ever.
 const MAX_EVENTS_AT_ONCE: usize = 65_536;
+/// A user may have as few as 128, and the agent shares its user with the kubelet.
+const MAX_INSTANCES: usize = 32;
+const FILE_FLAGS: WatchFlags = WatchFlags::MODIFY.union(WatchFlags::CLOSE_WRITE);
+
+static INSTANCES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum NameChange {
@@ -29,7 +35,7 @@ pub enum WatchEvent {
     /// Of a file in a watched folder.
     Name(NameChange, PathBuf),
     /// Something else has happened in one.
-    FolderChanged,
+    FolderChanged(PathBuf),
     Written(u64),
     /// A writer has closed this file.
     Closed(u64),
@@ -40,15 +46,25 @@ pub enum WatchEvent {
 pub struct Watcher {
     /// Not a pipe, but waited for like one.
     inotify: Option<Receiver>,
-    /// Links can give a folder several paths.
+    /// Links can give a folder several paths. Each is listed once for each owner that has it.
     folders: HashMap<i32, Vec<PathBuf>>,
+    folders_by_owner: HashMap<String, Vec<(i32, PathBuf)>>,
     /// Two sources can follow one file, and the kernel gives both the same watch.
     files_by_watch: HashMap<i32, Vec<u64>>,
     watch_by_file: HashMap<u64, i32>,
     needs_polling: bool,
 }
 
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        INSTANCES.fetch_sub(self.inotify.is_some().into(), Relaxed);
+    }
+}
+
 fn open_inotify() -> io::Result<Receiver> {
+    if INSTANCES.load(Relaxed) >= MAX_INSTANCES {
+        return Err(io::Error::other("this process has its share of instances"));
+    }
     Receiver::from_owned_fd_unchecked(inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?)
 }
 
@@ -58,10 +74,12 @@ impl Watcher {
         if let Err(error) = &inotify {
             tracing::info!("polling for changes, as inotify is not available: {error}");
         }
+        INSTANCES.fetch_add(inotify.is_ok().into(), Relaxed);
         Self {
             needs_polling: inotify.is_err(),
             inotify: inotify.ok(),
             folders: HashMap::new(),
+            folders_by_owner: HashMap::new(),
             files_by_watch: HashMap::new(),
             watch_by_file: HashMap::new(),
         }
@@ -84,33 +102,48 @@ impl Watcher {
         }
     }
 
-    /// Watches exactly these folders. Returns whether any is new, and so may have changed unwatched.
-    pub fn set_folders<'a>(&mut self, folders: impl Iterator<Item = &'a Path>) -> bool {
+    /// Watches exactly these folders for `owner`. Returns whether any is new to it, and so may have changed unwatched.
+    pub fn set_folders<'a>(&mut self, owner: &str, folders: impl Iterator<Item = &'a Path>) -> bool {
         let flags =
             WatchFlags::CREATE | WatchFlags::MOVE | WatchFlags::DELETE | WatchFlags::ATTRIB | WatchFlags::ONLYDIR;
-        let mut watches: HashMap<_, Vec<PathBuf>> = HashMap::new();
-        for folder in folders {
-            let Some(watch) = self.add(folder, flags) else { continue };
-            let paths = watches.entry(watch).or_default();
-            if !paths.iter().any(|path| path == folder) {
-                paths.push(folder.into());
+        let watches: Vec<_> =
+            folders.filter_map(|folder| Some((self.add(folder, flags)?, folder.to_owned()))).collect();
+        for (watch, path) in &watches {
+            self.folders.entry(*watch).or_default().push(path.clone());
+        }
+        let before = self.folders_by_owner.remove(owner).unwrap_or_default();
+        let known: HashSet<_> = before.iter().map(|&(watch, _)| watch).collect();
+        for (watch, path) in before {
+            let Some(paths) = self.folders.get_mut(&watch) else { continue };
+            paths.iter().position(|other| *other == path).map(|at| paths.remove(at));
+            if paths.is_empty() {
+                self.folders.remove(&watch);
+                self.remove(watch);
             }
         }
-        let before = std::mem::replace(&mut self.folders, watches);
-        for &watch in before.keys().filter(|watch| !self.folders.contains_key(watch)) {
-            self.remove(watch);
+        let has_new = watches.iter().any(|(watch, _)| !known.contains(watch));
+        if !watches.is_empty() {
+            self.folders_by_owner.insert(owner.into(), watches);
         }
-        self.folders.keys().any(|watch| !before.contains_key(watch))
+        has_new
     }
 
     /// Replaces the watch of the tailed file `id`. With `None` it has none.
     pub fn set_file(&mut self, id: u64, file: Option<&File>) {
         self.unwatch(id);
-        let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
-        if let Some(watch) = file.and_then(|file| self.add(descriptor_path(file), flags)) {
+        if let Some(watch) = file.and_then(|file| self.add(descriptor_path(file), FILE_FLAGS)) {
             self.files_by_watch.entry(watch).or_default().push(id);
             self.watch_by_file.insert(id, watch);
         }
+    }
+
+    /// Its closing is reported either way. A watch that two sources share goes on reporting all.
+    pub fn report_writes(&mut self, id: u64, file: &File, are_reported: bool) {
+        let Some(sharers) = self.watch_by_file.get(&id).and_then(|watch| self.files_by_watch.get(watch)) else {
+            return;
+        };
+        let is_muted = !are_reported && sharers.len() == 1;
+        self.add(descriptor_path(file), if is_muted { WatchFlags::CLOSE_WRITE } else { FILE_FLAGS });
     }
 
     pub fn unwatch(&mut self, id: u64) {
@@ -147,12 +180,11 @@ impl Watcher {
                 events.extend(files.iter().copied().map(kind));
             } else if let Some(folders) = self.folders.get(&event.wd()) {
                 let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
-                match name_change(flags).zip(name) {
-                    Some((change, name)) => {
-                        events.extend(folders.iter().map(|it| WatchEvent::Name(change, it.join(name))))
-                    }
-                    None => events.push(WatchEvent::FolderChanged),
-                }
+                let distinct = folders.iter().enumerate().filter(|&(at, folder)| !folders[..at].contains(folder));
+                events.extend(distinct.map(|(_, folder)| match name_change(flags).zip(name) {
+                    Some((change, name)) => WatchEvent::Name(change, folder.join(name)),
+                    None => WatchEvent::FolderChanged(folder.clone()),
+                }));
             }
         }
         events.push(WatchEvent::Overflow);

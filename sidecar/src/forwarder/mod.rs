@@ -1,11 +1,14 @@
 //! One pipeline's loop. It runs on one thread, and each turn writes the journal before anything is sent.
 //!
-//! `inputs` reads, `sender` sends, `publisher` reports, and `lifecycle` decides when and how the loop ends.
+//! `inputs` reads, `sender` sends at the `pace`, `publisher` reports, and `lifecycle` decides when and how the loop ends.
 
 mod inputs;
 mod lifecycle;
+mod pace;
 mod publisher;
+mod report;
 mod sender;
+mod sets;
 
 use futures::future::OptionFuture;
 use millrace_crds::report::{SidecarReport, SidecarSources};
@@ -22,11 +25,13 @@ use crate::{
     environment::Placement,
     error::Error,
     journal::PendingRange,
-    reporter,
+    reporter::{self, SidecarStatus},
     settings::{RunMode, Settings},
+    spool::Wanted,
 };
-use inputs::{Capacity, Inputs};
+use inputs::Inputs;
 use lifecycle::{Action, Observed, Policy, Progress, State};
+use pace::Pace;
 use publisher::Publisher;
 use sender::Sender;
 
@@ -35,7 +40,7 @@ const TICK: Duration = Duration::from_millis(25);
 /// For a pod's sidecar to tell the aggregators how it ends.
 const LAST_CALLS: Duration = Duration::from_millis(500);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     AllSent,
     /// Something could not be read or sent. The log says what.
@@ -48,6 +53,7 @@ pub struct Forwarder {
     state: State,
     inputs: Inputs,
     sender: Sender,
+    pace: Pace,
     publisher: Publisher,
     claims: Option<Claims>,
 }
@@ -70,15 +76,29 @@ impl Forwarder {
         if let Some(claims) = claims.as_mut().filter(|_| inputs.awaits_claims()) {
             claims.begin_asking();
         }
-        Ok(Self {
+        let mut forwarder = Self {
             state: State::initial(settings.mode),
             sender,
+            pace: Pace::new(Duration::ZERO),
             claims,
             publisher: Publisher::new(Instant::now()),
             settings,
             sources,
             inputs,
-        })
+        };
+        forwarder.set_pace();
+        Ok(forwarder)
+    }
+
+    /// Only a forwarder that runs on has time to fill its batches.
+    fn set_pace(&mut self) {
+        let max_delay = self.sources.borrow().max_delay.duration();
+        self.pace = Pace::new(if self.state == State::Running { max_delay } else { Duration::ZERO });
+        self.inputs.tailer.use_ticks(self.pace.has_ticks());
+    }
+
+    pub(crate) fn latest_report(&self) -> Arc<SidecarStatus> {
+        self.publisher.status.clone()
     }
 
     /// Its part of the admin port.
@@ -96,8 +116,9 @@ impl Forwarder {
                 return self.finish().await;
             }
             // Only `wait` takes the answer about the claims.
-            if self.can_send_now() && !self.inputs.awaits_claims() {
+            if self.sender.can_send_now(&self.inputs) && !self.inputs.awaits_claims() {
                 tokio::task::yield_now().await;
+                self.inputs.look_for_new_pods();
                 let has_new_stop_signal = self.state.is_running() && stop.is_cancelled();
                 if !has_new_stop_signal {
                     continue;
@@ -113,18 +134,28 @@ impl Forwarder {
             Placement::Host => None,
         };
         let balancer = self.sender.client.balancer().clone();
-        let sender_id = self.inputs.journal.state().sender;
-        AbortOnDropHandle::new(tokio::spawn(reporter::run(self.publisher.status.clone(), balancer, sender_id, edits)))
+        let affinity = self.sender.client.affinity;
+        AbortOnDropHandle::new(tokio::spawn(reporter::run(self.publisher.status.clone(), balancer, affinity, edits)))
     }
 
     fn turn(&mut self) {
         let totals_before = self.inputs.journal.state().totals;
         self.sender.client.process_replies();
         self.sender.record_acks(&mut self.inputs);
+        let now = Instant::now();
+        if self.inputs.pod_sets_due().is_some_and(|due| due <= now) {
+            self.configure_inputs();
+        }
         self.inputs.tailer.refresh(&mut self.inputs.journal);
+        if self.pace.take_tick(now) {
+            self.inputs.tailer.tick(now);
+        }
         // A task that cannot start raises its alarm, and is tried again.
         let _ = self.inputs.start_tasks(&self.settings);
-        self.sender.send(&mut self.inputs);
+        self.sender.send(&mut self.inputs, &mut self.pace);
+        if self.sender.has_open_group() || self.inputs.needs_tick() {
+            self.pace.request_tick();
+        }
         self.sender.record_acks(&mut self.inputs);
         self.sender.spill_or_load(&mut self.inputs);
         self.inputs.write_journal();
@@ -132,7 +163,7 @@ impl Forwarder {
             self.inputs.release_spool();
             self.publisher.note_change();
         }
-        if self.publisher.due().is_some_and(|due| due <= Instant::now()) {
+        if self.publisher.is_due(self.inputs.journal.state().is_settled(), now) {
             self.publisher.publish(self.report());
         }
         if self.claims_due().is_some_and(|due| due <= Instant::now())
@@ -154,18 +185,15 @@ impl Forwarder {
         Some(claims.leave(place.map(|checkpoint| Place { checkpoint, is_final }), state.totals.settled))
     }
 
-    fn can_send_now(&self) -> bool {
-        match self.sender.client.demand() {
-            Some(Demand::New) => self.inputs.tailer.is_ready(),
-            Some(Demand::Again(_)) => true,
-            None => false,
-        }
-    }
-
     async fn wait(&mut self, stop: &CancellationToken) {
         let is_running = self.state.is_running();
-        let capacity = if self.sender.client.demand().is_some() { Capacity::Available } else { Capacity::Full };
-        let timer = OptionFuture::from(self.next_deadline().map(|at| tokio::time::sleep_until(at.into())));
+        // The first small write to the spool asks for a tick.
+        let small = self.pace.is_flushing() || self.pace.next_tick().is_none();
+        let from_spool = self.sender.client.demand().map(|demand| Wanted { small, bulk: demand != Demand::NewIfQuiet });
+        let tailer_due = self.inputs.tailer.next_deadline();
+        let timer = OptionFuture::from(
+            self.next_deadline().into_iter().chain(tailer_due).min().map(|at| tokio::time::sleep_until(at.into())),
+        );
         tokio::select! {
             biased;
             () = stop.cancelled(), if is_running => self.begin_shutdown(),
@@ -174,10 +202,10 @@ impl Forwarder {
                 self.inputs.open_claims(predecessor, &sources, &self.settings);
             }
             () = self.sender.client.wait() => {}
-            () = self.inputs.wait(capacity) => {}
+            () = self.inputs.wait(from_spool) => {}
             _ = self.sources.changed(), if is_running => self.apply_edit(),
             // Were this a change, publishing would wake the loop for ever.
-            Some(()) = timer => return,
+            Some(()) = timer => if tailer_due.is_none_or(|due| due > Instant::now()) { return },
         }
         self.publisher.note_change();
     }
@@ -186,6 +214,8 @@ impl Forwarder {
         let tick = if self.state == State::Running { None } else { Some(Instant::now() + TICK) };
         let deadlines = [
             tick,
+            self.pace.next_tick(),
+            self.inputs.pod_sets_due(),
             self.sender.next_retry(),
             self.inputs.journal.next_deadline(),
             self.inputs.tasks.retry_at(),
@@ -196,7 +226,14 @@ impl Forwarder {
     }
 
     fn apply_edit(&mut self) {
-        let sources = self.sources.borrow_and_update().sources.clone();
+        self.sources.mark_unchanged();
+        self.set_pace();
+        self.configure_inputs();
+    }
+
+    fn configure_inputs(&mut self) {
+        self.publisher.note_change();
+        let sources = self.sources.borrow().sources.clone();
         if let Err(error) = self.inputs.configure(&sources, &self.settings) {
             tracing::error!("cannot apply the changed pipeline: {error}");
         }
@@ -205,6 +242,7 @@ impl Forwarder {
     fn begin_shutdown(&mut self) {
         self.sender.client.begin_shutdown();
         self.state = self.state.on_stop_signal(Instant::now());
+        self.set_pace();
     }
 
     fn advance_state(&mut self) {
@@ -250,7 +288,7 @@ impl Forwarder {
 
     fn report(&self) -> SidecarReport {
         let state = self.inputs.journal.state();
-        SidecarReport {
+        let mut report = SidecarReport {
             pipeline: self.settings.pipeline.clone(),
             host: self.settings.environment.origin.host.clone(),
             version: self.sources.borrow().version.clone(),
@@ -259,9 +297,11 @@ impl Forwarder {
             lost_events: state.totals.lost,
             lost_bytes: state.losses.bytes,
             aggregators: self.sender.client.links().len(),
-            sources: self.inputs.tailer.backlog(),
+            pods: self.settings.pods.as_ref().map(|_| Vec::new()),
             ..SidecarReport::default()
-        }
+        };
+        report::add_backlog(&mut report, self.inputs.tailer.backlog());
+        report
     }
 
     async fn finish(mut self) -> Outcome {
@@ -290,7 +330,7 @@ impl Forwarder {
             }
             let leaving = OptionFuture::from(self.leave_place_in_claims());
             let reporting =
-                reporter::report_losses(self.sender.client.balancer(), &report, self.inputs.journal.state().sender);
+                reporter::report_losses(self.sender.client.balancer(), &report, self.sender.client.affinity);
             let _ = tokio::time::timeout(LAST_CALLS, futures::future::join(leaving, reporting)).await;
         }
         if is_all_sent && !self.inputs.has_failed() { Outcome::AllSent } else { Outcome::Incomplete }

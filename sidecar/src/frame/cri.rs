@@ -94,6 +94,7 @@ pub fn split(window: &Window, stream: StdStream, lines: &mut Lines) {
         let mut text = start + fragment.text_start..end;
         start = next;
         if fragment.stream != stream {
+            lines.other_stream.get_or_insert(source.start);
             continue;
         }
         let time = times.parse(fragment.time).unwrap_or(window.time);

@@ -27,6 +27,7 @@ impl Framer {
             remainder: Remainder::Nothing,
             remainder_end: lines.end(),
             split_events: 0,
+            other_stream: lines.other_stream.unwrap_or(lines.scanned),
         };
         let mut at = 0;
         let mut joinable_end = 0;

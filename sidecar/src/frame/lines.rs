@@ -37,6 +37,8 @@ pub struct Lines {
     pub scanned: usize,
     /// The window has more lines than these.
     pub has_more: bool,
+    /// In a container's log, where the first line of the other stream begins.
+    pub other_stream: Option<usize>,
 }
 
 impl Lines {
@@ -45,6 +47,7 @@ impl Lines {
         self.assembled.clear();
         self.partial = None;
         self.has_more = false;
+        self.other_stream = None;
     }
 
     /// Where the last line ends in the window, whether or not it is finished.

@@ -14,6 +14,7 @@ mod traces;
 mod window;
 
 pub use framer::Framer;
+pub use lines::LINE_TIMEOUT;
 pub use multiline::MultilineRule;
 pub use pipe::PipeFramer;
 pub use position::ReadPosition;

@@ -76,4 +76,6 @@ pub struct Framed {
     /// Where the remainder ends. While this stays the same, nothing has been added to it.
     pub remainder_end: usize,
     pub split_events: u64,
+    /// In a container's log, the other stream has nothing before here.
+    pub other_stream: usize,
 }

@@ -1,7 +1,7 @@
-//! Format 1 of the journal: a snapshot, and then the changes since, one to a line.
+//! Format 2 of the journal: a snapshot, and then the changes since, one to a line.
 //!
-//! A line is a CRC-32 in hex, a space, and JSON. The first is `{"version": 1, "state": …}`, where the state has the
-//! fields of both [`State`] and [`TailerCheckpoint`].
+//! A line is a CRC-32 in hex, a space, and JSON. The first is `{"version": 2, "state": …}`, where the state has the
+//! fields of both [`State`] and [`TailerCheckpoint`]. Format 1 is the same, without joined ranges.
 
 use millrace_common::disk::IoContext;
 use serde::{
@@ -13,7 +13,7 @@ use std::{fs, io::Write, path::Path};
 use super::{files::TailerCheckpoint, state::State};
 use crate::error::Error;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Eight digits and a space.
 const PREFIX_BYTES: usize = 9;
 

@@ -3,8 +3,9 @@
 //! It has two parts. The journal keeps the pending ranges and the totals, its [`State`]. The tailer keeps the files:
 //! it gets them from [`Journal::open`], records each change, and hands them over whenever a snapshot is written.
 //!
-//! Each change is written before what it describes is sent, so a killed process loses none. Syncs come every few
-//! seconds, on another thread: after a power failure the state is a little old, which repeats events under the same ids and loses none.
+//! Each change is written before what it describes is sent, so a killed process loses none. Syncs come now and
+//! then, on another thread: after a power failure the state is a little old, which repeats events under the same ids
+//! and loses none.
 
 mod files;
 mod format;
@@ -16,15 +17,15 @@ mod sync;
 
 pub use files::{FileCheckpoint, KeyReuse, LastSeen, RetiredKeys, TailerCheckpoint};
 pub use losses::unix_seconds;
-pub use ranges::{FileRange, NewRange, PendingRange, Range, Reread};
+pub use ranges::{FileRange, NewRange, PendingRange, Range, Reread, Volume};
 pub use state::{Change, State};
 
 use millrace_common::{
     alarm::Alarm,
     disk::{self, DiskError, IoContext},
+    tick,
 };
 use millrace_crds::report::Component;
-use millrace_transport::hop::DeliveryState;
 use std::{
     fs::{self, File},
     io::Write,
@@ -38,6 +39,9 @@ use losses::{Loss, LossFault};
 use sync::BackgroundSync;
 
 const SYNC_EVERY: Duration = Duration::from_secs(5);
+/// A sync costs more than many seconds of a quiet pod's lines do, and has few repeats to prevent.
+const SYNC_EVERY_WHILE_QUIET: Duration = Duration::from_secs(30);
+const QUIET_EVENTS: u64 = 10_000;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// Losses come in bursts, and each is saved by a snapshot.
 const REQUESTED_SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
@@ -58,6 +62,10 @@ pub struct Journal {
     /// Nothing more may be sent before a snapshot is written.
     needs_snapshot_now: bool,
     is_unsynced: bool,
+    /// The events that had been read at the last sync.
+    read_when_synced: u64,
+    /// The pending range that small ones join. It has not been sent.
+    open_range: Option<u64>,
     last_sync: Instant,
     background_sync: Option<BackgroundSync>,
     /// Spill files that are deleted once the journal is synced.
@@ -111,6 +119,8 @@ impl Journal {
             needs_snapshot_now: false,
             snapshot_cost: Duration::ZERO,
             is_unsynced: true,
+            read_when_synced: 0,
+            open_range: None,
             last_sync: Instant::now(),
             background_sync: None,
             obsolete_spills: Vec::new(),
@@ -147,8 +157,25 @@ impl Journal {
     /// Returns the new pending range's id.
     pub fn record_range(&mut self, range: Range, events: u64) -> u64 {
         let id = self.new_id();
-        self.record(Change::RangeRead(id, PendingRange { range, events, delivery: DeliveryState::Unsent }));
+        self.record(Change::RangeRead(id, PendingRange::new(range, events)));
+        self.open_range = None;
         id
+    }
+
+    /// Small ranges join each other until [`Self::seal`]. Returns the id of the pending range that this one is in.
+    pub fn record_file_range(&mut self, range: FileRange, events: u64, volume: Volume) -> u64 {
+        if let (Some(id), Volume::Small) = (self.open_range, volume) {
+            self.record(Change::RangeJoined(id, range, events));
+            return id;
+        }
+        let id = self.record_range(Range::File(range), events);
+        self.open_range = (volume == Volume::Small).then_some(id);
+        id
+    }
+
+    /// The pending range is about to be sent.
+    pub fn seal(&mut self, id: u64) {
+        self.open_range.take_if(|open| *open == id);
     }
 
     /// Counts `bytes` of files as lost, and raises a fault. Events are counted by their ranges.
@@ -229,8 +256,13 @@ impl Journal {
             Ok(sync) => self.background_sync = Some(sync),
             Err(error) => self.finish_sync(Err(error)),
         }
+        self.note_sync();
+    }
+
+    fn note_sync(&mut self) {
         self.is_unsynced = self.file.is_none();
         self.last_sync = Instant::now();
+        self.read_when_synced = self.state.totals.read;
     }
 
     fn finish_background_sync(&mut self) {
@@ -251,8 +283,13 @@ impl Journal {
     }
 
     fn next_sync(&self) -> Option<Instant> {
-        let interval = if self.file.is_some() { SYNC_EVERY } else { RETRY_EVERY };
-        self.is_unsynced.then_some(self.last_sync + interval).into_iter().chain(self.snapshot_due).min()
+        let is_quiet = self.state.totals.read.saturating_sub(self.read_when_synced) < QUIET_EVENTS;
+        let due = match self.file {
+            None => self.last_sync + RETRY_EVERY,
+            Some(_) if is_quiet => tick::rounded_up(self.last_sync + SYNC_EVERY_WHILE_QUIET),
+            Some(_) => self.last_sync + SYNC_EVERY,
+        };
+        self.is_unsynced.then_some(due).into_iter().chain(self.snapshot_due).min()
     }
 
     /// Returns once all that has been recorded is on disk.
@@ -269,8 +306,7 @@ impl Journal {
 
     fn finish_sync(&mut self, synced: Result<File, DiskError>) {
         self.file = self.alarm.watch(synced);
-        self.is_unsynced = self.file.is_none();
-        self.last_sync = Instant::now();
+        self.note_sync();
         if self.file.is_some() {
             for id in self.obsolete_spills.drain(..) {
                 let _ = fs::remove_file(spill::path(&self.path, id));

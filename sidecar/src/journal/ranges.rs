@@ -12,6 +12,9 @@ use crate::frame::ReadPosition;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PendingRange {
     pub range: Range,
+    /// Further small ranges of files, whose batches follow in the same batch group.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joined: Vec<FileRange>,
     pub events: u64,
     #[serde(rename = "whereabouts")]
     pub delivery: DeliveryState,
@@ -45,10 +48,19 @@ pub struct SpilledRanges {
     pub spool_from: Option<Position>,
 }
 
-/// A pending range that has just been recorded.
+/// A range that has just been recorded.
 pub struct NewRange {
+    /// That of the pending range that it has begun or joined.
     pub id: u64,
     pub batches: BatchGroup,
+    pub volume: Volume,
+}
+
+/// How much a file or the spool has to send.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Volume {
+    Small,
+    Bulk,
 }
 
 /// The result of reading a pending range again.
@@ -64,11 +76,22 @@ pub enum Reread {
 }
 
 impl PendingRange {
-    pub fn file(&self) -> Option<u64> {
-        match &self.range {
-            Range::File(range) => Some(range.file),
+    pub fn new(range: Range, events: u64) -> Self {
+        Self { range, joined: Vec::new(), events, delivery: DeliveryState::Unsent }
+    }
+
+    /// In the order of their batches.
+    pub fn file_ranges(&self) -> impl Iterator<Item = &FileRange> {
+        let first = match &self.range {
+            Range::File(range) => Some(range),
             Range::Spool { .. } => None,
-        }
+        };
+        first.into_iter().chain(&self.joined)
+    }
+
+    /// How many ranges it is made of.
+    pub fn len(&self) -> usize {
+        1 + self.joined.len()
     }
 
     pub fn spool_from(&self) -> Option<Position> {

@@ -8,6 +8,7 @@ use std::{
 
 use super::{format, ranges::PendingRange, state::State};
 
+/// All of these count joined ranges too.
 const RANGES_PER_FILE: usize = 512;
 const SPILL_FROM: usize = 4 * RANGES_PER_FILE;
 const LOAD_BELOW: usize = 2 * RANGES_PER_FILE;
@@ -20,20 +21,28 @@ pub fn path(journal: &Path, id: u64) -> PathBuf {
 
 /// One file's worth of ranges, if too many are in memory.
 pub fn next_to_spill(state: &State) -> Option<Ranges> {
-    if state.pending.len() < SPILL_FROM {
+    if ranges_in_memory(state) < SPILL_FROM {
         return None;
     }
-    let stored = state.pending.iter().rev().filter(|(_, pending)| pending.is_stored());
-    let ranges: Ranges = stored.take(RANGES_PER_FILE).map(|(&id, pending)| (id, pending.clone())).collect();
-    (ranges.len() == RANGES_PER_FILE).then_some(ranges)
+    let mut ranges = Ranges::new();
+    let mut count = 0;
+    for (&id, pending) in state.pending.iter().rev().filter(|(_, pending)| pending.is_stored()) {
+        ranges.push((id, pending.clone()));
+        count += pending.len();
+        if count >= RANGES_PER_FILE {
+            return Some(ranges);
+        }
+    }
+    None
+}
+
+fn ranges_in_memory(state: &State) -> usize {
+    state.pending.values().map(PendingRange::len).sum()
 }
 
 /// The oldest spill file, if there is room for its ranges.
 pub fn next_to_load(state: &State) -> Option<u64> {
-    if state.pending.len() >= LOAD_BELOW {
-        return None;
-    }
-    state.spilled.keys().next().copied()
+    state.spilled.keys().next().copied().filter(|_| ranges_in_memory(state) < LOAD_BELOW)
 }
 
 pub fn write(path: &Path, ranges: &Ranges) -> Result<(), DiskError> {

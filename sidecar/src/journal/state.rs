@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{
     files::{FileCheckpoint, KeyReuse, TailerCheckpoint},
     losses::Losses,
-    ranges::{PendingRange, Range, SpilledRanges},
+    ranges::{FileRange, PendingRange, Range, SpilledRanges},
 };
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,9 @@ pub enum Change {
     FileEnded(u64, KeyReuse),
     #[serde(rename = "cut")]
     RangeRead(u64, PendingRange),
+    /// A range with this many events joins one that has not been sent.
+    #[serde(rename = "joined")]
+    RangeJoined(u64, FileRange, u64),
     #[serde(rename = "moved")]
     DeliveryChanged(u64, DeliveryState),
     #[serde(rename = "settled")]
@@ -89,7 +92,7 @@ impl State {
 
     /// How many of a file's pending ranges are in memory.
     pub fn ranges_of(&self, file: u64) -> u64 {
-        self.pending.values().filter(|pending| pending.file() == Some(file)).count() as u64
+        self.pending.values().flat_map(PendingRange::file_ranges).filter(|range| range.file == file).count() as u64
     }
 
     pub(super) fn apply(&mut self, change: Change) {
@@ -99,6 +102,13 @@ impl State {
         match change {
             Change::SetScanned(_) | Change::FileSaved(..) | Change::FileEnded(..) => {}
             Change::RangeRead(id, pending) => self.open_range(id, pending),
+            Change::RangeJoined(id, range, events) => {
+                if let Some(pending) = self.pending.get_mut(&id) {
+                    pending.joined.push(range);
+                    pending.events += events;
+                    self.totals.read += events;
+                }
+            }
             Change::DeliveryChanged(id, delivery) => {
                 if let Some(pending) = self.pending.get_mut(&id) {
                     pending.delivery = delivery;
@@ -131,15 +141,16 @@ impl State {
                     tailer.retired_keys.add(key);
                 }
             }
-            Change::RangeRead(_, PendingRange { range: Range::File(range), .. }) => {
+            Change::RangeRead(_, PendingRange { range: Range::File(range), .. }) | Change::RangeJoined(_, range, _) => {
                 if let Some(file) = tailer.files.get_mut(&range.file) {
                     file.open_range(range.stream, &range.to);
                 }
             }
             Change::RangeSettled(id) | Change::RangeLost(id) => {
-                let file = self.pending.get(id).and_then(PendingRange::file);
-                if let Some(file) = file.and_then(|file| tailer.files.get_mut(&file)) {
-                    file.close_range();
+                for range in self.pending.get(id).into_iter().flat_map(PendingRange::file_ranges) {
+                    if let Some(file) = tailer.files.get_mut(&range.file) {
+                        file.close_range();
+                    }
                 }
             }
             Change::SpillLost(spill) if self.spilled.contains_key(spill) => {

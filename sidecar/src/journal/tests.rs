@@ -3,6 +3,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::frame::ReadPosition;
+use millrace_transport::hop::DeliveryState;
 
 /// A journal of one file, with this many stored ranges of one byte and one event each.
 fn with_ranges(folder: &Path, count: u64) -> Journal {
@@ -14,7 +15,7 @@ fn with_ranges(folder: &Path, count: u64) -> Journal {
         file.open_range(0, &to);
         let range = Range::File(FileRange { file: 0, stream: 0, from, to, time: 0 });
         let delivery = DeliveryState::Stored { queue: 1, position: number };
-        journal.record(Change::RangeRead(number + 1, PendingRange { range, events: 1, delivery }));
+        journal.record(Change::RangeRead(number + 1, PendingRange { delivery, ..PendingRange::new(range, 1) }));
     }
     journal.write(|| TailerCheckpoint { files: [(0, file)].into(), ..TailerCheckpoint::default() });
     journal
@@ -106,7 +107,7 @@ fn changes_made_while_a_snapshot_is_written_are_kept_whether_or_not_it_is_finish
 #[test]
 fn a_journal_of_a_newer_release_is_left_alone() {
     let folder = TempDir::new().unwrap();
-    write_journal(folder.path(), &[json!({"version": 2, "state": "other"})]);
+    write_journal(folder.path(), &[json!({"version": 3, "state": "other"})]);
     let before = fs::read(folder.path().join("journal")).unwrap();
     assert!(matches!(Journal::open(folder.path(), "test"), Err(Error::NewerJournal(_))));
     assert_eq!(fs::read(folder.path().join("journal")).unwrap(), before);
@@ -148,8 +149,8 @@ fn spool_position() -> Value {
 }
 
 #[test]
-fn a_snapshot_keeps_the_names_of_format_1() {
-    let snapshot = json!({"version": 1, "state": {
+fn a_snapshot_of_format_1_is_read_whole_and_written_as_format_2() {
+    let mut snapshot = json!({"version": 1, "state": {
         "sender": 7,
         "nextId": 9,
         "started": ["app"],
@@ -165,6 +166,7 @@ fn a_snapshot_keeps_the_names_of_format_1() {
     // Opening writes a new snapshot from what was read.
     drop(Journal::open(folder.path(), "test").unwrap());
     assert!(folder.path().join("journal.previous").exists());
+    snapshot["version"] = 2.into();
     assert_eq!(format::read_line(&fs::read(folder.path().join("journal")).unwrap()), Some(snapshot));
 }
 

@@ -101,12 +101,12 @@ impl SinkReader {
     pub(super) async fn next(&mut self, bytes: usize, interval: Duration) -> Result<SinkBatch, DiskError> {
         loop {
             self.queue_end.mark_unchanged();
-            let unread = self.context.consumer.unread();
-            let is_full = 2 * unread.byte + 256 * unread.event >= bytes as u64;
+            let unread = self.context.consumer.unread_size(bytes);
+            let is_full = unread >= bytes as u64;
             let now = Instant::now();
             let due = self.last_read.map_or(now, |at| at + interval);
-            let is_early = unread.event > 0 && !is_full && due > now && !self.draining.is_cancelled();
-            if unread.event > 0
+            let is_early = unread > 0 && !is_full && due > now && !self.draining.is_cancelled();
+            if unread > 0
                 && !is_early
                 && let turn = TURNS.acquire().await.ok()
                 && let Some(chunk) = self.context.consumer.next(bytes)?

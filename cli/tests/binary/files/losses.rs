@@ -120,7 +120,8 @@ fn a_file_that_came_and_went_while_it_could_not_look_is_counted() {
 #[test]
 fn lines_that_a_copy_lacks_are_lost_and_not_settled() {
     let store = MockStore::closed();
-    let rig = storing(&store, "");
+    // Otherwise the sidecar still has the batch in memory, as its answer waits for the store.
+    let rig = storing(&store, "maxDelay: 0s");
     rig.append("logs/a.log", numbered(0..600));
     rig.shell("cp logs/a.log copy");
     rig.append("logs/a.log", numbered(600..1000));

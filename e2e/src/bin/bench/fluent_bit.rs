@@ -1,6 +1,6 @@
 //! Fluent Bit as one hop with no disk buffer and no checkpoint, and with large reads, which is its fastest.
 
-use millrace_e2e::Process;
+use millrace_e2e::{POD_LOGS, Process, Rig};
 use std::process::Command;
 
 use crate::{
@@ -43,11 +43,39 @@ pub fn can_run(row: &Row) -> bool {
 
 pub fn start(setup: &Setup) -> Process {
     let main = [SERVICE, &input(setup), setup.row.fluent_bit, &outputs(setup)].join("\n");
-    setup.rig.write("main.conf", indent(&main));
-    setup.rig.write("parsers.conf", indent(&parsers()));
+    start_with(setup.rig, &main)
+}
+
+/// As a DaemonSet would run, with a checkpoint, and tuned for many quiet files. It adds no pod metadata but the path.
+pub fn start_on_node(rig: &Rig, store_port: u16) -> Process {
+    let input = format!(
+        "[INPUT]
+         name tail
+         path {}/*/*/*.log
+         path_key file
+         db checkpoint.db
+         inotify_watcher off
+         read_from_head on
+         buffer_chunk_size 256k
+         buffer_max_size 256k
+         multiline.parser cri
+         [FILTER]
+         name parser
+         match *
+         key_name log
+         parser untimed_json
+         reserve_data on",
+        rig.path(POD_LOGS).display()
+    );
+    start_with(rig, &[SERVICE.replace("flush 0.2", "flush 1"), input, bulk_output(store_port)].join("\n"))
+}
+
+fn start_with(rig: &Rig, main: &str) -> Process {
+    rig.write("main.conf", indent(main));
+    rig.write("parsers.conf", indent(&parsers()));
     let mut command = Command::new("fluent-bit");
-    command.args(["--quiet", "--config", "main.conf"]).current_dir(setup.rig.path("."));
-    Process::start(command, &setup.rig.path("fluent-bit"))
+    command.args(["--quiet", "--config", "main.conf"]).current_dir(rig.path("."));
+    Process::start(command, &rig.path("fluent-bit"))
 }
 
 /// It wants sections at the margin, and all settings at one depth.
@@ -85,17 +113,20 @@ fn input(setup: &Setup) -> String {
     }
 }
 
-fn outputs(setup: &Setup) -> String {
-    let bulk = format!(
+fn bulk_output(port: u16) -> String {
+    format!(
         "[OUTPUT]
          match *
          name es
          host 127.0.0.1
-         port {}
+         port {port}
          index logs
-         suppress_type_name on\n",
-        setup.store_port
-    );
+         suppress_type_name on\n"
+    )
+}
+
+fn outputs(setup: &Setup) -> String {
+    let bulk = bulk_output(setup.store_port);
     match setup.row.sink {
         Sink::Bulk(count) => bulk.repeat(count),
         Sink::Files => TO_FILES.into(),
@@ -111,6 +142,10 @@ fn parsers() -> String {
            format json
            time_key time
            time_format %Y-%m-%dT%H:%M:%S.%L%z
+
+           [PARSER]
+           name untimed_json
+           format json
 
            [PARSER]
            name haproxy

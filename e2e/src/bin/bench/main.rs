@@ -1,7 +1,8 @@
 //! Runs Millrace and another collector in turn on the same seeded input, and prints Markdown.
 //!
-//! Arguments are the names of rows or groups (`headline`, `wide`, `flat`, `quiet`, `store`, `hadoop`); the default
-//! is the first four. `RUNS` is how many runs each median is of. The other collector is Fluent Bit if it is on PATH,
+//! Arguments are the names of rows or groups (`fleet`, `headline`, `wide`, `flat`, `quiet`, `one-core`, `store`,
+//! `hadoop`); the default is the first five.
+//! `RUNS` is how many runs each median is of. The other collector is Fluent Bit if it is on PATH,
 //! or with `AGAINST=released` the last release.
 
 mod chart;
@@ -9,11 +10,13 @@ mod clients;
 mod collector;
 mod cost;
 mod endpoint;
+mod fleet;
 mod fluent_bit;
 mod hadoop;
 mod input;
 mod measure;
 mod millrace;
+mod one_core;
 mod opensearch;
 mod quiet;
 mod report;
@@ -27,9 +30,9 @@ use millrace_e2e::{Rig, setting};
 use report::Measured;
 use rows::Row;
 
-const DEFAULT_GROUPS: [&str; 4] = ["headline", "wide", "flat", "quiet"];
+const DEFAULT_GROUPS: [&str; 5] = ["fleet", "headline", "wide", "flat", "quiet"];
 /// These print tables of their own.
-const OTHER_GROUPS: [&str; 3] = ["quiet", "store", "hadoop"];
+const OTHER_GROUPS: [&str; 4] = ["quiet", "one-core", "store", "hadoop"];
 
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -38,7 +41,8 @@ fn main() {
     }
     let mut rows = rows::all();
     for name in &chosen {
-        let is_known = OTHER_GROUPS.contains(&name.as_str()) || rows.iter().any(|row| row.is_named(name));
+        let is_known = OTHER_GROUPS.iter().chain(&fleet::NAMES).any(|known| known == name)
+            || rows.iter().any(|row| row.is_named(name));
         assert!(is_known, "there is no row or group {name}");
     }
     rows.retain(|row| chosen.iter().any(|name| row.is_named(name)));
@@ -46,13 +50,16 @@ fn main() {
 
     let baseline = Collector::baseline();
     report::print_machine(baseline);
+    fleet::measure(is_chosen);
     if !rows.is_empty() {
         measure_rows(&rows, baseline);
     }
+    let collectors: Vec<_> = [Collector::Millrace].into_iter().chain(baseline).collect();
     if is_chosen("quiet") {
-        let collectors: Vec<_> = [Collector::Millrace].into_iter().chain(baseline).collect();
         quiet::measure_one_pod(&collectors);
-        quiet::measure_many_pods(&collectors);
+    }
+    if is_chosen("one-core") {
+        one_core::measure(&collectors);
     }
     if is_chosen("store") {
         opensearch::measure();

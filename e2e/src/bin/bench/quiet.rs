@@ -1,17 +1,17 @@
-//! What pods that say little pay: delay on a trickle, and then memory and CPU while idle.
+//! What a file that is written little costs: delay and CPU at 30 lines a second, and then memory and CPU while idle.
 
 use millrace_e2e::{Process, Rig, equal, eventually, sleep};
-use std::{fs, path::Path, time::Instant};
+use std::{io::Write, time::Instant};
 
 use crate::{
     collector::Collector,
     endpoint::Endpoint,
-    input::{Input, Source},
+    input::Input,
     report,
     rows::{PLAIN, Row, Setup},
 };
 
-const LINES: usize = 200;
+const LINES: usize = 600;
 /// For buffers to be given back, and the last timers to run out.
 const SETTLING_SECONDS: u64 = 12;
 const IDLE_SECONDS: u64 = 20;
@@ -37,16 +37,23 @@ impl Running {
     fn trickle(&self) -> [String; 3] {
         eventually(30, || equal(self.endpoint.count(), 1));
         let before: Vec<_> = self.processes.iter().map(nanoseconds_run).collect();
+        let mut written = Vec::new();
         let mut delays = Vec::new();
-        for (earlier, line) in (1..).zip(Input::plain(LINES).generate()) {
-            sleep(fastrand::u64(..60));
-            self.rig.append("logs/0.log", line + "\n");
-            let written = Instant::now();
-            while self.endpoint.count() <= earlier {
+        let mut wait = |written: &[Instant], milliseconds| {
+            for _ in 0..milliseconds {
                 sleep(1);
+                let arrived = &written[delays.len()..(self.endpoint.count() - 1).min(written.len())];
+                delays.extend(arrived.iter().map(|at| at.elapsed().as_millis()));
             }
-            delays.push(written.elapsed().as_millis());
+        };
+        let mut log = self.rig.open("logs/0.log");
+        for line in Input::plain(LINES).generate() {
+            log.write_all((line + "\n").as_bytes()).unwrap();
+            written.push(Instant::now());
+            wait(&written, fastrand::u64(..60));
         }
+        wait(&written, 1500);
+        assert_eq!(delays.len(), LINES);
         delays.sort();
         let mut microseconds = Vec::new();
         for (process, before) in self.processes.iter().zip(before) {
@@ -57,12 +64,8 @@ impl Running {
     }
 }
 
-/// Finer than the ticks of `/proc/PID/stat`, but only of the threads that are alive.
 fn nanoseconds_run(process: &Process) -> u64 {
-    let of_thread =
-        |folder: &Path| fs::read_to_string(folder.join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok();
-    let threads = fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten();
-    threads.filter_map(|thread| of_thread(&thread.path())).sum()
+    (process.cpu_seconds() * 1e9) as u64
 }
 
 pub fn measure_one_pod(collectors: &[Collector]) {
@@ -89,25 +92,5 @@ pub fn measure_one_pod(collectors: &[Collector]) {
         cells.push(format!("{:.1}", process.memory("RssAnon") as f64 / 1024.0));
         cells.push(format!("{idle_percent:.3}"));
         report::print_cells(&cells);
-    }
-}
-
-/// Most of a cluster's load is many pods that each send single lines, whose syncs and requests an aggregator shares.
-pub fn measure_many_pods(collectors: &[Collector]) {
-    const SIDECARS: usize = 200;
-    let input = Input { source: Source::Sidecars(SIDECARS), ..Input::plain(100 * SIDECARS) };
-    report::print_columns(&[&format!("{SIDECARS} sidecars on a trickle"), "The aggregator's CPU a line, µs"]);
-    for &collector in collectors.iter().filter(|&&collector| collector != Collector::FluentBit) {
-        let running = Running::start(collector, &Row { input, ..PLAIN });
-        let aggregator = &running.processes[1];
-        aggregator.until_metric("millrace_aggregator_connections", SIDECARS);
-        let before = aggregator.cpu_seconds();
-        for (number, line) in input.generate().enumerate() {
-            running.rig.append(&format!("pods/{}/a.log", number % SIDECARS), line + "\n");
-            sleep(number as u64 % 2);
-        }
-        eventually(60, || equal(running.endpoint.count(), input.events));
-        let microseconds = (aggregator.cpu_seconds() - before) * 1e6 / input.events as f64;
-        report::print_cells(&[collector.name().into(), format!("{microseconds:.0}")]);
     }
 }

@@ -13,11 +13,6 @@ pub(super) struct RenderedMetadata {
 }
 
 impl RenderedMetadata {
-    pub fn forget(&mut self) {
-        self.kubernetes.clear();
-        self.millrace.clear();
-    }
-
     #[inline]
     pub fn kubernetes(&mut self, envelope: &Envelope) -> &[u8] {
         if self.kubernetes.is_empty()
@@ -171,6 +166,10 @@ impl Event {
             ("kubernetes.pod_name", Some(&pod.pod_name)),
             ("kubernetes.container_name", pod.container_name.as_ref()),
             ("kubernetes.host", Some(&pod.host)),
+            ("kubernetes.container_image", pod.more.get("container_image")),
+            ("kubernetes.pod_id", pod.more.get("pod_id")),
+            ("kubernetes.workload_kind", pod.more.get("workload_kind")),
+            ("kubernetes.workload_name", pod.more.get("workload_name")),
         ] {
             if let Some(value) = value
                 && is_left(&key.as_bytes()["kubernetes.".len()..])

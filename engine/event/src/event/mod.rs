@@ -6,6 +6,7 @@
 
 mod access;
 mod document;
+mod envelopes;
 mod exact;
 mod fields;
 mod from_document;
@@ -94,7 +95,7 @@ pub struct Event {
     buffer: Vec<u8>,
     constants_end: usize,
     batch: Cursor,
-    encoded_envelope: Vec<u8>,
+    envelopes: envelopes::Envelopes,
     envelope: Arc<Envelope>,
     id_prefix: [u8; 16],
     /// The end of the id, for an event whose content is no longer as it arrived.
@@ -152,7 +153,7 @@ impl Event {
             constants_end: constants.0.len(),
             buffer: constants.0,
             batch: Cursor::default(),
-            encoded_envelope: Vec::new(),
+            envelopes: Default::default(),
             envelope: Arc::default(),
             id_prefix: [0; 16],
             id_hash: None,
@@ -187,11 +188,7 @@ impl Event {
     /// Makes `batch` the one that [`Self::advance`] goes through.
     fn load(&mut self, batch: &Batch) -> Result<(), Malformed> {
         self.batch.remaining = 0;
-        if self.encoded_envelope.is_empty() || self.encoded_envelope != batch.envelope {
-            self.envelope = Arc::new(Envelope::decode(batch.envelope)?);
-            batch.envelope.clone_into(&mut self.encoded_envelope);
-            self.metadata.forget();
-        }
+        self.load_envelope(batch.envelope)?;
         let body = Span { start: self.constants_end, end: self.constants_end + batch.raw_length() };
         self.buffer.resize(body.end, 0);
         self.buffer.shrink_to(2 * body.end.max(crate::limits::BATCH_BYTES));

@@ -14,6 +14,7 @@ use std::{sync::LazyLock, time::Duration};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    append::{AppendHead, Receipt},
     closed::ClosedQueue,
     hello::{ClientHello, ClientRole, ServerHello},
     progress::Progress,
@@ -25,6 +26,8 @@ use crate::{
 };
 
 pub const APPEND: &str = "appendMillraceBatch";
+pub const APPEND_GROUP: &str = "appendGroup";
+pub const AWAIT_ROOM: &str = "awaitRoom";
 pub const AWAIT_DELIVERED: &str = "awaitDelivered";
 pub const AWAIT_PROGRESS: &str = "awaitProgress";
 pub const REPORT: &str = "report";
@@ -50,11 +53,20 @@ pub fn handover_options(dialer: Dialer, pipeline: Option<String>) -> ConnectOpti
     ConnectOptions { metadata, ..connect_options(dialer, pipeline) }
 }
 
-pub async fn append(client: &Client, sender: u64, group: &BatchGroup) -> Result<u64, rpc::Error> {
-    let mut head = Vec::new();
-    put_long(&mut head, sender.cast_signed());
-    put_long(&mut head, xxh3_64(group.bytes()).cast_signed());
-    Ok(Reader(&client.call(APPEND, &head, group.bytes().clone()).await?).length()? as u64)
+/// The digest of `head` is filled in.
+pub(super) async fn append(link: &Link, head: AppendHead, group: &BatchGroup) -> Result<Receipt, rpc::Error> {
+    let (message, version) = if is_past_version_1(link) {
+        (APPEND_GROUP, ContractVersion::CURRENT)
+    } else {
+        (APPEND, ContractVersion::OLDEST)
+    };
+    let head = AppendHead { digest: xxh3_64(group.bytes()), ..head }.encode(version);
+    Ok(Receipt::read(&mut Reader(&link.client.call(message, &head, group.bytes().clone()).await?), version)?)
+}
+
+/// Returns whether there is room, as soon as there is, or after a few seconds.
+pub(super) async fn await_room(link: &Link) -> Result<bool, rpc::Error> {
+    Ok(link.client.call(AWAIT_ROOM, &[], Bytes::new()).await?[..] != [0])
 }
 
 /// Returns once a sink has come further than `known`, or after a few seconds.

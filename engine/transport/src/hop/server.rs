@@ -9,7 +9,7 @@ use millrace_event::{
     avro::{Malformed, Reader, put_bytes},
     batch::BatchGroup,
 };
-use millrace_queue::{AckMode, DedupKey, Queue};
+use millrace_queue::{AckMode, AppendOptions, DedupKey, Queue};
 use std::{
     net::SocketAddr,
     sync::{Arc, Mutex},
@@ -19,12 +19,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    append::{AppendHead, Receipt},
     checkpoints::{Checkpoint, CheckpointFolder},
     closed::{ClosedQueue, ClosedQueues},
+    flow::FlowControl,
     hello::{ClientHello, ClientRole, ServerHello},
     messages::{
-        APPEND, AWAIT_DELIVERED, AWAIT_PROGRESS, FIND_CHECKPOINT, FIND_CLOSED_QUEUES, KEEP_CHECKPOINT,
-        NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long,
+        APPEND, APPEND_GROUP, AWAIT_DELIVERED, AWAIT_PROGRESS, AWAIT_ROOM, FIND_CHECKPOINT, FIND_CLOSED_QUEUES,
+        KEEP_CHECKPOINT, NOTE_CLOSED_QUEUE, PROTOCOL, REPORT, TIMEOUT, json, long,
     },
     progress::Progress,
 };
@@ -36,13 +38,17 @@ use crate::{
 /// How long a batch group waits for room before the sidecar is told to try elsewhere.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_secs(4);
+const LONGEST_LINGER: Duration = Duration::from_millis(250);
+/// How long the answer to a quiet sender waits to say *delivered* too.
+const WAIT_FOR_DELIVERY: Duration = Duration::from_millis(500);
 const SHUTTING_DOWN: &str = "the aggregator is shutting down";
-const LARGEST_REPORT: usize = 64 << 10;
+const LARGEST_REPORT: usize = 1 << 20;
 
 /// What the server asks of its aggregator.
 pub trait Handler: Send + Sync {
     /// While this is false, batch groups are refused. Sidecars can still learn what has been delivered.
     fn takes_events(&self) -> bool;
+    fn is_a_sink_failing(&self) -> bool;
     /// Answers the calls of Flume's own protocol on one connection.
     fn flume_service(&self, peer: SocketAddr) -> Box<dyn Service>;
     fn checkpoints(&self) -> CheckpointFolder;
@@ -57,6 +63,7 @@ pub struct HopServer {
     ack_mode: AckMode,
     limits: rpc::Limits,
     handler: Arc<dyn Handler>,
+    flow: FlowControl,
     appends: TaskTracker,
     closed_queues: Arc<Mutex<ClosedQueues>>,
 }
@@ -64,7 +71,17 @@ pub struct HopServer {
 impl HopServer {
     pub fn new(queue: Queue, ack_mode: AckMode, pipeline: Option<String>, handler: Arc<dyn Handler>) -> Self {
         let limits = rpc::Limits { budget: MemoryBudget::waiting(12 << 20), timeout: TIMEOUT, calls: 128 };
-        Self { queue, pipeline, ack_mode, limits, handler, appends: TaskTracker::new(), closed_queues: Arc::default() }
+        let flow = FlowControl::new(queue.clone(), handler.clone());
+        Self {
+            queue,
+            pipeline,
+            ack_mode,
+            limits,
+            handler,
+            flow,
+            appends: TaskTracker::new(),
+            closed_queues: Arc::default(),
+        }
     }
 
     /// Those that siblings have told of, oldest first.
@@ -77,10 +94,18 @@ impl HopServer {
         self.appends.is_empty()
     }
 
+    /// A batch group may still be lingering on its way in.
+    async fn find_once_idle(&self, dedup_key: DedupKey) -> Option<u64> {
+        if !self.is_idle() {
+            tokio::time::sleep(2 * LONGEST_LINGER).await;
+        }
+        self.queue.find(dedup_key)
+    }
+
     /// Serves one sidecar until it leaves or `stop` is cancelled.
     pub async fn serve(&self, stream: Stream, peer: SocketAddr, stop: &CancellationToken) -> Result<(), rpc::Error> {
-        let mut progress = self.queue.progress();
-        let queue_id = progress.borrow().queue_id;
+        let mut ids = self.queue.watch_id();
+        let queue_id = *ids.borrow();
         let flume = self.handler.flume_service(peer);
         let service = Connection {
             server: self.clone(),
@@ -93,7 +118,7 @@ impl HopServer {
         tokio::select! {
             ended = rpc::serve(stream, service, &self.limits, stop) => ended,
             // The queue was damaged. Its senders find that out from the next handshake.
-            _ = async { progress.wait_for(|now| now.queue_id != queue_id).await.map(drop) } => Ok(()),
+            _ = async { ids.wait_for(|&id| id != queue_id).await.map(drop) } => Ok(()),
         }
     }
 }
@@ -124,17 +149,24 @@ impl Service for Connection {
         match call.message {
             AWAIT_DELIVERED => {
                 let beyond = Reader(&call.parameters).length()? as u64;
-                let progress = self.progress_once(move |now| now.delivered > beyond, LONGEST_POLL, call.hung_up);
-                Ok(Box::pin(async { Ok(long(progress.await.delivered)) }))
+                let poll = self.poll(&call);
+                Ok(Box::pin(async move {
+                    Ok(long(poll.progress(|now| now.delivered > beyond, LONGEST_POLL).await.delivered))
+                }))
             }
             AWAIT_PROGRESS => {
                 let mark = Reader(&call.parameters).long()?.cast_unsigned();
-                let progress = self.progress_once(move |now| now.mark != mark, LONGEST_POLL, call.hung_up);
-                Ok(Box::pin(async {
+                let poll = self.poll(&call);
+                Ok(Box::pin(async move {
                     let mut answer = Vec::new();
-                    progress.await.write(&mut answer);
+                    poll.progress(|now| now.mark != mark, LONGEST_POLL).await.write(&mut answer);
                     Ok(answer)
                 }))
+            }
+            AWAIT_ROOM => {
+                let poll = self.poll(&call);
+                let flow = self.server.flow.clone();
+                Ok(Box::pin(async move { Ok(vec![poll.until(flow.room(), LONGEST_POLL).await.into()]) }))
             }
             REPORT => Ok(answer(Ok(self.report(Reader(&call.parameters).bytes()?)))),
             NOTE_CLOSED_QUEUE => {
@@ -160,7 +192,8 @@ impl Service for Connection {
                 let none = Checkpoint { key, time: 0, content: Default::default() };
                 Ok(on_disk_thread(move || Ok(folder.get(key).unwrap_or(none).encode())))
             }
-            APPEND => self.append(call),
+            APPEND => self.append(call, ContractVersion::OLDEST),
+            APPEND_GROUP => self.append(call, ContractVersion::CURRENT),
             _ if !self.server.handler.takes_events() => Ok(answer(Err(SHUTTING_DOWN.into()))),
             _ => self.flume.call(call),
         }
@@ -176,10 +209,11 @@ fn on_disk_thread(work: impl FnOnce() -> Result<Vec<u8>, String> + Send + 'stati
 }
 
 impl Connection {
-    fn append(&self, Call { parameters, reservation, .. }: Call) -> Result<Answer, rpc::Error> {
+    fn append(&self, call: Call, version: ContractVersion) -> Result<Answer, rpc::Error> {
+        let poll = self.poll(&call);
+        let Call { parameters, reservation, .. } = call;
         let mut reader = Reader(&parameters);
-        let sender = reader.long()?.cast_unsigned();
-        let digest = reader.long()?.cast_unsigned();
+        let AppendHead { sender, digest, linger, is_final } = AppendHead::read(&mut reader, version)?;
         if xxh3_64(reader.0) != digest {
             return Err(Malformed::new("a batch was damaged on its way").into());
         }
@@ -187,19 +221,31 @@ impl Connection {
         // What a sibling has handed over must be known when its sidecar sends it again.
         let is_marked = group.unmarked().len() < group.bytes().len();
         let dedup_key = DedupKey { sender, digest: if is_marked { xxh3_64(group.unmarked()) } else { digest } };
-        let queue = self.server.queue.clone();
-        if !self.server.handler.takes_events() {
-            // To refuse one that is here already would send it to a second aggregator. But a sibling, which may be
-            // this very aggregator, must not leave its backlog with one that is leaving too.
-            let is_collector = self.role == ClientRole::Collector && self.version > ContractVersion::OLDEST;
-            let position = queue.find(dedup_key).filter(|_| is_collector);
-            return Ok(answer(position.map(long).ok_or(SHUTTING_DOWN.into())));
-        }
-        let counted = self.server.appends.token();
+        let options = AppendOptions { dedup_key: Some(dedup_key), linger: linger.min(LONGEST_LINGER), is_final };
+        let server = self.server.clone();
+        let counted = server.handler.takes_events().then(|| server.appends.token());
+        let is_collector = self.role == ClientRole::Collector && self.version > ContractVersion::OLDEST;
         Ok(Box::pin(async move {
-            let _held = (reservation, counted);
-            let position = queue.append(vec![group], Some(dedup_key), WAIT_FOR_ROOM).await;
-            position.map(long).map_err(|error| error.to_string())
+            let position = match counted {
+                Some(_counted) => server
+                    .queue
+                    .append_with(vec![group], options, WAIT_FOR_ROOM)
+                    .await
+                    .map_err(|error| error.to_string())?,
+                // To refuse one that is here already would send it to a second aggregator. But a sibling, which may be
+                // this very aggregator, must not leave its backlog with one that is leaving too.
+                None if is_collector => server.find_once_idle(dedup_key).await.ok_or(SHUTTING_DOWN)?,
+                None => return Err(SHUTTING_DOWN.into()),
+            };
+            drop(reservation);
+            let mut receipt = Receipt { position, ..Receipt::default() };
+            if version > ContractVersion::OLDEST {
+                let awaits_delivery = server.ack_mode == AckMode::Delivered && !linger.is_zero() && !is_final;
+                let is_enough = |now: &millrace_queue::Progress| !awaits_delivery || now.furthest >= position;
+                receipt.progress = Some(poll.progress(is_enough, WAIT_FOR_DELIVERY).await);
+                receipt.is_congested = server.flow.is_congested();
+            }
+            Ok(receipt.encode())
         }))
     }
 
@@ -211,26 +257,36 @@ impl Connection {
         answer
     }
 
-    /// The sinks' progress, as soon as it `is_enough`, and at the latest after `timeout`.
-    fn progress_once<F: Fn(&millrace_queue::Progress) -> bool>(
-        &self,
-        is_enough: F,
-        timeout: Duration,
-        hung_up: &CancellationToken,
-    ) -> impl Future<Output = Progress> + use<F> {
+    fn poll(&self, call: &Call) -> LongPoll {
         let queue = self.server.queue.clone();
-        let queue_id = self.queue_id;
-        let hung_up = hung_up.clone();
-        let stop = self.stop.clone();
-        async move {
-            let mut progress = queue.progress();
-            tokio::select! {
-                _ = async { progress.wait_for(is_enough).await.map(drop) } => {}
-                () = tokio::time::sleep(timeout) => {}
-                () = hung_up.cancelled() => {}
-                () = stop.cancelled() => {}
-            }
-            Progress::of(&queue, queue_id)
+        LongPoll { queue, queue_id: self.queue_id, hung_up: call.hung_up.clone(), stop: self.stop.clone() }
+    }
+}
+
+/// A call whose answer waits for something.
+struct LongPoll {
+    queue: Queue,
+    queue_id: u64,
+    hung_up: CancellationToken,
+    stop: CancellationToken,
+}
+
+impl LongPoll {
+    /// Returns whether `awaited` has ended, and not the time or the connection.
+    async fn until(&self, awaited: impl Future<Output = ()>, timeout: Duration) -> bool {
+        tokio::select! {
+            biased;
+            () = awaited => true,
+            () = tokio::time::sleep(timeout) => false,
+            () = self.hung_up.cancelled() => false,
+            () = self.stop.cancelled() => false,
         }
+    }
+
+    /// The sinks' progress, as soon as it `is_enough`, and at the latest after `timeout`.
+    async fn progress(&self, is_enough: impl Fn(&millrace_queue::Progress) -> bool, timeout: Duration) -> Progress {
+        let mut progress = self.queue.progress();
+        self.until(async { drop(progress.wait_for(is_enough).await) }, timeout).await;
+        Progress::of(&self.queue, self.queue_id)
     }
 }

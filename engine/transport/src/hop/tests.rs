@@ -30,6 +30,7 @@ use crate::{
 #[derive(Default)]
 struct TestHandler {
     is_draining: AtomicBool,
+    is_failing: AtomicBool,
     reported_in: Mutex<Option<ContractVersion>>,
 }
 
@@ -48,6 +49,10 @@ impl Service for NoFlume {
 impl Handler for TestHandler {
     fn takes_events(&self) -> bool {
         !self.is_draining.load(SeqCst)
+    }
+
+    fn is_a_sink_failing(&self) -> bool {
+        self.is_failing.load(SeqCst)
     }
 
     fn flume_service(&self, _: SocketAddr) -> Box<dyn Service> {
@@ -144,7 +149,7 @@ impl Rig {
 
     async fn send(&mut self, demand: Demand) {
         self.until(|client| (client.demand() == Some(demand)).then_some(())).await;
-        self.client.send(1, group_of(["line"]));
+        self.client.send(1, group_of(["line"]), Traffic::Ordinary);
     }
 }
 
@@ -233,13 +238,14 @@ fn a_group_is_the_record_that_the_protocol_declares() {
 #[tokio::test]
 async fn a_stopping_aggregator_owns_up_to_what_it_has_to_a_sidecar_but_takes_no_handover() {
     let group = group_of(["a"]);
+    let head = append::AppendHead { sender: 7, ..Default::default() };
     for (options, is_answered) in [(connect_options as fn(_, _) -> _, true), (handover_options, false)] {
         let mut rig = Rig::connecting_with(options, AckMode::Delivered);
         let link = rig.until(|client| client.links().pop()).await;
-        assert_eq!(messages::append(&link.client, 7, &group).await.unwrap(), 1);
+        assert_eq!(messages::append(&link, head, &group).await.unwrap().position, 1);
         lock(&rig.aggregator).handler.is_draining.store(true, SeqCst);
-        assert_eq!(messages::append(&link.client, 7, &group).await.is_ok(), is_answered);
-        assert!(messages::append(&link.client, 7, &group_of(["b"])).await.is_err());
+        assert_eq!(messages::append(&link, head, &group).await.is_ok(), is_answered);
+        assert!(messages::append(&link, head, &group_of(["b"])).await.is_err());
     }
 }
 
@@ -253,7 +259,35 @@ async fn a_batch_group_in_doubt_is_not_sent_again_if_a_closed_queue_delivered_it
     note_closed_queue(&link.client, &closed).await.unwrap();
 
     rig.client.restore(0, DeliveryState::Sent(link.address));
-    rig.client.send(0, group);
+    rig.client.send(0, group, Traffic::Ordinary);
     rig.until_event(|event| event == AckEvent::Settled).await;
     assert_eq!(lock(&rig.aggregator).sink.ledger().received, 0);
+}
+
+#[tokio::test]
+async fn a_quiet_sender_hears_stored_and_delivered_in_one_answer() {
+    let mut rig = Rig::new(AckMode::Delivered);
+    let sink = lock(&rig.aggregator).sink.clone();
+    tokio::spawn(async move {
+        drop(sink.queue().watch_end().changed().await);
+        let chunk = sink.next(1 << 20).unwrap().unwrap();
+        sink.finish(chunk.from, chunk.to, Counts::default());
+    });
+    rig.until(|client| client.demand()).await;
+    rig.client.send(1, group_of(["line"]), Traffic::Quiet { linger: Duration::from_millis(1) });
+    assert!(!rig.until_event(is_settled).await.into_iter().any(is_stored));
+}
+
+#[tokio::test]
+async fn a_busy_sender_waits_while_a_sink_is_behind_but_not_while_it_is_down() {
+    let mut rig = Rig::new(AckMode::Stored);
+    let ends: [fn(&Aggregator); 2] = [Aggregator::deliver, |it| it.handler.is_failing.store(true, SeqCst)];
+    for (id, end_congestion) in (0..).zip(ends) {
+        rig.until(|client| (client.demand() == Some(Demand::New)).then_some(())).await;
+        rig.client.send(id, group_of(vec!["line"; 10 * id as usize + 1]), Traffic::Bulk);
+        rig.until_event(is_settled).await;
+        assert_eq!(rig.client.demand(), Some(Demand::NewIfQuiet));
+        end_congestion(&lock(&rig.aggregator));
+    }
+    rig.until(|client| (client.demand() == Some(Demand::New)).then_some(())).await;
 }

@@ -9,7 +9,54 @@ const MAX_BYTES: usize = 768 << 10;
 /// An aggregator knows a batch group again only if it is among the last few from its sender.
 pub(super) const MAX_GROUPS: usize = REMEMBERED_GROUPS / 2;
 
+/// After this long, a sender that is busy again begins slowly.
+const CREDIT_LASTS: Duration = Duration::from_secs(2);
+
+/// How many batch groups of busy files may be under way. It grows by one with each round that meets no congestion.
+pub(super) struct Credit {
+    limit: usize,
+    under_way: usize,
+    answered_in_round: usize,
+    last_used: Instant,
+    pub is_room_awaited: bool,
+}
+
+impl Credit {
+    /// The aggregator has said that a sink is behind, and not yet that there is room again.
+    pub fn is_withdrawn(&self) -> bool {
+        self.limit == 0
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.under_way < self.limit
+    }
+
+    pub fn take(&mut self) {
+        if std::mem::replace(&mut self.last_used, Instant::now()).elapsed() > CREDIT_LASTS {
+            self.limit = self.limit.min(1);
+        }
+        self.under_way += 1;
+    }
+
+    pub fn give_back(&mut self, is_congested: bool) {
+        self.under_way -= 1;
+        self.answered_in_round += 1;
+        if is_congested {
+            self.limit = 0;
+        } else if (1..=self.answered_in_round).contains(&self.limit) {
+            self.limit = MAX_GROUPS.min(self.limit + 1);
+            self.answered_in_round = 0;
+        }
+    }
+
+    pub fn note_room(&mut self) {
+        self.limit = self.limit.max(1);
+        self.answered_in_round = 0;
+    }
+}
+
 pub(super) struct Window {
+    pub credit: Credit,
     bytes: usize,
     groups: usize,
     /// Set from a refusal until a batch group is taken again: one at a time, and none before this.
@@ -19,7 +66,9 @@ pub(super) struct Window {
 
 impl Default for Window {
     fn default() -> Self {
-        Self { bytes: 0, groups: 0, paused_until: None, backoff: Backoff::up_to(Duration::from_secs(3)) }
+        let credit =
+            Credit { limit: 1, under_way: 0, answered_in_round: 0, last_used: Instant::now(), is_room_awaited: false };
+        Self { credit, bytes: 0, groups: 0, paused_until: None, backoff: Backoff::up_to(Duration::from_secs(3)) }
     }
 }
 

@@ -1,5 +1,5 @@
 use bytes::{Buf, Bytes};
-use millrace_common::lock;
+use millrace_common::{lock, tick};
 use millrace_event::avro::{Malformed, Reader, put_bytes};
 use std::{collections::HashMap, io, sync::Mutex, time::Duration};
 use tokio::{
@@ -181,6 +181,6 @@ async fn watch_for_silence(unanswered: &Mutex<Unanswered>, timeout: Duration) ->
                 io::Error::new(io::ErrorKind::TimedOut, format!("no answer for {} s", timeout.as_secs())).into()
             );
         }
-        sleep_until(deadline).await;
+        sleep_until(tick::rounded_up(deadline.into_std()).into()).await;
     }
 }

@@ -104,6 +104,7 @@ impl TailedFile {
             Unlisted::Deleted => Location::Deleted,
         };
         self.was_deleted = self.location == Location::Deleted;
+        self.has_skipped_rotation |= self.was_deleted && before == Location::Live;
         self.save_last_seen(journal);
         let stat = metadata.as_ref().map_or(self.stat, discovery::stat);
         if self.location == before && self.stat == stat {
@@ -112,6 +113,22 @@ impl TailedFile {
         self.stat = stat;
         self.changed_at = Instant::now();
         Difference::Moved
+    }
+
+    /// For a file that is polled. `None` if it is not open.
+    pub fn has_changed(&mut self, now: Instant) -> Option<bool> {
+        let stat = discovery::stat(&self.plain_file()?.metadata().ok()?);
+        if std::mem::replace(&mut self.stat, stat) == stat {
+            return Some(false);
+        }
+        if self.set.is_container_logs() {
+            self.checkpoint.size = self.checkpoint.size.max(stat.size);
+        }
+        if self.writer == Writer::Closed {
+            self.writer = Writer::Unknown;
+        }
+        self.changed_at = now - self.quiet_for();
+        Some(true)
     }
 
     pub fn note_writer(&mut self, writer: Writer, now: Instant) {
@@ -166,6 +183,7 @@ impl TailedFile {
     pub fn take_own_name(&mut self, journal: &mut Journal) {
         self.checkpoint.copy_of = None;
         self.checkpoint.name = self.path.to_string_lossy().into();
+        self.envelopes = Default::default();
         self.save(journal);
     }
 

@@ -48,6 +48,8 @@ pub struct TailedFile {
     changed_at: Instant,
     was_truncated: bool,
     was_deleted: bool,
+    /// It has gone from live to deleted between two scans.
+    pub has_skipped_rotation: bool,
     pub absence: Absence,
     /// The size that the journal has.
     saved_size: u64,
@@ -57,6 +59,12 @@ pub struct TailedFile {
     pub seeking_since: Option<Instant>,
     /// The container's earlier files have been told to finish.
     pub has_woken_predecessors: bool,
+    /// When it last had to wait because a sink was behind.
+    pub deferred_at: Option<Instant>,
+    /// How many bytes of events it has given since when.
+    recently_read: (u64, Instant),
+    /// Encoded, for each stream that has had an event.
+    envelopes: [Vec<u8>; 2],
 }
 
 /// What matters about a file for as long as it has not been found.
@@ -66,6 +74,8 @@ pub struct Absence {
     pub is_unseen: bool,
     /// It was live then, so lines may have been added that nobody has seen.
     pub may_have_grown: bool,
+    /// It was truncated while it was being written, between two ticks.
+    pub was_polled: bool,
     pub was_parked: bool,
     was_searched_for: bool,
 }
@@ -111,7 +121,11 @@ impl TailedFile {
             changed_at: now,
             was_truncated: false,
             was_deleted: false,
+            has_skipped_rotation: false,
             has_woken_predecessors: false,
+            deferred_at: None,
+            recently_read: (0, now),
+            envelopes: Default::default(),
         }
     }
 
@@ -216,6 +230,14 @@ impl TailedFile {
         }
     }
 
+    pub fn encoded_envelope(&mut self, stream: usize) -> &[u8] {
+        let encoded = &mut self.envelopes[stream.min(1)];
+        if encoded.is_empty() {
+            *encoded = self.set.envelope(&self.checkpoint.name, stream).encode();
+        }
+        encoded
+    }
+
     pub fn into_checkpoint(self) -> FileCheckpoint {
         self.checkpoint
     }
@@ -230,6 +252,7 @@ impl TailedFile {
         self.is_source_removed = set.is_none();
         let Some(set) = set else { return };
         self.set = set.clone();
+        self.envelopes = Default::default();
         if self.checkpoint.set != set.name {
             self.checkpoint.set.clone_from(&set.name);
             self.save(journal);

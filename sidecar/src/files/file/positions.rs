@@ -1,7 +1,10 @@
 //! How far each of a file's streams has been read, and the ranges that are pending.
 
 use millrace_event::batch::StreamKey;
-use std::io;
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use super::TailedFile;
 use crate::{
@@ -11,8 +14,12 @@ use crate::{
         streams::ReadState,
     },
     frame::ReadPosition,
-    journal::{FileRange, Journal, Range},
+    journal::{FileRange, Journal, Volume},
 };
+
+/// A file is busy if it gives this much within [`BULK_PERIOD`], or has it waiting.
+const BULK_BYTES: u64 = 64 << 10;
+const BULK_PERIOD: Duration = Duration::from_millis(500);
 
 impl TailedFile {
     /// The stream that is ready and furthest behind.
@@ -77,10 +84,34 @@ impl TailedFile {
         key
     }
 
+    /// Its size when it was last looked at.
+    pub fn seen_size(&self) -> u64 {
+        self.stat.size
+    }
+
+    pub fn has_bulk_to_read(&self) -> bool {
+        let (read, since) = self.recently_read;
+        let polled = if self.preallocated_size.is_none() && self.plain_file().is_some() { self.stat.size } else { 0 };
+        let unread = self.unread_bytes().max(polled.saturating_sub(self.checkpoint.least_offset()));
+        unread >= BULK_BYTES || unread + read >= BULK_BYTES && since.elapsed() < BULK_PERIOD
+    }
+
+    /// Counts `bytes` that are about to be sent.
+    pub fn note_read(&mut self, bytes: usize) -> Volume {
+        let now = Instant::now();
+        let (read, since) = &mut self.recently_read;
+        if now - *since >= BULK_PERIOD {
+            *read = 0;
+            *since = now;
+        }
+        *read += bytes as u64;
+        if *read >= BULK_BYTES { Volume::Bulk } else { Volume::Small }
+    }
+
     /// Moves past `range`, and returns the id under which it is pending.
-    pub fn open_range(&mut self, range: FileRange, events: u64, journal: &mut Journal) -> u64 {
+    pub fn open_range(&mut self, range: FileRange, events: u64, volume: Volume, journal: &mut Journal) -> u64 {
         self.checkpoint.open_range(range.stream, &range.to);
-        journal.record_range(Range::File(range), events)
+        journal.record_file_range(range, events, volume)
     }
 
     pub fn close_range(&mut self) {

@@ -19,6 +19,7 @@ use tokio::{sync::watch, time::Instant};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
+    append::{AppendHead, Receipt},
     closed::ClosedQueue,
     hello::ServerHello,
     inquiry::Inquiry,
@@ -62,12 +63,26 @@ pub enum Demand {
     /// The batch group with this id, made again.
     Again(u64),
     New,
+    /// A new one, but none of [`Traffic::Bulk`]: a sink is behind, so what is busy waits where it is.
+    NewIfQuiet,
+}
+
+/// What kind of sender a batch group is from, which decides where and how soon it goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Traffic {
+    /// It is small. It goes to the same aggregator as the last, and may wait there this long for others.
+    Quiet { linger: Duration },
+    #[default]
+    Ordinary,
+    /// More is waiting behind it.
+    Bulk,
 }
 
 #[derive(Default)]
 struct Waiting {
     group: Option<BatchGroup>,
     sender: Option<u64>,
+    traffic: Traffic,
     preferred_peer: Option<PreferredPeer>,
 }
 
@@ -84,6 +99,7 @@ struct PreferredPeer {
 enum Reply {
     Appended(Box<Appended>),
     Progress { queue: u64, progress: Option<Progress> },
+    Room { address: SocketAddr, has_room: bool },
     ClosedQueues(Vec<ClosedQueue>),
 }
 
@@ -91,8 +107,7 @@ struct Appended {
     id: u64,
     link: Link,
     waiting: Waiting,
-    /// The position in the aggregator's queue.
-    result: Result<u64, rpc::Error>,
+    result: Result<Receipt, rpc::Error>,
 }
 
 pub struct HopClient {
@@ -113,6 +128,8 @@ pub struct HopClient {
     pub accepts_stored: bool,
     /// Follows batch groups to *delivered* even when they are settled already, for [`Self::is_confirmed`].
     pub confirms: bool,
+    /// Senders that have the same choose the same aggregator while they are quiet.
+    pub affinity: u64,
     is_shutting_down: bool,
 }
 
@@ -138,6 +155,7 @@ impl HopClient {
             ack_events: Vec::new(),
             accepts_stored: false,
             confirms: false,
+            affinity: sender,
             is_shutting_down: false,
         }
     }
@@ -179,10 +197,18 @@ impl HopClient {
             return None;
         }
         let missing = self.waiting.iter().find(|(_, waiting)| waiting.group.is_none());
-        Some(missing.map_or(Demand::New, |(&id, _)| Demand::Again(id)))
+        if let Some((&id, _)) = missing {
+            return Some(Demand::Again(id));
+        }
+        if self.is_shutting_down || self.balancer.can_pick(|link| self.has_credit(link)) {
+            return Some(Demand::New);
+        }
+        let is_congested = |link: &Link| self.windows.get(&link.address).is_some_and(|it| it.credit.is_withdrawn());
+        self.balancer.can_pick(is_congested).then_some(Demand::NewIfQuiet)
     }
 
-    pub fn send(&mut self, id: u64, group: BatchGroup) {
+    pub fn send(&mut self, id: u64, group: BatchGroup, traffic: Traffic) {
+        self.waiting.entry(id).or_default().traffic = traffic;
         self.relay(id, group, None);
     }
 
@@ -244,6 +270,7 @@ impl HopClient {
         let links = self.balancer.links();
         self.windows.retain(|address, window| !window.is_empty() || links.iter().any(|link| link.address == *address));
         self.follow_queues(&links);
+        self.await_room(&links);
         self.dispatch();
     }
 
@@ -264,11 +291,28 @@ impl HopClient {
         self.windows.get(&link.address).is_none_or(Window::has_room)
     }
 
+    fn has_credit(&self, link: &Link) -> bool {
+        self.windows.get(&link.address).is_none_or(|window| window.has_room() && window.credit.is_available())
+    }
+
+    fn await_room(&mut self, links: &[Link]) {
+        for link in links {
+            let Some(Window { credit, .. }) = self.windows.get_mut(&link.address) else { continue };
+            if credit.is_withdrawn() && !std::mem::replace(&mut credit.is_room_awaited, true) {
+                let link = link.clone();
+                self.calls.push(Box::pin(async move {
+                    // After a failure, the next batch group finds out.
+                    Reply::Room { address: link.address, has_room: messages::await_room(&link).await.unwrap_or(true) }
+                }));
+            }
+        }
+    }
+
     fn dispatch(&mut self) {
         let in_memory = self.waiting.iter().filter(|(_, waiting)| waiting.group.is_some());
-        let ready: Vec<_> = in_memory.map(|(&id, waiting)| (id, waiting.preferred_peer)).collect();
-        for (id, preferred_peer) in ready {
-            let Some(link) = self.choose_link(preferred_peer) else { continue };
+        let ready: Vec<_> = in_memory.map(|(&id, waiting)| (id, waiting.preferred_peer, waiting.traffic)).collect();
+        for (id, preferred_peer, traffic) in ready {
+            let Some(link) = self.choose_link(preferred_peer, traffic) else { continue };
             let is_in_doubt = preferred_peer.is_some_and(|peer| peer.queue.is_none() || peer.queue != queue_of(&link));
             if !is_in_doubt || self.knows_closed_queues(&self.links()) && !self.find_in_closed_queue(id) {
                 self.start_call(id, link);
@@ -289,7 +333,7 @@ impl HopClient {
         true
     }
 
-    fn choose_link(&self, preferred_peer: Option<PreferredPeer>) -> Option<Link> {
+    fn choose_link(&self, preferred_peer: Option<PreferredPeer>, traffic: Traffic) -> Option<Link> {
         if let Some(PreferredPeer { address, queue, until }) = preferred_peer {
             let can_wait = Instant::now() < until && !self.is_shutting_down;
             match self.links().into_iter().find(|link| link.address == address) {
@@ -302,19 +346,34 @@ impl HopClient {
                 None => {}
             }
         }
-        self.balancer.pick(|link| self.has_room(link))
+        let best = match traffic {
+            Traffic::Quiet { .. } => self.balancer.favourite(self.affinity, |link| self.has_room(link)),
+            Traffic::Ordinary => None,
+            Traffic::Bulk => self.balancer.pick(|link| self.has_credit(link)),
+        };
+        best.or_else(|| self.balancer.pick(|link| self.has_room(link)))
     }
 
     fn start_call(&mut self, id: u64, link: Link) {
         let waiting = self.waiting.remove(&id).expect("it was just listed");
         let group = waiting.group.clone().expect("only what is in memory is sent");
-        self.windows.entry(link.address).or_default().add(group.bytes().len());
+        let window = self.windows.entry(link.address).or_default();
+        window.add(group.bytes().len());
+        let mut head = AppendHead {
+            sender: waiting.sender.unwrap_or(self.sender),
+            is_final: self.accepts_stored,
+            ..AppendHead::default()
+        };
+        match waiting.traffic {
+            Traffic::Quiet { linger } => head.linger = linger,
+            Traffic::Ordinary => {}
+            Traffic::Bulk => window.credit.take(),
+        }
         self.ack_events.push((id, AckEvent::Moved(DeliveryState::Sent(link.address))));
-        let sender = waiting.sender.unwrap_or(self.sender);
         self.calls.push(Box::pin(async move {
             let result = match ServerHello::from_meta(&link.metadata) {
-                Some(_) => messages::append(&link.client, sender, &group).await,
-                None => flume::send_group(&link.client, &group).await.map(|()| 0),
+                Some(_) => messages::append(&link, head, &group).await,
+                None => flume::send_group(&link.client, &group).await.map(|()| Receipt::default()),
             };
             Reply::Appended(Box::new(Appended { id, link, waiting, result }))
         }));
@@ -323,6 +382,14 @@ impl HopClient {
     fn note(&mut self, reply: Reply) {
         match reply {
             Reply::Appended(appended) => self.note_appended(*appended),
+            Reply::Room { address, has_room } => {
+                if let Some(Window { credit, .. }) = self.windows.get_mut(&address) {
+                    credit.is_room_awaited = false;
+                    if has_room {
+                        credit.note_room();
+                    }
+                }
+            }
             Reply::ClosedQueues(queues) => self.inquiry.finish(queues),
             Reply::Progress { queue, progress } => {
                 if let Some(stored) = self.stored.get_mut(&queue) {
@@ -337,14 +404,17 @@ impl HopClient {
         let size = waiting.group.as_ref().map_or(0, |group| group.bytes().len());
         let window = self.windows.get_mut(&link.address).expect("a window is kept while it has calls");
         window.remove(size);
+        if waiting.traffic == Traffic::Bulk {
+            window.credit.give_back(result.as_ref().is_ok_and(|receipt| receipt.is_congested));
+        }
         let server = ServerHello::from_meta(&link.metadata);
         match result {
-            Ok(position) => {
+            Ok(receipt) => {
                 window.note_success();
                 self.refusals.clear();
                 self.held_bytes -= size;
                 let event =
-                    server.map_or(AckEvent::Settled, |server| self.note_stored(id, link.address, server, position));
+                    server.map_or(AckEvent::Settled, |server| self.note_stored(id, link.address, server, receipt));
                 self.ack_events.push((id, event));
             }
             Err(rpc::Error::Refused(reason)) => {
@@ -363,10 +433,12 @@ impl HopClient {
         }
     }
 
-    fn note_stored(&mut self, id: u64, address: SocketAddr, server: ServerHello, position: u64) -> AckEvent {
+    fn note_stored(&mut self, id: u64, address: SocketAddr, server: ServerHello, receipt: Receipt) -> AckEvent {
+        let position = receipt.position;
         let stored = self.stored.entry(server.queue_id).or_default();
         stored.address = Some(address);
-        if server.ack_mode == AckMode::Stored || self.accepts_stored {
+        receipt.progress.into_iter().for_each(|progress| stored.progress.merge(progress));
+        if server.ack_mode == AckMode::Stored || self.accepts_stored || stored.progress.delivered >= position {
             stored.newest = stored.newest.max(position);
             return AckEvent::Settled;
         }

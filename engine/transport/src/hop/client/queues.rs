@@ -44,7 +44,10 @@ impl HopClient {
             stored.missing_since = None;
             stored.is_given_up = false;
             stored.address = Some(link.address);
-            if is_awaited && !std::mem::replace(&mut stored.is_polled, true) {
+            // The answer to a batch group that is under way tells as much.
+            let is_told_anyway = messages::is_past_version_1(link)
+                && self.windows.get(&link.address).is_some_and(|window| !window.is_empty());
+            if is_awaited && !is_told_anyway && !std::mem::replace(&mut stored.is_polled, true) {
                 let link = link.clone();
                 let known = stored.progress.clone();
                 self.calls.push(Box::pin(async move {
