@@ -7,7 +7,14 @@ use serde::Serialize;
 pub enum Cause {
     Arriving,
     NoMatch,
+    NamespaceNotSelected,
     OptedOut,
+    IsAggregator,
+    NotStarted,
+    AgentNotRunning,
+    AgentFailing,
+    Flooding,
+    BehindFlood,
     OlderThanPipeline,
     NotInjected,
     NeedsNewPod,
@@ -29,9 +36,19 @@ pub enum Cause {
     Unknown,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CollectorKind {
+    Sidecar,
+    Agent,
+}
+
 #[derive(Debug, Serialize)]
 pub struct Finding {
+    /// `clp/NAME` for a cluster-wide one.
     pub pipeline: Option<String>,
+    /// Those whose job it is to read the pod for that pipeline.
+    pub collectors: Vec<CollectorKind>,
     pub cause: Cause,
     pub message: String,
     pub remedy: Option<&'static str>,
@@ -39,7 +56,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { pipeline: None, cause, message: message.into(), remedy: None }
+        Self { pipeline: None, collectors: Vec::new(), cause, message: message.into(), remedy: None }
     }
 
     pub fn with_remedy(self, remedy: &'static str) -> Self {

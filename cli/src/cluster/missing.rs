@@ -1,13 +1,14 @@
 //! The findings about lines that are missing: held, refused or lost.
 
 use millrace_crds::{
-    LogPipelineStatus,
+    LogPipeline, LogPipelineStatus,
     report::{AggregatorReport, FaultKind, Losses, SidecarReport, SinkReport},
 };
 use std::collections::BTreeSet;
 
 use super::{
     finding::{Cause, Finding},
+    pipelines::see_description,
     reports::of_sink,
 };
 
@@ -29,6 +30,32 @@ pub fn of_pod(name: &str, sidecar: Option<&SidecarReport>, aggregators: &[Aggreg
         None => "a pod that ends during backpressure takes its unsent lines with it; fix the sink, or raise queueSize",
     };
     Some(Finding::new(Cause::Lost, message).with_remedy(remedy))
+}
+
+/// What agents have lost of the pod that `aggregators` were asked about. `agent` is the report of its node's.
+pub fn through_agent(
+    namespace: &str,
+    name: &str,
+    agent: Option<&SidecarReport>,
+    aggregators: &[AggregatorReport],
+) -> Vec<Finding> {
+    let own = agent.iter().flat_map(|agent| agent.pods.iter().flatten()).map(|pod| pod.lost_bytes);
+    let bytes = aggregators.iter().map(|report| report.fleet.lost_by_pod).chain(own).max().unwrap_or(0);
+    let latest = agent.and_then(|agent| agent.faults.iter().find(|fault| fault.kind() == FaultKind::Loss));
+    // An agent has one such fault for all of its pods. It has the file's path, and so the kubelet's folder.
+    let of_pod = latest.filter(|fault| fault.cause.contains(&format!("/{namespace}_{name}_")));
+    let count = format!("the pod has lost {bytes} bytes of its output that were never read");
+    let mut messages = match (of_pod, bytes) {
+        (Some(fault), 1..) => vec![format!("{count}; last: {}", fault.cause)],
+        (Some(fault), 0) => vec![fault.cause.clone()],
+        (None, 1..) => vec![count],
+        (None, 0) => Vec::new(),
+    };
+    if let Some(SidecarReport { host, lost_events: events @ 1.., .. }) = agent.filter(|_| latest.is_some()) {
+        messages.push(format!("the agent on {host} has lost {events} events, of this pod or of others on that node"));
+    }
+    let remedy = "fix what held the lines up, or have the kubelet keep more, with containerLogMaxSize";
+    messages.into_iter().map(|message| Finding::new(Cause::Lost, message).with_remedy(remedy)).collect()
 }
 
 /// Aggregators do not know whose these were, so they may or may not be one pod's.
@@ -53,8 +80,9 @@ pub fn at_sinks(reports: &[AggregatorReport]) -> Vec<Finding> {
 }
 
 /// For when the aggregators cannot be asked.
-pub fn in_status(status: &LogPipelineStatus) -> Vec<Finding> {
+pub fn in_status(pipeline: &LogPipeline) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let Some(status) = &pipeline.status else { return findings };
     for sink in &status.sinks {
         findings.extend(held(&sink.name, sink.held as u64));
         findings.extend(dead_letters(&sink.name, sink.dead_letters as u64));
@@ -63,7 +91,7 @@ pub fn in_status(status: &LogPipelineStatus) -> Vec<Finding> {
     if lost_events > 0 || lost_bytes > 0 {
         let message =
             format!("the pipeline has lost {lost_events} events, and {lost_bytes} bytes that were never read");
-        findings.push(Finding::new(Cause::Lost, message).with_remedy("see kubectl describe lp"));
+        findings.push(Finding::new(Cause::Lost, message).with_remedy(see_description(pipeline)));
     }
     findings
 }

@@ -1,16 +1,19 @@
 //! What `status`, `why` and `tap` share: kubectl's flags, and reaching Millrace's pods through the API server.
 
+pub mod collector_summary;
 pub mod diagnosis;
 pub mod finding;
 pub mod missing;
+pub mod pipelines;
 pub mod reports;
 pub mod summary;
+mod text;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use futures::future::try_join_all;
 use hyper::Request;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{
     Api, Client, Config, ResourceExt,
     api::ListParams,
@@ -18,10 +21,12 @@ use kube::{
     core::DeserializeGuard,
 };
 use millrace_crds::{
-    ADMIN_PORT, LogPipeline, PIPELINE_LABEL,
+    ADMIN_PORT, ClusterLogPipeline, LogPipeline, PIPELINE_LABEL,
     report::{AggregatorReport, Report},
 };
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use pipelines::Pipelines;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,7 +34,7 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct ClusterFlags {
     /// The namespace [default: the context's]
     #[arg(short, long)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
     /// The kubeconfig context to use
     #[arg(long)]
     context: Option<String>,
@@ -84,18 +89,45 @@ impl Cluster {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    /// The one with this name, or all of the namespace.
-    pub async fn pipelines(&self, name: Option<&str>) -> Result<Vec<LogPipeline>> {
-        let api = Api::<DeserializeGuard<LogPipeline>>::namespaced(self.client.clone(), &self.namespace);
-        let stored = api.list(&ListParams::default()).await.map_err(api_error).context("cannot list the pipelines")?;
-        let mut all: Vec<_> = stored.into_iter().filter_map(|stored| stored.0.ok()).collect();
-        let Some(name) = name else { return Ok(all) };
-        match all.iter().position(|pipeline| pipeline.name() == name) {
-            Some(index) => Ok(vec![all.swap_remove(index)]),
-            None => bail!("there is no pipeline {name} in {}; {}", self.namespace, choices(&all)),
-        }
+    pub async fn namespace_labels(&self) -> Result<BTreeMap<String, String>> {
+        let namespace = Api::<Namespace>::all(self.client.clone()).get_metadata(&self.namespace).await;
+        Ok(namespace.map_err(api_error)?.metadata.labels.unwrap_or_default())
     }
 
+    /// Those of the namespace, and the cluster-wide ones if the user may see them.
+    pub async fn pipelines(&self) -> Result<Pipelines> {
+        let everything = ListParams::default();
+        let own = Api::<DeserializeGuard<LogPipeline>>::namespaced(self.client.clone(), &self.namespace);
+        let shared = Api::<DeserializeGuard<ClusterLogPipeline>>::all(self.client.clone());
+        let (own, shared) = tokio::join!(own.list(&everything), shared.list(&everything));
+        let own = own.map_err(api_error).context("cannot list the pipelines")?;
+        let mut pipelines = Pipelines {
+            namespace: self.namespace.clone(),
+            all: own.into_iter().filter_map(|stored| stored.0.ok()).collect(),
+            hidden: None,
+        };
+        match shared {
+            Ok(shared) => pipelines.all.extend(shared.into_iter().filter_map(|stored| stored.0.ok()).map(|pipeline| {
+                let namespace = pipeline.aggregator_namespace();
+                pipeline.into_pipeline(namespace)
+            })),
+            // The cluster's Millrace is older than that kind.
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            Err(kube::Error::Api(status)) if status.is_forbidden() => {
+                pipelines.hidden = Some("you may not list cluster pipelines".into());
+            }
+            Err(error) => pipelines.hidden = Some(format!("cluster pipelines cannot be listed: {}", api_error(error))),
+        }
+        Ok(pipelines)
+    }
+
+    /// The same cluster, in the namespace of the pipeline's aggregators.
+    pub fn beside(&self, pipeline: &LogPipeline) -> Result<Self> {
+        let namespace = pipeline.namespace().context("the operator has not taken the pipeline up")?;
+        Ok(Self { client: self.client.clone(), namespace })
+    }
+
+    /// Those in this namespace.
     pub async fn running_aggregators(&self, pipeline: &LogPipeline) -> Result<Vec<String>> {
         let running = ListParams::default()
             .labels(&format!("{PIPELINE_LABEL}={}", pipeline.name()))
@@ -111,29 +143,21 @@ impl Cluster {
         Ok(Request::get(uri).body(Vec::new())?)
     }
 
-    /// With `host`, an aggregator also says what became of that host's events.
-    pub async fn report(&self, pod: &str, host: Option<&str>) -> Result<Report> {
-        let request = self.admin_request(pod, "/status", &[("host", host.unwrap_or_default())])?;
+    pub async fn report(&self, pod: &str, query: &[(&str, &str)]) -> Result<Report> {
+        let request = self.admin_request(pod, "/status", query)?;
         let answer = tokio::time::timeout(REPORT_TIMEOUT, self.client.request(request)).await;
         answer.with_context(|| format!("{pod} does not answer"))?.map_err(api_error)
     }
 
+    /// `query` can name a pod, for what the aggregators know of it.
     pub async fn aggregator_reports(
         &self,
         pipeline: &LogPipeline,
-        host: Option<&str>,
+        query: &[(&str, &str)],
     ) -> Result<Vec<AggregatorReport>> {
-        let pods = self.running_aggregators(pipeline).await?;
-        let reports = try_join_all(pods.iter().map(|pod| self.report(pod, host))).await?;
+        let home = self.beside(pipeline)?;
+        let pods = home.running_aggregators(pipeline).await?;
+        let reports = try_join_all(pods.iter().map(|pod| home.report(pod, query))).await?;
         Ok(reports.into_iter().filter_map(|report| report.aggregator).collect())
     }
-}
-
-/// Ends a message about a namespace.
-pub fn choices(pipelines: &[LogPipeline]) -> String {
-    if pipelines.is_empty() {
-        return "it has none".into();
-    }
-    let names: Vec<_> = pipelines.iter().map(LogPipeline::name).collect();
-    format!("it has {}", names.join(", "))
 }

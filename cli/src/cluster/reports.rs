@@ -1,10 +1,15 @@
 //! Figures over all of a pipeline's aggregators.
 
-use millrace_crds::report::{AggregatorReport, SinkReport};
+use millrace_crds::report::{AggregatorReport, SinkReport, ThrottledPod};
 
 /// What each aggregator says about one sink.
 pub fn of_sink<'r>(reports: &'r [AggregatorReport], name: &str) -> impl Iterator<Item = &'r SinkReport> {
     reports.iter().flat_map(|report| &report.sinks).filter(move |sink| sink.name == name)
+}
+
+/// The largest few.
+pub fn throttled(reports: &[AggregatorReport]) -> Vec<ThrottledPod> {
+    ThrottledPod::largest(reports.iter().flat_map(|report| report.fleet.throttled.iter().cloned()))
 }
 
 /// The aggregators' reports at two times. The default is for aggregators that could not be asked.

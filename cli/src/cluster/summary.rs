@@ -2,22 +2,30 @@
 
 use millrace_crds::{
     LogPipeline, LogPipelineStatus, Source,
-    report::{AggregatorReport, Losses, SinkReport},
+    report::{AggregatorReport, Losses, SinkReport, ThrottledPod},
 };
 use serde::Serialize;
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use super::reports::{Readings, of_sink};
+use super::{
+    pipelines::typed_name,
+    reports::{Readings, of_sink, throttled},
+    text::{self, size, table},
+};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     name: String,
     conditions: Vec<ConditionSummary>,
-    /// With a sidecar, out of those that match.
+    /// Those that are collected, out of those that match.
     pods: Option<String>,
+    /// `None` if no aggregator has answered.
+    collectors: Option<CollectorCounts>,
+    /// The largest few.
+    throttled: Vec<ThrottledPod>,
     sources: Vec<SourceSummary>,
-    /// Before they reached an aggregator.
+    /// And by agents: before they reached an aggregator.
     lost_by_sidecars: Losses,
     /// Those that only the pipeline's status counts, as their aggregator has gone or cannot be asked.
     other_lost_events: u64,
@@ -30,6 +38,15 @@ pub struct Summary {
     faults: Vec<FaultSummary>,
     /// Why figures are missing.
     pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CollectorCounts {
+    sidecars: u64,
+    agents: u64,
+    pods_of_agents: u64,
+    throttled_pods: u64,
 }
 
 #[derive(Serialize)]
@@ -67,7 +84,7 @@ struct SinkSummary {
 
 #[derive(Serialize)]
 struct FaultSummary {
-    /// A sidecar's begins with its host.
+    /// A collector's or a pod's begins with its name.
     part: String,
     cause: String,
 }
@@ -94,8 +111,11 @@ impl Summary {
         let lost_by_sidecars = Losses::of_sidecars(reports.iter()).at_least(stored_losses);
         let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
         let live_lost_events = lost_by_sinks.fold(lost_by_sidecars.events, u64::saturating_add);
+        let qualified_name = pipeline.qualified_name().filter(|_| pipeline.spec.cluster.is_none());
         Self {
-            name: pipeline.qualified_name().unwrap_or(pipeline.name().into()),
+            name: qualified_name.unwrap_or_else(|| typed_name(pipeline)),
+            collectors: (!reports.is_empty()).then(|| CollectorCounts::new(reports)),
+            throttled: throttled(reports),
             conditions: conditions.collect(),
             pods: pipeline.status.as_ref().map(|status| status.pods.clone()),
             sources: spec.sources.iter().map(|source| SourceSummary::new(source, reports)).collect(),
@@ -109,6 +129,20 @@ impl Summary {
             sinks: sinks.into_iter().map(|(name, kind)| SinkSummary::new(name, kind, readings, &status)).collect(),
             faults: faults(reports),
             note: None,
+        }
+    }
+}
+
+impl CollectorCounts {
+    fn new(reports: &[AggregatorReport]) -> Self {
+        let fleets = || reports.iter().map(|report| &report.fleet);
+        // One that has just changed its aggregator is listed by both.
+        let agents: BTreeMap<_, _> = fleets().flat_map(|fleet| &fleet.agents).collect();
+        Self {
+            sidecars: fleets().map(|fleet| fleet.sidecars).sum(),
+            agents: agents.len() as u64,
+            pods_of_agents: agents.into_values().sum(),
+            throttled_pods: fleets().map(|fleet| fleet.throttled_pods).sum(),
         }
     }
 }
@@ -184,36 +218,22 @@ fn figure(count: Option<u64>) -> String {
     count.map_or("-".into(), |count| count.to_string())
 }
 
-fn size(bytes: u64) -> String {
-    indicatif::HumanBytes(bytes).to_string()
-}
-
-fn table<const N: usize>(
-    f: &mut fmt::Formatter,
-    heading: [&str; N],
-    body: impl IntoIterator<Item = [String; N]>,
-) -> fmt::Result {
-    let mut rows = vec![heading.map(String::from)];
-    rows.extend(body);
-    let widths: [usize; N] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    writeln!(f)?;
-    for row in &rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
-        writeln!(f, "{}", line.trim_end())?;
-    }
-    Ok(())
-}
-
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.pods {
-            Some(pods) => writeln!(f, "{}: {pods} pods have a sidecar", self.name)?,
+            Some(pods) => writeln!(f, "{}: {pods} pods are collected", self.name)?,
             None => writeln!(f, "{}", self.name)?,
         }
         for condition in &self.conditions {
             writeln!(f, "  {:10}  {:7}  {}", condition.r#type, condition.status, condition.message)?;
         }
         table(f, ["SOURCE", "KIND", "FILES", "UNREAD"], self.sources.iter().map(SourceSummary::row))?;
+
+        let CollectorCounts { sidecars, agents, pods_of_agents, throttled_pods } = self.collectors.unwrap_or_default();
+        if self.collectors.is_some() {
+            let row = [sidecars, agents, pods_of_agents, throttled_pods].map(|count| count.to_string());
+            table(f, ["SIDECARS", "AGENTS", "AGENTS' PODS", "THROTTLED PODS"], [row])?;
+        }
 
         let transforms = if self.transforms.is_empty() { "none".into() } else { self.transforms.join(" > ") };
         let queue = format!("{} of {}", size(self.queue_bytes), size(self.queue_capacity));
@@ -223,9 +243,11 @@ impl fmt::Display for Summary {
         let heading = ["SINK", "KIND", "EVENTS/S", "DELIVERED", "BACKLOG", "HELD", "LAG", "DEAD LETTERS", "LOST"];
         table(f, heading, self.sinks.iter().map(SinkSummary::row))?;
 
+        text::floods(f, &self.throttled, throttled_pods)?;
         if self.lost_by_sidecars != Losses::default() {
+            let who = if agents > 0 { "collectors" } else { "sidecars" };
             let Losses { events, bytes } = self.lost_by_sidecars;
-            writeln!(f, "\n  ! sidecars have lost {events} events, and {} that they never read", size(bytes))?;
+            writeln!(f, "\n  ! {who} have lost {events} events, and {} that they never read", size(bytes))?;
         }
         if self.other_lost_events > 0 {
             writeln!(f, "\n  ! {} lost events are known only from the pipeline's status", self.other_lost_events)?;
@@ -248,6 +270,24 @@ impl fmt::Display for Summary {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn agents_count_once_over_all_aggregators_and_the_largest_flood_comes_first() {
+        let report = |pod: &str, unread_bytes| {
+            let mut report = AggregatorReport::default();
+            report.fleet.agents = [("moved".into(), 10), (format!("node of {pod}"), 1)].into();
+            report.fleet.throttled_pods = 2;
+            report.fleet.throttled = vec![ThrottledPod { namespace: "shop".into(), name: pod.into(), unread_bytes }];
+            report
+        };
+        let mut pipeline = LogPipeline::new("cluster--all", Default::default());
+        pipeline.spec.cluster = Some(Default::default());
+        let readings = Readings { after: vec![report("cart", 1024), report("job", 2048)], ..Readings::default() };
+        let text = Summary::new(&pipeline, &readings).to_string();
+        let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(words.starts_with("clp/all ") && words.contains("THROTTLED PODS 0 3 12 4 "), "{text}");
+        assert!(words.contains("2.00 KiB unread ! shop/cart floods") && words.contains("! 2 more pods"), "{text}");
+    }
 
     #[test]
     fn each_loss_is_shown_once_whether_or_not_the_aggregators_answer() {

@@ -1,29 +1,36 @@
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use futures::future::join_all;
-use millrace_crds::{LogPipeline, Sink, Source, report::AggregatorReport};
+use millrace_crds::{
+    LogPipeline, Sink, Source,
+    report::{AggregatorReport, Report},
+};
 use millrace_transport::net;
+use serde::Serialize;
 use std::{
+    fmt::Display,
     io::Write,
     time::{Duration, Instant},
 };
 
 use crate::{
-    cluster::{Cluster, ClusterFlags, Output, reports::Readings, summary::Summary},
+    cluster::{
+        Cluster, ClusterFlags, Output, collector_summary::CollectorSummary, reports::Readings, summary::Summary,
+    },
     process,
 };
 
-/// Show pipelines from their sources to their sinks, with rates, lag, backlog and errors
+/// Show pipelines from their sources to their sinks, with rates, lag, backlog, floods and errors
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  millrace status -n shop\n  millrace status shop -o json | jq '.[].sinks'\n  millrace status --admin 127.0.0.1:24680    # an aggregator on a plain host"
+    after_help = "Examples:\n  millrace status -n shop\n  millrace status shop -o json | jq '.[].sinks'\n  millrace status --admin 127.0.0.1:24680    # an aggregator, an agent or a sidecar on a plain host"
 )]
 pub struct Status {
-    /// [default: all in the namespace]
+    /// NAME, or clp/NAME for a cluster pipeline [default: all in the namespace, and all cluster pipelines]
     pipeline: Option<String>,
     #[command(flatten)]
     cluster: ClusterFlags,
-    /// Ask the aggregator with this admin port, and no cluster
+    /// Ask the process with this admin port, and no cluster
     #[arg(long, value_name = "ADDR", value_parser = process::peer_address, conflicts_with = "pipeline")]
     admin: Option<String>,
 }
@@ -37,31 +44,42 @@ async fn read_twice(read: impl AsyncFn() -> Result<Vec<AggregatorReport>>) -> Re
 
 impl Status {
     pub fn run(self) -> Result<()> {
-        let summaries = process::on_one_thread(async {
-            match &self.admin {
-                Some(address) => Ok(vec![of_host(address).await?]),
-                None => self.of_cluster().await,
+        process::on_one_thread(async {
+            let Some(address) = &self.admin else { return self.print(&self.of_cluster().await?) };
+            let report = ask(address).await?;
+            if report.aggregator.is_some() {
+                return self.print(&[of_host(address).await?]);
             }
-        })?;
+            ensure!(!report.sidecars.is_empty(), "{address} runs no pipeline now");
+            self.print(&report.sidecars.into_iter().map(CollectorSummary::new).collect::<Vec<_>>())
+        })
+    }
+
+    fn print(&self, summaries: &[impl Serialize + Display]) -> Result<()> {
         let text = match self.cluster.output {
-            Output::Json => serde_json::to_string_pretty(&summaries)? + "\n",
-            Output::Text => summaries.iter().map(Summary::to_string).collect::<Vec<_>>().join("\n"),
+            Output::Json => serde_json::to_string_pretty(summaries)? + "\n",
+            Output::Text => summaries.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }
 
     async fn of_cluster(&self) -> Result<Vec<Summary>> {
         let cluster = self.cluster.connect().await?;
-        let pipelines = cluster.pipelines(self.pipeline.as_deref()).await?;
-        if pipelines.is_empty() {
-            eprintln!("No pipelines in {}.", cluster.namespace);
+        let pipelines = cluster.pipelines().await?;
+        let chosen = match &self.pipeline {
+            Some(name) => std::slice::from_ref(pipelines.named(name)?),
+            None => &pipelines.all,
+        };
+        if chosen.is_empty() {
+            let hidden = pipelines.hidden.as_ref().map(|reason| format!(", and {reason}"));
+            eprintln!("No pipelines in {}{}.", cluster.namespace, hidden.unwrap_or_default());
         }
-        Ok(join_all(pipelines.iter().map(|pipeline| of_pipeline(&cluster, pipeline))).await)
+        Ok(join_all(chosen.iter().map(|pipeline| of_pipeline(&cluster, pipeline))).await)
     }
 }
 
 async fn of_pipeline(cluster: &Cluster, pipeline: &LogPipeline) -> Summary {
-    match read_twice(async || cluster.aggregator_reports(pipeline, None).await).await {
+    match read_twice(async || cluster.aggregator_reports(pipeline, &[]).await).await {
         Ok(readings) => Summary::new(pipeline, &readings),
         Err(error) => {
             let mut summary = Summary::new(pipeline, &Readings::default());
@@ -86,9 +104,10 @@ async fn of_host(address: &str) -> Result<Summary> {
     Ok(Summary::new(&pipeline, &readings))
 }
 
+async fn ask(address: &str) -> Result<Report> {
+    net::http::report(address).await.map_err(|error| anyhow!("cannot ask {address}: {error}"))
+}
+
 async fn aggregator_report(address: &str) -> Result<AggregatorReport> {
-    let report = net::http::report(address).await.map_err(|error| anyhow!("cannot ask {address}: {error}"))?;
-    report
-        .aggregator
-        .with_context(|| format!("{address} is not an aggregator's admin port; its own state is at /status"))
+    ask(address).await?.aggregator.with_context(|| format!("{address} is no longer an aggregator's admin port"))
 }

@@ -2,13 +2,13 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures::{AsyncBufReadExt, Stream, TryStreamExt, future::try_join_all};
 use kube::api::LogParams;
-use millrace_crds::{When, yaml};
+use millrace_crds::{LogPipeline, When, yaml};
 use millrace_transform::Condition;
 use serde_json::{Map, Value};
 use std::{io::Write, time::Duration};
 
 use crate::{
-    cluster::{Cluster, ClusterFlags, Output, api_error, choices},
+    cluster::{Cluster, ClusterFlags, Output, api_error, pipelines::typed_name},
     process,
 };
 
@@ -17,15 +17,19 @@ const KEY_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Print a pipeline's events as they pass, after the transforms
 ///
-/// It needs permission to get pods/log and pods/proxy in the namespace. Delivery never waits for a tap: one that
-/// falls behind skips events, and says how many.
+/// It needs permission to get pods/log and pods/proxy in the namespace, which for a cluster pipeline is the operator's.
+/// Of a cluster pipeline it prints all namespaces' events, or those of the one given with -n. Delivery never waits for
+/// a tap: one that falls behind skips events, and says how many.
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  millrace tap shop --where level=ERROR\n  millrace tap shop --where kubernetes.pod_name=cart-0 --where 'message~time.?out'\n  millrace tap shop --when '{field: status, in: [500, 503]}' --limit 10 -o json"
+    after_help = "Examples:\n  millrace tap shop --where level=ERROR\n  millrace tap shop --pod cart-0 --where 'message~time.?out'\n  millrace tap clp/all -n shop --pod cart-0\n  millrace tap shop --when '{field: status, in: [500, 503]}' --limit 10 -o json"
 )]
 pub struct Tap {
-    /// [default: the only one in the namespace]
+    /// NAME, or clp/NAME for a cluster pipeline [default: the only one]
     pipeline: Option<String>,
+    /// Only the events of pods with this name
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
     /// FIELD=VALUE, FIELD!=VALUE or FIELD~REGEX. Events must pass all of these
     #[arg(long = "where", value_name = "TEST", value_parser = parse_test)]
     tests: Vec<When>,
@@ -76,31 +80,43 @@ impl TapLine {
 
 impl Tap {
     pub fn run(self) -> Result<()> {
-        let filter = self.filter()?;
+        for test in self.tests.iter().chain(self.when.as_deref()) {
+            Condition::new(test).context("the filter is not valid")?;
+        }
         process::on_one_thread(async {
             let cluster = self.cluster.connect().await?;
-            let pipelines = cluster.pipelines(self.pipeline.as_deref()).await?;
-            let [pipeline] = &pipelines[..] else {
-                bail!("name a pipeline of {}; {}", cluster.namespace, choices(&pipelines))
-            };
-            let pods = cluster.running_aggregators(pipeline).await?;
+            let pipelines = cluster.pipelines().await?;
+            let pipeline = self.pipeline.as_ref().map_or_else(|| pipelines.only(), |name| pipelines.named(name))?;
+            let home = cluster.beside(pipeline)?;
+            let pods = home.running_aggregators(pipeline).await?;
             ensure!(!pods.is_empty(), "the pipeline has no running aggregator");
-            let taps = try_join_all(pods.iter().map(|pod| open(&cluster, pod, filter.as_deref()))).await?;
-            eprintln!("tapping {} aggregators of {}", pods.len(), pipeline.name());
+            let filter = self.filter(pipeline).as_ref().map(serde_json::to_string).transpose()?;
+            let taps = try_join_all(pods.iter().map(|pod| open(&home, pod, filter.as_deref()))).await?;
+            let scope = self.only_namespace(pipeline).map(|namespace| format!(", for the namespace {namespace}"));
+            eprintln!("tapping {} aggregators of {}{}", pods.len(), typed_name(pipeline), scope.unwrap_or_default());
             self.print(futures::stream::select_all(taps)).await
         })
     }
 
-    /// All the tests as one `when`, in JSON.
-    fn filter(&self) -> Result<Option<String>> {
-        let tests: Vec<_> = self.tests.iter().chain(self.when.as_deref()).cloned().collect();
-        if tests.is_empty() {
-            return Ok(None);
+    /// A namespace's own pipeline can also have events that are of no pod, so it is not narrowed.
+    fn only_namespace(&self, pipeline: &LogPipeline) -> Option<&String> {
+        self.cluster.namespace.as_ref().filter(|_| pipeline.spec.cluster.is_some())
+    }
+
+    /// All the tests as one `when`.
+    fn filter(&self, pipeline: &LogPipeline) -> Option<When> {
+        let mut tests: Vec<_> = self.tests.iter().chain(self.when.as_deref()).cloned().collect();
+        let origin =
+            [("kubernetes.namespace_name", self.only_namespace(pipeline)), ("kubernetes.pod_name", self.pod.as_ref())];
+        for (field, name) in origin {
+            let equals = |name: &String| When {
+                field: Some(field.into()),
+                equals: Some(name.as_str().into()),
+                ..When::default()
+            };
+            tests.extend(name.map(equals));
         }
-        for test in &tests {
-            Condition::new(test).context("the filter is not valid")?;
-        }
-        Ok(Some(serde_json::to_string(&When { all: Some(tests), ..When::default() })?))
+        (!tests.is_empty()).then(|| When { all: Some(tests), ..When::default() })
     }
 
     async fn print(&self, mut lines: impl Stream<Item = std::io::Result<String>> + Unpin) -> Result<()> {
@@ -157,7 +173,7 @@ async fn obtain_key(cluster: &Cluster, pod: &str) -> Result<String> {
 async fn recent_log(cluster: &Cluster, pod: &str) -> Result<String> {
     let recent = LogParams { since_seconds: Some(30), ..LogParams::default() };
     let log = cluster.pods().logs(pod, &recent).await.map_err(api_error);
-    log.context("tap needs the right to read this namespace's pod logs")
+    log.with_context(|| format!("in {}, tap needs the right to read this namespace's pod logs", cluster.namespace))
 }
 
 /// `TIME HOST MESSAGE key=value …`, without the control characters that would act on a terminal.
@@ -181,4 +197,28 @@ fn as_text(document: &str) -> Result<String> {
     words.extend(fields.iter().map(|(key, value)| format!("{key}={value}")));
     let is_unsafe = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
     Ok(words.join(" ").replace(is_unsafe, "\u{fffd}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::FromArgMatches;
+
+    fn filter(arguments: &str, pipeline: &LogPipeline) -> Option<When> {
+        let matches = Tap::augment_args(clap::Command::new("tap")).get_matches_from(arguments.split(' '));
+        Tap::from_arg_matches(&matches).unwrap().filter(pipeline)
+    }
+
+    #[test]
+    fn a_namespace_narrows_only_a_cluster_pipeline() {
+        let all = |tests: &[&str]| {
+            Some(When { all: Some(tests.iter().map(|test| parse_test(test).unwrap()).collect()), ..When::default() })
+        };
+        let mut pipeline = LogPipeline::new("logs", Default::default());
+        assert_eq!(filter("tap -n shop --pod cart", &pipeline), all(&["kubernetes.pod_name=cart"]));
+        pipeline.spec.cluster = Some(Default::default());
+        assert_eq!(filter("tap", &pipeline), None);
+        let expected = all(&["a=b", "kubernetes.namespace_name=shop", "kubernetes.pod_name=cart"]);
+        assert_eq!(filter("tap -n shop --pod cart --where a=b", &pipeline), expected);
+    }
 }
