@@ -87,7 +87,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: shop, pipeline: logs}
             exp_annotations:
-              summary: A sidecar of shop/logs has over 20 MB unread
+              summary: A collector of shop/logs has over 20 MB unread
               runbook: docs/operations.md#millracesidecarbehind
   - interval: 1m
     input_series:
@@ -127,3 +127,68 @@ tests:
             exp_annotations:
               summary: No Millrace operator is leading
               runbook: docs/operations.md#millraceoperatorabsent
+  - interval: 1m
+    input_series:
+      - {series: 'millrace_sidecar_throttled_pods{namespace="system", pod="agent-a", pipeline="shop/logs"}', values: 0x9 1x5 0 1x50}
+      - {series: 'millrace_sidecar_throttled_pods{namespace="bank", pipeline="burst"}', values: 0x19 1x5 0x40}
+    alert_rule_test:
+      - {alertname: MillracePodThrottled, eval_time: 24m}
+      - alertname: MillracePodThrottled
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, pipeline: logs}
+            exp_annotations:
+              summary: A pod of shop/logs writes faster than a sink takes events
+              runbook: docs/operations.md#millracepodthrottled
+  - interval: 1m
+    input_series:
+      - {series: 'up{namespace="system", pod="agent-a", container="agent", endpoint="millrace-admin"}', values: 1x9 0x60}
+      - {series: 'up{namespace="other", pod="agent-b", container="agent", endpoint="metrics"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: MillraceAgentDown, eval_time: 13m}
+      - alertname: MillraceAgentDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: system, pod: agent-a}
+            exp_annotations:
+              summary: The node agent agent-a does not answer
+              runbook: docs/operations.md#millraceagentdown
+  # What is wrong with the node is the agent's alert, and what is wrong with a pod is its pipeline's.
+  - interval: 1m
+    input_series:
+      - {series: 'millrace_fault{namespace="system", pod="agent-a", pipeline="shop/logs", part="checkpoint"}', values: 1x70}
+      - {series: 'millrace_fault{namespace="system", pod="agent-a", pipeline="bank/logs", part="checkpoint"}', values: 1x70}
+      - {series: 'millrace_fault{namespace="system", pod="agent-a", pipeline="shop/logs", part="source output"}', values: 1x70}
+      - {series: 'millrace_source_lost_bytes_total{namespace="system", pod="agent-a", pipeline="shop/logs"}', values: _x30 70x40}
+      - {series: 'millrace_source_unread_bytes{namespace="system", pod="agent-a", pipeline="shop/logs"}', values: 30000000x70}
+      - {series: 'millrace_source_unread_bytes{namespace="system", pod="agent-a", pipeline="bank/logs"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: MillraceAgentFailing, eval_time: 4m}
+      - alertname: MillraceAgentFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: system, pod: agent-a, part: checkpoint}
+            exp_annotations:
+              summary: The node agent agent-a is failing, in the part checkpoint
+              runbook: docs/operations.md#millraceagentfailing
+      - alertname: MillracePartFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, pipeline: logs, part: source output}
+            exp_annotations:
+              summary: shop/logs has trouble with its source output
+              runbook: docs/operations.md#millracepartfailing
+      - alertname: MillraceSidecarBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, pipeline: logs}
+            exp_annotations:
+              summary: A collector of shop/logs has over 20 MB unread
+              runbook: docs/operations.md#millracesidecarbehind
+      - alertname: MillraceEventsLost
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: shop, pipeline: logs}
+            exp_annotations:
+              summary: shop/logs has lost logs
+              runbook: docs/operations.md#millraceeventslost

@@ -1,16 +1,18 @@
 # Each alert has a paragraph of its name in docs/operations.md.
+# An agent's series are from the operator's namespace, and have pipeline="NAMESPACE/NAME". label_replace gives them the
+# pipeline's own namespace and name, so that an alert goes to the pipeline's owners whichever collector it is about.
 groups:
   - name: millrace
     rules:
       - alert: MillraceEventsLost
         expr: |-
-          sum by (namespace, pipeline) (
+          sum by (namespace, pipeline) (label_replace(label_replace(
             increase(millrace_sink_lost_events_total[10m]) > 0
             or increase(millrace_sidecar_lost_events_total[10m]) > 0
             or increase(millrace_source_gaps_total[10m]) > 0
             or increase(millrace_source_lost_bytes_total[10m]) > 0
-            or (millrace_source_lost_bytes_total unless millrace_source_lost_bytes_total offset 10m)
-          )
+            or (millrace_source_lost_bytes_total unless millrace_source_lost_bytes_total offset 10m),
+            "namespace", "$1", "pipeline", "(.+)/.+"), "pipeline", "$1", "pipeline", ".+/(.+)"))
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has lost logs"
@@ -23,7 +25,11 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} cannot write to its {{ $labels.part }}"
           runbook: docs/operations.md#millracesinkfailing
       - alert: MillracePartFailing
-        expr: max by (namespace, pipeline, part) (millrace_fault{part!~"sink .*"}) == 1
+        expr: |-
+          max by (namespace, pipeline, part) (label_replace(label_replace(
+            millrace_fault{pipeline!~".+/.+", part!~"sink .*|agent"}
+            or millrace_fault{pipeline=~".+/.+", part=~"source .*|sending"},
+            "namespace", "$1", "pipeline", "(.+)/.+"), "pipeline", "$1", "pipeline", ".+/(.+)")) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -50,12 +56,42 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pipeline }} has new dead letters for {{ $labels.sink }}"
           runbook: docs/operations.md#millracedeadletters
       - alert: MillraceSidecarBehind
-        expr: max by (namespace, pipeline) (millrace_source_unread_bytes) > 20e6
+        expr: |-
+          max by (namespace, pipeline) (label_replace(label_replace(
+            millrace_source_unread_bytes,
+            "namespace", "$1", "pipeline", "(.+)/.+"), "pipeline", "$1", "pipeline", ".+/(.+)")) > 20e6
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A sidecar of {{ $labels.namespace }}/{{ $labels.pipeline }} has over 20 MB unread"
+          summary: "A collector of {{ $labels.namespace }}/{{ $labels.pipeline }} has over 20 MB unread"
           runbook: docs/operations.md#millracesidecarbehind
+      - alert: MillracePodThrottled
+        expr: |-
+          sum by (namespace, pipeline) (label_replace(label_replace(
+            max_over_time(millrace_sidecar_throttled_pods[2m]),
+            "namespace", "$1", "pipeline", "(.+)/.+"), "pipeline", "$1", "pipeline", ".+/(.+)")) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pod of {{ $labels.namespace }}/{{ $labels.pipeline }} writes faster than a sink takes events"
+          runbook: docs/operations.md#millracepodthrottled
+      - alert: MillraceAgentDown
+        expr: max by (namespace, pod) (up{container="agent", endpoint="millrace-admin"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The node agent {{ $labels.pod }} does not answer"
+          runbook: docs/operations.md#millraceagentdown
+      - alert: MillraceAgentFailing
+        expr: |-
+          max by (namespace, pod, part) (
+            millrace_fault{part="agent"} or millrace_fault{pipeline=~".+/.+", part!~"source .*|sending"}
+          ) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node agent {{ $labels.pod }} is failing, in the part {{ $labels.part }}"
+          runbook: docs/operations.md#millraceagentfailing
       - alert: MillracePodsWithoutSidecar
         expr: max by (pipeline_namespace, pipeline) (millrace_pipeline_pods{sidecar="missing"}) > 0
         for: 30m
