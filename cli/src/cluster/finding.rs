@@ -13,7 +13,7 @@ pub enum Cause {
     NotStarted,
     AgentNotRunning,
     AgentFailing,
-    Flooding,
+    Throttled,
     BehindFlood,
     OlderThanPipeline,
     NotInjected,

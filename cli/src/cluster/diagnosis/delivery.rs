@@ -29,7 +29,7 @@ pub fn flooding(unread_bytes: u64) -> Finding {
         "the pod floods: it writes faster than a sink takes events, so it is throttled, and {} wait in its files",
         size(unread_bytes)
     );
-    Finding::new(Cause::Flooding, message)
+    Finding::new(Cause::Throttled, message)
         .with_remedy("have it write less, drop or sample its lines in the pipeline, or speed the sink up")
 }
 

@@ -218,7 +218,7 @@ fn the_flooder_is_told_so_and_its_neighbours_are_told_its_name() {
         scene.expect(&[arriving, (Cause::BehindFlood, "because of shop/job;")]);
         scene.listed_pod().is_throttled = true;
         scene.sidecar.as_mut().unwrap().is_throttled = true;
-        scene.expect(&[arriving, (Cause::Flooding, "the pod floods")]);
+        scene.expect(&[arriving, (Cause::Throttled, "the pod floods")]);
     }
 }
 
