@@ -1,4 +1,4 @@
-# One image serves as operator, aggregator and sidecar.
+# One image serves as operator, aggregator, agent and sidecar.
 image:
   repository: millrace
   # Default: the chart's appVersion.
@@ -8,7 +8,7 @@ image:
   pullSecrets: []
 
 crd:
-  # Helm upgrades the CRD, and leaves it and all pipelines in place on uninstall.
+  # Helm upgrades the CRDs, and leaves them and all pipelines in place on uninstall.
   install: true
 
 operator:
@@ -22,7 +22,7 @@ operator:
   tolerations: []
   priorityClassName: ""
 
-# Pods in these namespaces, and in the operator's own, never get a sidecar.
+# Pods in these namespaces, and in the operator's own, never get a sidecar. The agent can still read their output.
 excludedNamespaces: [kube-system, kube-node-lease]
 
 # A pipeline's own `resources` replace these.
@@ -39,12 +39,24 @@ aggregator:
 
 stdout:
   # Lets a sidecar mount its own pod's log folder, where a dry run shows that the pod would be admitted.
-  # Elsewhere, and everywhere if this is false, sidecars use the pod log API.
+  # Elsewhere, and everywhere if this is false, the agent reads the output, or else sidecars use the pod log API.
   useNodeFolder: true
   # The kubelet's podLogsDir.
   nodeFolder: /var/log/pods
 
-# Keeps each pipeline's listeners and its hop to its own namespace.
+# The node agent reads the output that no sidecar does. It runs on every Linux node while some pipeline needs it, as
+# root and with hostPath volumes, so Pod Security must allow `privileged` in the operator's namespace.
+agent:
+  enabled: true
+  # On each node, for its checkpoints.
+  dataFolder: /var/lib/millrace/agent
+  # With one such as system-node-critical, it also finds room on a full node.
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+# Keeps each pipeline's listeners to its own namespaces, and its hop to its own namespace and the agent.
 networkPolicies: true
 
 certificates:

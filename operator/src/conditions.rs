@@ -98,6 +98,11 @@ reasons! {
     PodsNeedRestart => False,
     PodNotFullyRead => False,
     SidecarFailing => False,
+    // Ready and Collecting
+    AgentDisabled => False,
+    AgentNotAdmitted => False,
+    AgentNotRunning => False,
+    AgentNotReporting => False,
     // Delivering and Collecting
     EventsMissing => False,
 }
@@ -112,6 +117,8 @@ impl Reason {
                 | Self::Reloading
                 | Self::NoAggregators
                 | Self::NoPods
+                | Self::AgentNotRunning
+                | Self::AgentNotReporting
                 | Self::Draining
         )
     }

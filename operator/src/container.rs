@@ -1,10 +1,13 @@
-//! What the sidecar's and the aggregator's containers have in common.
+//! What the sidecar's, the agent's and the aggregator's containers have in common.
 
 use k8s_openapi::{
-    api::core::v1::{Capabilities, ContainerPort, ResourceRequirements, SeccompProfile, SecurityContext},
-    apimachinery::pkg::api::resource::Quantity,
+    api::core::v1::{
+        Capabilities, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector, Probe,
+        ResourceRequirements, SeccompProfile, SecurityContext,
+    },
+    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
 };
-use millrace_crds::{ADMIN_PORT, Resources};
+use millrace_crds::{ADMIN_PORT, POD_VARIABLES, Resources};
 use std::collections::BTreeMap;
 
 /// What the `restricted` Pod Security level asks of a container, and a root file system that cannot be written.
@@ -26,6 +29,29 @@ pub fn port(name: &str, number: u16) -> ContainerPort {
 /// The chart's PodMonitors find it by its name.
 pub fn admin_port() -> ContainerPort {
     port("millrace-admin", ADMIN_PORT)
+}
+
+pub fn readiness_probe(period_seconds: i32) -> Probe {
+    Probe { period_seconds: Some(period_seconds), timeout_seconds: Some(5), ..admin_probe("/readyz") }
+}
+
+pub fn liveness_probe() -> Probe {
+    Probe { period_seconds: Some(20), timeout_seconds: Some(10), failure_threshold: Some(6), ..admin_probe("/healthz") }
+}
+
+fn admin_probe(path: &str) -> Probe {
+    let port = IntOrString::Int(ADMIN_PORT.into());
+    let request = HTTPGetAction { path: Some(path.into()), port, ..HTTPGetAction::default() };
+    Probe { http_get: Some(request), ..Probe::default() }
+}
+
+pub fn pod_variables() -> Vec<EnvVar> {
+    let variable = |(name, field): (&str, &str)| {
+        let field = ObjectFieldSelector { field_path: field.into(), api_version: None };
+        let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
+        EnvVar { name: name.into(), value: None, value_from: Some(source) }
+    };
+    POD_VARIABLES.map(variable).into()
 }
 
 pub fn resource_requirements(resources: &Resources) -> ResourceRequirements {

@@ -13,6 +13,10 @@ pub enum Error {
     Bind(#[from] BindError),
     #[error("the {kind} {name} exists and is not this pipeline's; delete it, or give the pipeline another name")]
     NameTaken { kind: String, name: String },
+    #[error("the {kind} {name} in the operator's namespace is not Millrace's; delete it, as the agent needs the name")]
+    AgentNameTaken { kind: String, name: String },
+    #[error("the cluster's pods have not been listed yet")]
+    PodsNotListed,
 }
 
 /// The API server's own message, where there is one.
@@ -29,6 +33,14 @@ pub fn status_code(error: &kube::Error) -> Option<StatusCode> {
         kube::Error::Api(status) => StatusCode::from_u16(status.code).ok(),
         _ => None,
     }
+}
+
+/// Whether admission has said no, and not just failed.
+pub fn is_refusal(error: &kube::Error) -> bool {
+    matches!(
+        status_code(error),
+        Some(StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::UNPROCESSABLE_ENTITY)
+    )
 }
 
 /// For a change to an object that may have been deleted meanwhile.

@@ -3,6 +3,7 @@
 //! What decides is pure: `inject` makes a pod's patch, `reconcile::build` a pipeline's objects, and
 //! `reconcile::status` its status. The modules around them fetch and apply.
 
+mod agent;
 mod conditions;
 mod container;
 mod error;
@@ -16,6 +17,7 @@ mod pki;
 mod reconcile;
 mod requirements;
 mod settings;
+mod stored;
 #[cfg(test)]
 mod testing;
 mod volumes;
@@ -72,10 +74,11 @@ impl Operator {
     pub async fn run(self, stop: CancellationToken) -> Result<(), Error> {
         let Self { client, settings, health } = self;
         let on_ready = || health.is_ready.store(true, Ordering::Relaxed);
-        let webhooks = webhook::serve(client.clone(), settings.clone(), on_ready);
+        let agent = agent::watch_availability(client.clone(), settings.clone()).await;
+        let webhooks = webhook::serve(client.clone(), settings.clone(), agent.clone(), on_ready);
         let reconciler = async {
             let election = lease::Election::new(&client, &settings, millrace_common::host_name());
-            election.run(&stop, || reconcile::run(client.clone(), settings.clone())).await;
+            election.run(&stop, || reconcile::run(client.clone(), settings.clone(), agent.clone())).await;
             tokio::time::sleep(SHUTDOWN_DELAY).await;
         };
         tokio::select! {

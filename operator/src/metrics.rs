@@ -6,7 +6,7 @@ millrace_common::metrics! {
     pub ADMISSION_TIME: HistogramVec = "millrace_operator_admission_seconds", "How long a webhook takes to answer.", ["webhook"], [0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
     pub LEADER: IntGaugeVec = "millrace_operator_leader", "1 in the replica that reconciles.", [];
     pub READY: IntGaugeVec = "millrace_pipeline_ready", "1 while a pipeline's Ready condition is true.", ["pipeline_namespace", "pipeline"];
-    pub PODS: IntGaugeVec = "millrace_pipeline_pods", "Pods that match a pipeline, by the state of their sidecar.", ["pipeline_namespace", "pipeline", "sidecar"];
+    pub PODS: IntGaugeVec = "millrace_pipeline_pods", "Pods that match a pipeline, by the state of their sidecar, or of the agent that reads them.", ["pipeline_namespace", "pipeline", "sidecar"];
 }
 
 pub const SIDECAR_STATES: [&str; 3] = ["current", "outdated", "missing"];

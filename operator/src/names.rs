@@ -2,13 +2,15 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt, core::NamespaceResourceScope};
-use millrace_crds::{HOP_PORT, LogPipeline, PIPELINE_LABEL};
+use millrace_crds::{AGGREGATOR_COMPONENT, COMPONENT_LABEL, HOP_PORT, LogPipeline, PIPELINE_LABEL, Selector};
+use serde_json::json;
 use std::collections::BTreeMap;
 
+use crate::stored;
+
 pub const MANAGER: &str = "millrace";
-pub const COMPONENT: &str = "app.kubernetes.io/component";
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-const APPLICATION: &str = "app.kubernetes.io/name";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const APPLICATION: &str = "app.kubernetes.io/name";
 /// Selects everything that the operator has made.
 pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=millrace";
 
@@ -61,11 +63,18 @@ pub fn common_labels(pipeline: &LogPipeline) -> Labels {
 
 /// Selects all of the pipeline's aggregator pods.
 pub fn aggregator_labels(pipeline: &LogPipeline) -> Labels {
-    Labels::from([(PIPELINE_LABEL.into(), pipeline.name().into()), (COMPONENT.into(), "aggregator".into())])
+    Labels::from([
+        (PIPELINE_LABEL.into(), pipeline.name().into()),
+        (COMPONENT_LABEL.into(), AGGREGATOR_COMPONENT.into()),
+    ])
 }
 
 pub fn selector(labels: Labels) -> LabelSelector {
     LabelSelector { match_labels: Some(labels), match_expressions: None }
+}
+
+pub fn label_selector(selector: &Selector) -> LabelSelector {
+    serde_json::from_value(json!(selector)).expect("the two have the same fields")
 }
 
 pub fn metadata(pipeline: &LogPipeline, name: String) -> ObjectMeta {
@@ -73,7 +82,7 @@ pub fn metadata(pipeline: &LogPipeline, name: String) -> ObjectMeta {
         name: Some(name),
         namespace: pipeline.namespace(),
         labels: Some(common_labels(pipeline)),
-        owner_references: pipeline.controller_owner_ref(&()).map(|owner| vec![owner]),
+        owner_references: stored::owner_reference(pipeline).map(|owner| vec![owner]),
         ..ObjectMeta::default()
     }
 }
@@ -83,8 +92,12 @@ pub fn pipeline_of(metadata: &ObjectMeta) -> Option<&str> {
     metadata.labels.as_ref()?.get(PIPELINE_LABEL).map(String::as_str)
 }
 
-/// Whether the operator made this object for a pipeline of this name.
+/// Whether the operator made this object.
+pub fn is_ours(metadata: &ObjectMeta) -> bool {
+    metadata.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY)).is_some_and(|manager| manager == MANAGER)
+}
+
+/// Whether it did so for a pipeline of this name.
 pub fn is_managed(metadata: &ObjectMeta, pipeline: &LogPipeline) -> bool {
-    let manager = metadata.labels.as_ref().and_then(|labels| labels.get(MANAGED_BY));
-    manager.is_some_and(|manager| manager == MANAGER) && pipeline_of(metadata) == Some(pipeline.name())
+    is_ours(metadata) && pipeline_of(metadata) == Some(pipeline.name())
 }

@@ -10,6 +10,11 @@ pub fn reads_stdout(pipeline: &LogPipeline) -> bool {
     pipeline.spec.sources.iter().any(|source| source.stdout.is_some())
 }
 
+/// Whether it has a source that only a sidecar can run.
+pub fn has_other_pod_sources(pipeline: &LogPipeline) -> bool {
+    pipeline.spec.sources.iter().any(|source| source.runs_on_sidecar() && source.stdout.is_none())
+}
+
 /// The folders in which its `file` sources look.
 pub fn log_folders(pipeline: &LogPipeline) -> impl Iterator<Item = PathBuf> {
     let sources = pipeline.spec.sources.iter().filter_map(|source| source.file.as_ref());

@@ -21,8 +21,22 @@ pub struct Settings {
     pub aggregator_pod_security_context: PodSecurityContext,
     /// The kubelet's `podLogsDir`, unless sidecars are never to mount it.
     pub node_log_folder: Option<String>,
+    pub agent: AgentSettings,
     pub network_policies: bool,
     pub certificate_lifetime: Span,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AgentSettings {
+    pub enabled: bool,
+    /// The kubelet's `podLogsDir`.
+    pub log_folder: String,
+    /// On the node, for its checkpoints.
+    pub data_folder: String,
+    /// Empty for none.
+    pub priority_class_name: String,
+    pub resources: Resources,
 }
 
 /// Kubernetes' types skip fields that they do not know, and a security setting must not vanish silently.

@@ -1,7 +1,8 @@
-//! The volumes of sidecars and aggregators, and the credentials that are mounted through them.
+//! The volumes of sidecars, agents and aggregators, and the credentials that are mounted through them.
 
 use k8s_openapi::api::core::v1::{
-    EmptyDirVolumeSource, KeyToPath, ProjectedVolumeSource, SecretProjection, Volume, VolumeMount, VolumeProjection,
+    EmptyDirVolumeSource, HostPathVolumeSource, KeyToPath, ProjectedVolumeSource, SecretProjection, Volume,
+    VolumeMount, VolumeProjection,
 };
 use millrace_crds::{Credential, HasCredentials, Sink, Source, mounts};
 use std::collections::BTreeSet;
@@ -72,6 +73,11 @@ pub fn item(key: &str, path: String) -> KeyToPath {
 
 pub fn empty_dir(name: &str) -> Volume {
     Volume { name: name.into(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() }
+}
+
+pub fn host_folder(name: &str, path: &str) -> Volume {
+    let source = HostPathVolumeSource { path: path.into(), type_: Some("DirectoryOrCreate".into()) };
+    Volume { name: name.into(), host_path: Some(source), ..Volume::default() }
 }
 
 pub fn mount(volume: &str, path: &str) -> VolumeMount {

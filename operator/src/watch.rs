@@ -25,11 +25,24 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
     K::DynamicType: Clone + Eq + Hash + Send + Sync,
 {
+    cached_with(api, kind, watcher::Config::default().labels(labels), trim)
+}
+
+/// The same for any selection.
+pub fn cached_with<K>(
+    api: Api<K>,
+    kind: K::DynamicType,
+    selection: watcher::Config,
+    trim: fn(&mut K),
+) -> (Store<K>, impl Stream<Item = K> + Send + use<K>)
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+    K::DynamicType: Clone + Eq + Hash + Send + Sync,
+{
     let plural = K::plural(&kind).into_owned();
     let writer = Writer::new(kind);
     let store = writer.as_reader();
-    let config = watcher::Config::default().labels(labels).page_size(100);
-    let events = watcher(api, config).default_backoff().modify(move |object| {
+    let events = watcher(api, selection.page_size(100)).default_backoff().modify(move |object| {
         *object.managed_fields_mut() = Vec::new();
         object.annotations_mut().remove("kubectl.kubernetes.io/last-applied-configuration");
         trim(object);

@@ -24,6 +24,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- toJson $secrets }}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` from a release without `agent` does not bring this chart's defaults. */}}
+{{- define "millrace.agent" -}}
+{{- $agent := .Values.agent | default dict -}}
+{{- $resources := dict "requests" (dict "cpu" "10m" "memory" "32Mi") "limits" (dict "memory" "256Mi") -}}
+enabled: {{ dig "enabled" true $agent }}
+logFolder: {{ .Values.stdout.nodeFolder | quote }}
+dataFolder: {{ dig "dataFolder" "/var/lib/millrace/agent" $agent | quote }}
+priorityClassName: {{ dig "priorityClassName" "" $agent | quote }}
+resources: {{ dig "resources" $resources $agent | toJson }}
+{{- end }}
+
 {{/* What `millrace operator` reads. */}}
 {{- define "millrace.settings" -}}
 namespace: {{ .Release.Namespace | quote }}
@@ -36,6 +47,7 @@ sidecarResources: {{ toJson (.Values.sidecar.resources | default dict) }}
 aggregatorResources: {{ toJson (.Values.aggregator.resources | default dict) }}
 aggregatorPodSecurityContext: {{ toJson (.Values.aggregator.podSecurityContext | default dict) }}
 nodeLogFolder: {{ ternary (quote .Values.stdout.nodeFolder) "null" .Values.stdout.useNodeFolder }}
+agent: {{ include "millrace.agent" . | fromYaml | toJson }}
 networkPolicies: {{ .Values.networkPolicies }}
 certificateLifetime: {{ .Values.certificates.lifetime }}
 {{- end }}

@@ -43,7 +43,10 @@ webhooks:
       - name: spec-changed
         expression: oldObject == null || !has(object.spec) || object.spec != oldObject.spec
     rules:
-      - {apiGroups: [millrace.dev], apiVersions: [v1alpha1], resources: [logpipelines], operations: [CREATE, UPDATE]}
+      - apiGroups: [millrace.dev]
+        apiVersions: [v1alpha1]
+        resources: [logpipelines, clusterlogpipelines]
+        operations: [CREATE, UPDATE]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -13,10 +13,10 @@ metadata:
   labels: {{- include "millrace.labels" . | nindent 4 }}
 rules:
   - apiGroups: [millrace.dev]
-    resources: [logpipelines]
-    verbs: [list, watch, patch]
+    resources: [logpipelines, clusterlogpipelines]
+    verbs: [get, list, watch, patch]
   - apiGroups: [millrace.dev]
-    resources: [logpipelines/status]
+    resources: [logpipelines/status, clusterlogpipelines/status]
     verbs: [patch]
   # Each pipeline's objects. Server-side apply needs both create and patch.
   - apiGroups: [""]
@@ -93,6 +93,13 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  # The node agent, and the ConfigMaps that tell it of each pipeline.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -115,6 +122,7 @@ rules:
     verbs: [get]
 ---
 # Whoever may edit a namespace may have pipelines in it, and whoever may view it may see them.
+# Writing a ClusterLogPipeline is granted to nobody here.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -136,5 +144,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [millrace.dev]
-    resources: [logpipelines, logpipelines/scale]
+    resources: [logpipelines, logpipelines/scale, clusterlogpipelines, clusterlogpipelines/scale]
     verbs: [get, list, watch]

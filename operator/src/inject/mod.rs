@@ -1,5 +1,6 @@
 //! The patch that gives a pod its sidecar. It only adds, so fields that this release does not know are safe.
 
+mod choice;
 mod folders;
 mod patch;
 mod pod_spec;
@@ -9,12 +10,13 @@ mod sidecar;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use millrace_crds::{
-    INJECTED, INJECTION_VARIABLE, Injected, InjectedPipeline, Injection, LogPipeline, NOT_INJECTED, SIDECAR_CONTAINER,
-    SharedFolder, StdoutMode, Workload,
+    INJECTED, INJECTION_VARIABLE, Injected, InjectedPipeline, Injection, LogPipeline, NOT_INJECTED, PodRequirement,
+    SIDECAR_CONTAINER, SharedFolder, Workload,
 };
 use serde_json::{Value, json};
 
 use crate::{names, requirements, settings::Settings, volumes};
+pub use choice::Choice;
 use patch::PodPatch;
 use pod_spec::{containers, mounts};
 
@@ -86,14 +88,18 @@ pub fn without_sidecar(raw: &Value, obstacle: &Obstacle) -> Mutation {
     Mutation { patch: patch.finish(), warnings: vec![format!("no sidecar, since {reason:.200}")] }
 }
 
-/// One sidecar for all of `pipelines`. `raw` is `pod` as it came.
+/// One sidecar for those of `pipelines` that need one, and no change if none does. `raw` is `pod` as it came.
 pub fn with_sidecar(
     raw: &Value,
     pod: &Pod,
     pipelines: &[&LogPipeline],
-    stdout: Option<StdoutMode>,
+    choice: Choice,
     settings: &Settings,
 ) -> Mutation {
+    let pipelines = &choice.sidecar_pipelines(pipelines);
+    if pipelines.is_empty() {
+        return Mutation { patch: PodPatch::new(raw).finish(), warnings: Vec::new() };
+    }
     let spec = &pod.spec.clone().unwrap_or_default();
     let log_folders = pipelines.iter().flat_map(|pipeline| requirements::log_folders(pipeline));
     let shared = folders::share(spec, log_folders.collect());
@@ -102,10 +108,10 @@ pub fn with_sidecar(
         warnings.push(NO_DNS_WARNING.into());
     }
 
-    let mut injection = injection(pod, spec, pipelines, shared.folders, stdout);
+    let mut injection = injection(pod, spec, pipelines, shared.folders, choice);
     let sources = injection.pipelines.iter_mut().flat_map(|pipeline| &mut pipeline.sources.sources);
     let secrets = volumes::mount_source_credentials(sources);
-    let private = sidecar::private_volumes(pipelines, stdout, &secrets, settings);
+    let private = sidecar::private_volumes(pipelines, choice, &secrets, settings);
     let mut container = sidecar::container(spec, pipelines, &injection, settings);
     container.volume_mounts = Some([private.mounts, shared.sidecar_mounts].concat());
     container.env.get_or_insert_default().extend(shared.variables);
@@ -126,11 +132,23 @@ pub fn with_sidecar(
             patch.add_image_pull_secret(secret);
         }
     }
-    let met = pipelines.iter().map(|pipeline| (pipeline.name().into(), requirements::requirements(pipeline)));
-    let injected = Injected { pipelines: met.collect(), stdout, warnings: warnings.clone(), left_to_agent: Vec::new() };
-    patch.annotate(INJECTED, &json!(injected).to_string());
+    patch.annotate(INJECTED, &json!(injected(pipelines, &injection, warnings.clone())).to_string());
     patch.label(SIDECAR_LABEL, "true");
     Mutation { patch: patch.finish(), warnings }
+}
+
+/// What the pod is marked with. The agent goes by it, so it must agree with what the sidecar is told.
+fn injected(pipelines: &[&LogPipeline], injection: &Injection, warnings: Vec<String>) -> Injected {
+    let mut injected = Injected { stdout: injection.stdout, warnings, ..Injected::default() };
+    for (pipeline, told) in pipelines.iter().zip(&injection.pipelines) {
+        let mut met = requirements::requirements(pipeline);
+        if told.leaves_output_to_agent {
+            met.retain(|requirement| *requirement != PodRequirement::Stdout);
+            injected.left_to_agent.extend(injection.stdout.map(|_| told.name.clone()));
+        }
+        injected.pipelines.insert(told.name.clone(), met);
+    }
+    injected
 }
 
 fn uses_cluster_dns(spec: &PodSpec) -> bool {
@@ -146,13 +164,14 @@ fn injection(
     spec: &PodSpec,
     pipelines: &[&LogPipeline],
     folders: Vec<SharedFolder>,
-    stdout: Option<StdoutMode>,
+    choice: Choice,
 ) -> Injection {
+    let stdout = choice.stdout_mode(pipelines);
     let describe = |pipeline: &&LogPipeline| InjectedPipeline {
         name: pipeline.name().into(),
         sources: pipeline.sidecar_sources(),
         aggregators: names::hop_address(pipeline),
-        leaves_output_to_agent: false,
+        leaves_output_to_agent: choice.leaves_output_to_agent(pipeline, stdout),
     };
     let ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
     let grace = spec.termination_grace_period_seconds;

@@ -1,19 +1,15 @@
 //! The sidecar's container, and the volumes that only it may mount.
 
-use k8s_openapi::api::core::v1::{
-    Container, EnvVar, EnvVarSource, HostPathVolumeSource, ObjectFieldSelector, PodSpec, SecurityContext, Volume,
-    VolumeMount,
-};
+use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec, SecurityContext, Volume, VolumeMount};
 use millrace_crds::{
     ADMIN_PORT, INJECTION_VARIABLE, Injection, LogPipeline, POD_VARIABLES, SIDECAR_CONTAINER, StdoutMode, mounts,
 };
 use serde_json::json;
 
-use super::resources;
+use super::{Choice, resources};
 use crate::{
     container, log_access, names,
     pki::{self, Identity},
-    requirements::reads_stdout,
     settings::Settings,
     volumes::{self, SecretKeys, WhenMissing},
 };
@@ -43,33 +39,32 @@ impl PrivateVolumes {
 
 pub fn private_volumes(
     pipelines: &[&LogPipeline],
-    stdout: Option<StdoutMode>,
+    choice: Choice,
     secrets: &SecretKeys,
     settings: &Settings,
 ) -> PrivateVolumes {
     let mut private = PrivateVolumes::default();
     private.add(volumes::empty_dir("data"), mounts::DATA);
-    private.add(identity_volume(pipelines, stdout), mounts::IDENTITY);
+    private.add(identity_volume(pipelines, choice), mounts::IDENTITY);
     private.add(volumes::empty_dir("no-token"), TOKEN_FOLDER);
     if !secrets.is_empty() {
         private.add(volumes::secrets("secrets", secrets, WhenMissing::Start), mounts::SECRETS);
     }
-    if stdout == Some(StdoutMode::NodeFolder)
+    if choice.stdout_mode(pipelines) == Some(StdoutMode::NodeFolder)
         && let Some(folder) = &settings.node_log_folder
     {
-        let source = HostPathVolumeSource { path: folder.clone(), type_: Some("DirectoryOrCreate".into()) };
-        let volume = Volume { name: "pod-logs".into(), host_path: Some(source), ..Volume::default() };
+        let volume = volumes::host_folder("pod-logs", folder);
         let [namespace, name, uid, _] = POD_VARIABLES.map(|(variable, _)| variable);
         private.add(volume, mounts::POD_LOGS).sub_path_expr = Some(format!("$({namespace})_$({name})_$({uid})"));
     }
     private
 }
 
-fn identity_volume(pipelines: &[&LogPipeline], stdout: Option<StdoutMode>) -> Volume {
+fn identity_volume(pipelines: &[&LogPipeline], choice: Choice) -> Volume {
     let mut sources = Vec::new();
     for pipeline in pipelines {
         sources.push(pki::projection(&names::main(pipeline), Identity::Sidecar, pipeline.name(), WhenMissing::Start));
-        if stdout == Some(StdoutMode::LogApi) && reads_stdout(pipeline) {
+        if choice.uses_log_api(pipeline) {
             sources.extend(log_access::projections(pipeline));
         }
     }
@@ -100,12 +95,7 @@ pub fn container(spec: &PodSpec, pipelines: &[&LogPipeline], injection: &Injecti
 }
 
 fn environment(injection: &Injection) -> Vec<EnvVar> {
-    let mut variables = Vec::new();
-    for (name, field) in POD_VARIABLES {
-        let field = ObjectFieldSelector { field_path: field.into(), api_version: None };
-        let source = EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() };
-        variables.push(EnvVar { name: name.into(), value: None, value_from: Some(source) });
-    }
+    let mut variables = container::pod_variables();
     // Kubernetes expands $(NAME) in a value, and $$ to $.
     let escaped = json!(injection).to_string().replace('$', "$$");
     variables.push(EnvVar { name: INJECTION_VARIABLE.into(), value: Some(escaped), value_from: None });

@@ -1,5 +1,5 @@
 use json_patch::PatchOperation;
-use millrace_crds::yaml;
+use millrace_crds::{Collector, StdoutMode, yaml};
 
 use super::*;
 use crate::testing::{pipeline, settings};
@@ -17,7 +17,7 @@ fn inject(spec: &str, path: &str) -> (Value, Vec<String>) {
     let mut raw = raw_pod(spec);
     assert!(!has_sidecar(&typed(&raw)));
     let pipeline = pipeline(&format!("sources: [{{name: a, file: {{paths: ['{path}']}}}}]"));
-    let Mutation { patch, warnings } = with_sidecar(&raw, &typed(&raw), &[&pipeline], None, &settings());
+    let Mutation { patch, warnings } = with_sidecar(&raw, &typed(&raw), &[&pipeline], Choice::Agent, &settings());
     assert!(patch.iter().all(|operation| matches!(operation, PatchOperation::Add(_))));
     json_patch::patch(&mut raw, &patch).unwrap();
     assert!(has_sidecar(&typed(&raw)));
@@ -114,5 +114,99 @@ fn pods_that_cannot_have_a_sidecar_are_recognised() {
         ("containers: [{name: app}], volumes: [{name: millrace-own-data}]", Some(Obstacle::VolumeNameTaken)),
     ] {
         assert_eq!(obstacle(&typed(&raw_pod(spec))), expected, "{spec}");
+    }
+}
+
+/// One pipeline for each collector, with and without another pod source.
+fn pipelines_of_every_collector() -> Vec<LogPipeline> {
+    let mut all = Vec::new();
+    for collector in ["auto", "node", "sidecar"] {
+        for (suffix, other) in [("", ""), ("-files", "{name: b, file: {paths: [/logs/b]}}")] {
+            let mut pipeline =
+                pipeline(&format!("sources: [{{name: a, stdout: {{collector: {collector}}}}}, {other}]"));
+            pipeline.metadata.name = Some(format!("{collector}{suffix}"));
+            all.push(pipeline);
+        }
+    }
+    all
+}
+
+/// The pod after admission, and what its sidecar is told if it has one.
+fn admit(pipelines: &[&LogPipeline], choice: Choice) -> (Pod, Option<Injection>) {
+    let mut raw = raw_pod("containers: [{name: app}]");
+    raw["metadata"]["namespace"] = "shop".into();
+    let patch = with_sidecar(&raw, &typed(&raw), pipelines, choice, &settings()).patch;
+    json_patch::patch(&mut raw, &patch).unwrap();
+    let told = raw["spec"]["initContainers"][0]["env"][4]["value"].as_str();
+    (typed(&raw), told.map(|json| serde_json::from_str(json).unwrap()))
+}
+
+fn agent_reads(pipeline: &LogPipeline, pod: &Pod) -> bool {
+    pipeline.for_agent().is_some_and(|it| it.reads(&pod.metadata, &Default::default()).is_ok())
+}
+
+#[test]
+fn every_mix_of_collectors_gives_each_pipeline_exactly_one_reader() {
+    let all = pipelines_of_every_collector();
+    for choice in [Choice::NodeFolder, Choice::Agent, Choice::LogApi] {
+        for mix in 1..1 << all.len() {
+            let chosen = all.iter().enumerate().filter(|(index, _)| mix >> index & 1 == 1);
+            let pipelines: Vec<_> = chosen.map(|(_, pipeline)| pipeline).collect();
+            let (pod, injection) = admit(&pipelines, choice);
+            let injection = injection.unwrap_or_default();
+            let volumes = json!(pod.spec.as_ref().unwrap().volumes).to_string();
+            assert_eq!(volumes.contains("hostPath"), injection.stdout == Some(StdoutMode::NodeFolder));
+            for pipeline in pipelines {
+                let name = pipeline.name();
+                let case = format!("{name} in {mix:b} with {choice:?}");
+                let told = injection.pipelines.iter().find(|told| told.name == name);
+                let by_sidecar = injection.stdout.is_some() && told.is_some_and(|told| !told.leaves_output_to_agent);
+                assert_ne!(by_sidecar, agent_reads(pipeline, &pod), "{case}");
+                let expected = match pipeline.collector().unwrap() {
+                    Collector::Auto => choice != Choice::Agent,
+                    other => other == Collector::Sidecar,
+                };
+                assert_eq!(by_sidecar, expected, "{case}");
+                assert_eq!(told.is_some(), by_sidecar || name.ends_with("-files"), "{case}");
+                let has_token = volumes.contains(&format!("\"{name}/token\""));
+                assert_eq!(has_token, by_sidecar && choice != Choice::NodeFolder, "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pod_that_is_left_to_the_agent_is_not_changed() {
+    let all = pipelines_of_every_collector();
+    let (pod, injection) = admit(&[&all[0], &all[2]], Choice::Agent);
+    assert_eq!(injection, None);
+    assert_eq!(pod.metadata.annotations, None);
+    assert_eq!(pod.metadata.labels, None);
+}
+
+#[test]
+fn a_stdout_source_that_is_added_later_goes_to_the_agent_unless_the_log_folder_is_mounted() {
+    let all = pipelines_of_every_collector();
+    let before = pipeline("sources: [{name: b, file: {paths: [/logs/b]}}]");
+    let after = pipeline("sources: [{name: a, stdout: {}}, {name: b, file: {paths: [/logs/b]}}]");
+    for (choice, expected) in [(Choice::NodeFolder, false), (Choice::LogApi, true), (Choice::Agent, true)] {
+        let (pod, injection) = admit(&[&before, &all[0]], choice);
+        assert_eq!(agent_reads(&after, &pod), expected, "{choice:?}");
+        assert_eq!(injection.unwrap().pipelines[0].leaves_output_to_agent, expected, "{choice:?}");
+    }
+}
+
+#[test]
+fn the_log_folder_is_tried_only_where_a_sidecar_could_use_it() {
+    let all = pipelines_of_every_collector();
+    for (spec, pipeline, fallback, expected) in [
+        ("", &all[0], Choice::Agent, &[Choice::NodeFolder, Choice::Agent][..]),
+        ("", &all[3], Choice::LogApi, &[Choice::LogApi]),
+        ("hostUsers: false", &all[0], Choice::Agent, &[Choice::Agent]),
+        ("hostNetwork: true", &all[0], Choice::Agent, &[Choice::Agent]),
+        ("hostNetwork: true", &all[0], Choice::LogApi, &[Choice::NodeFolder, Choice::LogApi]),
+    ] {
+        let spec = typed(&raw_pod(spec)).spec.unwrap();
+        assert_eq!(Choice::candidates(&spec, &[pipeline], fallback, &settings()), expected);
     }
 }

@@ -32,12 +32,15 @@ const BACKDATING: SignedDuration = SignedDuration::from_hours(1);
 
 const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
+/// What aggregators trust: the CA, and after it the agent's if the pipeline uses the agent.
+const TRUSTED: &str = "trusted.crt";
 
 /// Whose certificate and key these are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Identity {
     Aggregator,
     Sidecar,
+    Agent,
     Webhook,
 }
 
@@ -46,6 +49,7 @@ impl Identity {
         match self {
             Self::Aggregator => "aggregator",
             Self::Sidecar => "sidecar",
+            Self::Agent => "agent",
             Self::Webhook => "tls",
         }
     }
@@ -152,6 +156,16 @@ impl Bundle {
         self.pem(CA_CERTIFICATE)
     }
 
+    /// Makes aggregators trust the agent's CA beside this one, or with `None` only this one.
+    pub fn trusting_agent(mut self, agent_ca: Option<&str>) -> Self {
+        self.pems.insert(TRUSTED.into(), [self.ca_certificate(), agent_ca.unwrap_or_default()].concat());
+        self
+    }
+
+    pub fn trusted_agent(&self) -> Option<&str> {
+        self.pem(TRUSTED).strip_prefix(self.ca_certificate()).filter(|rest| !rest.is_empty())
+    }
+
     pub fn certificate(&self, identity: Identity) -> &str {
         self.pem(&identity.certificate_entry())
     }
@@ -224,12 +238,22 @@ fn leaf_parameters(
 
 /// The part of a projected volume that gives one identity its three files, and no key but its own.
 pub fn projection(secret: &str, identity: Identity, folder: &str, when_missing: WhenMissing) -> VolumeProjection {
+    let trusted = if identity == Identity::Aggregator { TRUSTED } else { CA_CERTIFICATE };
     let items = vec![
-        volumes::item(CA_CERTIFICATE, format!("{folder}/ca.crt")),
+        volumes::item(trusted, format!("{folder}/ca.crt")),
         volumes::item(&identity.certificate_entry(), format!("{folder}/tls.crt")),
         volumes::item(&identity.key_entry(), format!("{folder}/tls.key")),
     ];
     volumes::secret_projection(secret, items, when_missing)
+}
+
+/// The agent has each pipeline's CA from its ConfigMaps, and needs only its certificate and key.
+pub fn agent_projection(secret: &str) -> VolumeProjection {
+    let items = vec![
+        volumes::item(&Identity::Agent.certificate_entry(), "tls.crt".into()),
+        volumes::item(&Identity::Agent.key_entry(), "tls.key".into()),
+    ];
+    volumes::secret_projection(secret, items, WhenMissing::Wait)
 }
 
 #[cfg(test)]

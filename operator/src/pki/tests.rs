@@ -35,7 +35,8 @@ struct Verifier {
 impl Verifier {
     fn new(bundle: &Bundle, now: Timestamp) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add(der(bundle.ca_certificate())).unwrap();
+        let trusted = bundle.pems.get(TRUSTED).map_or(bundle.ca_certificate(), String::as_str);
+        roots.add_parsable_certificates(tls::certificates(trusted).unwrap());
         let own = tls::server_config(None, bundle.certificate(Identity::Aggregator), bundle.key(Identity::Aggregator));
         let provider = own.unwrap().crypto_provider().clone();
         let now = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second() as u64));
@@ -123,4 +124,23 @@ fn removing_the_annotation_renews_and_an_edited_secret_is_not_trusted() {
 
     secret.data.as_mut().unwrap().insert("sidecar.crt".into(), ByteString("edited".into()));
     assert_eq!(Bundle::from_secret(&secret), None);
+}
+
+#[test]
+fn a_stored_bundle_can_come_to_trust_the_agent_and_cease_to_with_the_same_keys() {
+    let request = CertificateRequest { identity: Identity::Agent, host: None };
+    let agent = Bundle::issue(None, &[request], LIFETIME, day(0)).unwrap();
+    let accepts_agent =
+        |bundle: &Bundle| Verifier::new(bundle, day(0)).accepts_client(agent.certificate(Identity::Agent));
+    let released = issue(None, day(0));
+    assert!(!accepts_agent(&released));
+
+    let secret = released.clone().trusting_agent(Some(agent.ca_certificate())).to_secret(ObjectMeta::default());
+    let trusting = Bundle::from_secret(&secret).unwrap();
+    assert!(accepts_agent(&trusting));
+    assert_eq!(trusting.trusted_agent(), Some(agent.ca_certificate()));
+    let verifier = Verifier::new(&trusting, day(0));
+    assert!(verifier.accepts_both_tiers(&released));
+    assert!(!verifier.accepts_client(issue(None, day(0)).certificate(Identity::Sidecar)));
+    assert!(!accepts_agent(&trusting.trusting_agent(None)));
 }

@@ -1,13 +1,14 @@
 //! A pipeline's aggregator pods as they are now, with what each reports.
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{ContainerStatus, PersistentVolumeClaim, Pod, PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodStatus};
 use kube::{Client, ResourceExt, api::ListParams, runtime::reflector::Store};
-use millrace_crds::{ADMIN_PORT, LogPipeline, PIPELINE_LABEL, report::AggregatorReport};
+use millrace_crds::{ADMIN_PORT, ConsoleFormat, LogPipeline, PIPELINE_LABEL, report::AggregatorReport};
 use millrace_transport::net;
 use std::net::SocketAddr;
 
-use crate::{conditions::ConditionStatus, names};
+use super::pod_status::{self, Output};
+use crate::names;
 
 /// Where an aggregator keeps its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -71,27 +72,26 @@ pub async fn observe(cache: &Store<Pod>, pipeline: &LogPipeline) -> Vec<Aggregat
     let pods = cache.state_filter(|pod| {
         pod.metadata.namespace == pipeline.metadata.namespace
             && names::pipeline_of(&pod.metadata) == Some(pipeline.name())
-            && !has_finished(pod)
+            && !pod.status.as_ref().is_some_and(pod_status::has_finished)
     });
-    let mut aggregators = join_all(pods.iter().map(|pod| observe_pod(pod))).await;
+    let mut consoles = pipeline.spec.sinks.iter().filter_map(|sink| sink.console.as_ref());
+    let prints_text = consoles.any(|console| console.format == ConsoleFormat::Text);
+    let output = if prints_text { Output::AnyText } else { Output::Distinct };
+    let mut aggregators = join_all(pods.iter().map(|pod| observe_pod(pod, output))).await;
     aggregators.sort_by(|one, other| one.name.cmp(&other.name));
     aggregators
 }
 
-fn has_finished(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")))
-}
-
-async fn observe_pod(pod: &Pod) -> Aggregator {
+async fn observe_pod(pod: &Pod, output: Output) -> Aggregator {
     let status = pod.status.clone().unwrap_or_default();
     Aggregator {
         name: pod.name_any(),
         uid: pod.uid().unwrap_or_default(),
         disk: Disk::of_pod(pod),
-        is_ready: ready_condition(&status).is_some(),
+        is_ready: pod_status::is_ready(&status),
         is_terminating: pod.metadata.deletion_timestamp.is_some(),
         report: fetch_report(&status).await,
-        waiting_reason: status.message,
+        waiting_reason: pod_status::waiting_reason(&status, output),
     }
 }
 
@@ -102,41 +102,12 @@ async fn fetch_report(status: &PodStatus) -> Option<AggregatorReport> {
 
 /// Keeps only what is looked at, since every aggregator pod of the cluster is cached.
 pub fn trim(pod: &mut Pod) {
-    let status = pod.status.take().unwrap_or_default();
-    pod.status = Some(PodStatus {
-        conditions: ready_condition(&status).map(|ready| vec![ready.clone()]),
-        message: waiting_reason(&status),
-        pod_ip: status.pod_ip,
-        phase: status.phase,
-        ..PodStatus::default()
-    });
+    pod.status = pod.status.take().map(pod_status::trim);
     pod.spec = None;
     pod.metadata.owner_references = None;
     pod.metadata.annotations = None;
     pod.metadata.generate_name = None;
     pod.labels_mut().retain(|key, _| key == PIPELINE_LABEL || key == Disk::LABEL);
-}
-
-fn condition<'s>(status: &'s PodStatus, type_: &str, value: ConditionStatus) -> Option<&'s PodCondition> {
-    status.conditions.iter().flatten().find(|condition| condition.type_ == type_ && condition.status == value.name())
-}
-
-fn ready_condition(status: &PodStatus) -> Option<&PodCondition> {
-    condition(status, "Ready", ConditionStatus::True)
-}
-
-fn waiting_reason(status: &PodStatus) -> Option<String> {
-    let unscheduled = condition(status, "PodScheduled", ConditionStatus::False);
-    let of_scheduler = unscheduled.and_then(|condition| condition.message.clone());
-    of_scheduler.or_else(|| status.container_statuses.iter().flatten().find_map(container_waiting_reason))
-}
-
-fn container_waiting_reason(container: &ContainerStatus) -> Option<String> {
-    let waiting = container.state.as_ref()?.waiting.as_ref()?;
-    let last_run = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-    let last_log_line = last_run.and_then(|run| run.message.as_ref()?.lines().last());
-    let detail = last_log_line.or(waiting.message.as_deref()).unwrap_or("see its events");
-    Some(format!("{}: {detail}", waiting.reason.as_deref()?))
 }
 
 /// The ordinals whose PersistentVolumeClaims have been given a volume.

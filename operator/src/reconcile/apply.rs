@@ -1,7 +1,10 @@
 //! The writes that bring a valid pipeline's objects about.
 
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::Pod,
+};
 use kube::{
     Resource,
     api::{Patch, PatchParams},
@@ -49,7 +52,7 @@ pub async fn apply(
         }
     }
 
-    let mut mounted_files = credentials::ensure_certificates(context, pipeline, state).await?;
+    let (trust, mut mounted_files) = credentials::ensure_certificates(context, pipeline, state).await?;
     credentials::ensure_log_access(context, pipeline, state).await?;
     let objects = build::objects(pipeline, plan, &context.settings);
     for object in &objects {
@@ -79,7 +82,21 @@ pub async fn apply(
             }
         }
     }
+    context.agent.configure(pipeline, &trust.ca_certificate).await?;
     Ok(plan)
+}
+
+/// An autoscaler cannot scale a cluster-scoped object, so that of a `ClusterLogPipeline` scales the Deployment, and
+/// the number is taken from there.
+pub async fn adopt_autoscaled_replicas(context: &Context, pipeline: &mut LogPipeline) -> Result<(), Error> {
+    if pipeline.spec.cluster.is_none() || pipeline.spec.aggregator.autoscaling.is_none() {
+        return Ok(());
+    }
+    let deployment = names::api::<Deployment>(&context.client, pipeline).get_opt(&names::main(pipeline)).await?;
+    if let Some(replicas @ 1..=1000) = deployment.and_then(|deployment| deployment.spec?.replicas) {
+        pipeline.spec.aggregator.replicas = replicas;
+    }
+    Ok(())
 }
 
 async fn existing_workloads(context: &Context, pipeline: &LogPipeline) -> Result<Existing, Error> {

@@ -3,37 +3,34 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Client,
-    core::DeserializeGuard,
-    runtime::{
-        events::Recorder,
-        reflector::{ObjectRef, Store},
-    },
+    runtime::{events::Recorder, reflector::Store},
 };
-use millrace_crds::LogPipeline;
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
 
 use super::{
+    agent::Agent,
     children::{Applied, Children},
-    coverage::Coverage,
+    coverage::{ClusterPods, Coverage},
+    credentials::Trust,
     rate::EventRate,
 };
-use crate::settings::Settings;
-
-/// A stored pipeline that this release cannot read must not stop the watch of all others.
-pub type StoredPipeline = DeserializeGuard<LogPipeline>;
+use crate::{settings::Settings, stored::PipelineRef};
 
 pub struct Context {
     pub client: Client,
     pub settings: Arc<Settings>,
     pub children: Children,
     pub aggregator_pods: Store<Pod>,
+    pub agent: Agent,
+    /// It lives while some pipeline's state holds it.
+    pub cluster_pods: Mutex<Weak<ClusterPods>>,
     pub events: Recorder,
     /// A pipeline's is taken out while it is reconciled.
-    pub states: Mutex<HashMap<ObjectRef<StoredPipeline>, PipelineState>>,
+    pub states: Mutex<HashMap<PipelineRef, PipelineState>>,
 }
 
 /// What spares requests from one reconcile to the next. Nothing depends on its being kept.
@@ -42,6 +39,8 @@ pub struct PipelineState {
     pub uid: Option<String>,
     pub applied: Applied,
     pub validation: Option<Validation>,
+    pub trust: Option<Trust>,
+    pub cluster_pods: Option<Arc<ClusterPods>>,
     pub coverage: Coverage,
     pub coverage_listed_at: Option<Instant>,
     /// When the pipeline, or the files that its aggregators mount, last changed.
@@ -54,6 +53,16 @@ pub struct PipelineState {
 pub struct Validation {
     pub generation: Option<i64>,
     pub problems: Option<String>,
+}
+
+impl Context {
+    /// Starts the watch if no pipeline has it.
+    pub fn cluster_pods(&self) -> Arc<ClusterPods> {
+        let mut shared = millrace_common::lock(&self.cluster_pods);
+        let pods = shared.upgrade().unwrap_or_else(|| ClusterPods::watch(&self.client).into());
+        *shared = Arc::downgrade(&pods);
+        pods
+    }
 }
 
 impl PipelineState {

@@ -17,34 +17,63 @@ use crate::{
     requirements::reads_stdout,
 };
 
+/// What a pipeline's Secret was last seen to hold.
+#[derive(Clone)]
+pub struct Trust {
+    pub ca_certificate: String,
+    agent_ca: Option<String>,
+}
+
 pub async fn ensure_certificates(
     context: &Context,
     pipeline: &LogPipeline,
     state: &mut PipelineState,
-) -> Result<Change, Error> {
+) -> Result<(Trust, Change), Error> {
     let name = names::main(pipeline);
     let now = Timestamp::now();
+    let agent = context.agent.state().await;
+    let uses_agent = context.settings.agent.enabled && pipeline.for_agent().is_some();
+    // While the agent's Secret cannot be read, the agents that are trusted stay so.
+    let agent_ca =
+        |trusted: Option<&str>| agent.ca_certificate.clone().or(trusted.map(Into::into)).filter(|_| uses_agent);
     let cached = context.children.get(Kind::Secret, &name, pipeline);
     let is_due = cached.is_some_and(|secret| pki::is_due(secret.annotations(), now));
-    if !is_due && context.children.is_unchanged(Kind::Secret, &name, pipeline, &state.applied) {
-        return Ok(Change::Unchanged);
+    if let Some(trust) = &state.trust
+        && !is_due
+        && trust.agent_ca == agent_ca(trust.agent_ca.as_deref())
+        && context.children.is_unchanged(Kind::Secret, &name, pipeline, &state.applied)
+    {
+        return Ok((trust.clone(), Change::Unchanged));
     }
+
     let secret = names::api::<Secret>(&context.client, pipeline).get_opt(&name).await?;
     let old = secret.as_ref().and_then(Bundle::from_secret);
-    if let Some(secret) = &secret
-        && is_owned_by(secret, pipeline)
-        && old.as_ref().is_some_and(|old| !old.is_due(now))
-    {
-        state.applied.accept(Kind::Secret, &secret.metadata);
-        return Ok(Change::Unchanged);
-    }
-    let requests = [
+    let own = secret.filter(|secret| is_owned_by(secret, pipeline));
+    let agent_ca = agent_ca(old.as_ref().and_then(Bundle::trusted_agent));
+    let bundle = match &old {
+        Some(old) if own.is_some() && !old.is_due(now) => old.clone(),
+        _ => Bundle::issue(old.as_ref(), &requests(pipeline), context.settings.certificate_lifetime.0, now)?,
+    };
+    let bundle = bundle.trusting_agent(agent_ca.as_deref());
+    let change = match own {
+        Some(secret) if old.as_ref() == Some(&bundle) => {
+            state.applied.accept(Kind::Secret, &secret.metadata);
+            Change::Unchanged
+        }
+        _ => {
+            let secret = bundle.to_secret(names::metadata(pipeline, name));
+            context.children.apply(&secret.into(), pipeline, &mut state.applied).await?
+        }
+    };
+    let trust = Trust { ca_certificate: bundle.ca_certificate().into(), agent_ca };
+    Ok((state.trust.insert(trust).clone(), change))
+}
+
+fn requests(pipeline: &LogPipeline) -> [CertificateRequest; 2] {
+    [
         CertificateRequest { identity: Identity::Aggregator, host: Some(names::hop_host(pipeline)) },
         CertificateRequest { identity: Identity::Sidecar, host: None },
-    ];
-    let bundle = Bundle::issue(old.as_ref(), &requests, context.settings.certificate_lifetime.0, now)?;
-    let secret = bundle.to_secret(names::metadata(pipeline, name));
-    context.children.apply(&secret.into(), pipeline, &mut state.applied).await
+    ]
 }
 
 /// By this very pipeline, and not by an earlier one of its name.

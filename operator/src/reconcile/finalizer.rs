@@ -3,7 +3,7 @@
 use hyper::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use kube::{
-    Client, Resource, ResourceExt,
+    Client, ResourceExt,
     api::{Patch, PatchParams},
 };
 use millrace_crds::LogPipeline;
@@ -11,7 +11,8 @@ use serde_json::json;
 
 use crate::{
     error::{Error, status_code},
-    metrics, names,
+    metrics,
+    stored::PipelineRef,
 };
 
 const FINALIZER: &str = "millrace.dev/drain";
@@ -51,9 +52,9 @@ pub async fn remove(client: &Client, pipeline: &LogPipeline) -> Result<(), Error
 
 async fn set_finalizers(client: &Client, pipeline: &LogPipeline, finalizers: Vec<String>) -> Result<(), Error> {
     let change = json!({"metadata": {"resourceVersion": pipeline.resource_version(), "finalizers": finalizers}});
-    metrics::count_write(&LogPipeline::kind(&()));
-    let api = names::api::<LogPipeline>(client, pipeline);
-    match api.patch_metadata(pipeline.name(), &PatchParams::default(), &Patch::Merge(change)).await {
+    metrics::count_write(&pipeline.resource_kind());
+    let api = PipelineRef::of(pipeline).api(client);
+    match api.patch_metadata(pipeline.resource_name(), &PatchParams::default(), &Patch::Merge(change)).await {
         Ok(_) => Ok(()),
         // Our copy was old, and the next reconcile has a newer one.
         Err(error) if matches!(status_code(&error), Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) => Ok(()),

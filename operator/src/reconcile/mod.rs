@@ -1,5 +1,6 @@
 //! Brings each pipeline's objects and status in line with it: observe, plan, build, apply, report.
 
+mod agent;
 mod aggregators;
 mod apply;
 mod build;
@@ -9,11 +10,12 @@ mod coverage;
 mod credentials;
 mod finalizer;
 mod plan;
+mod pod_status;
 mod rate;
 mod report;
 mod status;
 
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, channel::mpsc, stream};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -26,16 +28,29 @@ use kube::{
     },
 };
 use millrace_common::{backoff::jittered, lock};
-use millrace_crds::{LogPipeline, validation::Platform};
+use millrace_crds::{CLUSTER_PREFIX, LogPipeline, validation::Platform};
+use serde::de::DeserializeOwned;
 use std::{
+    fmt::Debug,
     future::ready,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
+use tokio::sync::watch::Receiver;
 
-use crate::{conditions::Reason, error::Error, metrics, names, settings::Settings, watch};
+use crate::{
+    agent::Availability,
+    conditions::Reason,
+    error::Error,
+    metrics, names,
+    settings::Settings,
+    stored::{Loaded, PipelineRef, Stored, StoredClusterPipeline, StoredPipeline},
+    watch,
+};
+use agent::Agent;
 use children::{CACHE_LAG, Children};
-use context::{Context, PipelineState, StoredPipeline, Validation};
+use context::{Context, PipelineState, Validation};
+use coverage::Coverage;
 use report::Readiness;
 use status::Verdict;
 
@@ -46,58 +61,113 @@ const FAST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const FAST_POLL_PERIOD: Duration = Duration::from_secs(20);
 const CONCURRENCY: u16 = 8;
 
-pub async fn run(client: Client, settings: Arc<Settings>) {
+pub async fn run(client: Client, settings: Arc<Settings>, availability: Receiver<Availability>) {
     let (pipelines, edits) = watch::cached(Api::<StoredPipeline>::all(client.clone()), (), watch::EVERYTHING, |_| ());
+    let (cluster_pipelines, cluster_edits) =
+        watch::cached(Api::<StoredClusterPipeline>::all(client.clone()), (), watch::EVERYTHING, |_| ());
     let (children, child_changes) = Children::watch(&client);
     let (aggregator_pods, pod_changes) =
         watch::cached(Api::<Pod>::all(client.clone()), (), names::MANAGED_SELECTOR, aggregators::trim);
-    let changes = stream::select(child_changes, pod_changes.map(|pod| pod.metadata));
-    let events = Recorder::new(client.clone(), "millrace-operator".into());
-    let context = Arc::new(Context { client, settings, children, aggregator_pods, events, states: Mutex::default() });
-    // Our own status writes need no answer.
-    let edits = edits.map(Ok).predicate_filter(predicates::generation, Default::default());
-    let controller = Controller::for_stream(edits, pipelines.clone())
-        .with_config(controller::Config::default().concurrency(CONCURRENCY))
-        .reconcile_on(changes.filter_map(|metadata| ready(owner_of(&metadata))))
-        .run(reconcile, |_, _, _| Action::requeue(jittered(POLL_INTERVAL / 2)), context.clone());
+    let (agent, agent_changes) = Agent::watch(client.clone(), settings.clone(), availability);
+    let context = Arc::new(Context {
+        events: Recorder::new(client.clone(), "millrace-operator".into()),
+        client,
+        settings,
+        children,
+        aggregator_pods,
+        agent,
+        cluster_pods: Mutex::default(),
+        states: Mutex::default(),
+    });
+
+    // Each kind has its own controller, so that a missing CRD of one holds up no pipeline of the other.
+    let (to_namespaced, owners) = mpsc::unbounded();
+    let (to_cluster, cluster_owners) = mpsc::unbounded();
+    let routing = stream::select(child_changes, pod_changes.map(|pod| pod.metadata)).for_each(|child| {
+        // A controller ends only when all of this does.
+        match owner_of(&child, &context.settings) {
+            Some(PipelineRef { namespace: Some(namespace), name }) => {
+                let _ = to_namespaced.unbounded_send(ObjectRef::new(&name).within(&namespace));
+            }
+            Some(PipelineRef { namespace: None, name }) => drop(to_cluster.unbounded_send(ObjectRef::new(&name))),
+            None => {}
+        }
+        ready(())
+    });
+    let cached_uid = |PipelineRef { namespace, name }: &PipelineRef| match namespace {
+        Some(namespace) => pipelines.get(&ObjectRef::new(name).within(namespace))?.uid(),
+        None => cluster_pipelines.get(&ObjectRef::new(name))?.uid(),
+    };
     let _gauges = metrics::PipelineGaugesGuard;
     tokio::select! {
-        _ = controller.count() => {}
-        () = forget_deleted(&context, &pipelines) => {}
+        () = routing => {}
+        () = control(pipelines.clone(), edits, owners, context.clone()) => {}
+        () = control(cluster_pipelines.clone(), cluster_edits, cluster_owners, context.clone()) => {}
+        () = context.agent.run(agent_changes, cached_uid) => {}
+        () = forget_deleted(&context, cached_uid) => {}
     }
 }
 
-fn owner_of(metadata: &ObjectMeta) -> Option<ObjectRef<StoredPipeline>> {
-    Some(ObjectRef::new(names::pipeline_of(metadata)?).within(metadata.namespace.as_ref()?))
+/// Reconciles the pipelines of one kind. `owners` names those whose objects have changed.
+async fn control<K>(
+    pipelines: Store<K>,
+    edits: impl Stream<Item = K> + Send + 'static,
+    owners: mpsc::UnboundedReceiver<ObjectRef<K>>,
+    context: Arc<Context>,
+) where
+    K: Stored + Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    // Our own status writes need no answer.
+    let edits = edits.map(Ok).predicate_filter(predicates::generation, Default::default());
+    let reconcile = |stored: Arc<K>, context: Arc<Context>| reconcile(stored.load(&context.settings), context);
+    Controller::for_stream(edits, pipelines)
+        .with_config(controller::Config::default().concurrency(CONCURRENCY))
+        .reconcile_on(owners)
+        .run(reconcile, |_, _, _| Action::requeue(jittered(POLL_INTERVAL / 2)), context)
+        .count()
+        .await;
 }
 
-async fn forget_deleted(context: &Context, pipelines: &Store<StoredPipeline>) {
+fn owner_of(child: &ObjectMeta, settings: &Settings) -> Option<PipelineRef> {
+    let name = names::pipeline_of(child)?;
+    let namespace = child.namespace.clone()?;
+    Some(match name.strip_prefix(CLUSTER_PREFIX) {
+        Some(name) if namespace == settings.namespace => PipelineRef { namespace: None, name: name.into() },
+        _ => PipelineRef { namespace: Some(namespace), name: name.into() },
+    })
+}
+
+async fn forget_deleted(context: &Context, cached_uid: impl Fn(&PipelineRef) -> Option<String>) {
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        for (deleted, _) in lock(&context.states).extract_if(|key, _| pipelines.get(key).is_none()) {
-            metrics::forget_pipeline(deleted.namespace.as_deref().unwrap_or_default(), &deleted.name);
+        for (PipelineRef { namespace, name }, _) in lock(&context.states).extract_if(|key, _| cached_uid(key).is_none())
+        {
+            match namespace {
+                Some(namespace) => metrics::forget_pipeline(&namespace, &name),
+                None => metrics::forget_pipeline(&context.settings.namespace, &format!("{CLUSTER_PREFIX}{name}")),
+            }
         }
     }
 }
 
-async fn reconcile(stored: Arc<StoredPipeline>, context: Arc<Context>) -> Result<Action, Error> {
+async fn reconcile(Loaded { pipeline, unreadable }: Loaded, context: Arc<Context>) -> Result<Action, Error> {
     context.children.wait_until_ready().await;
     let _ = context.aggregator_pods.wait_until_ready().await;
     let _timer = metrics::RECONCILE_TIME.with_label_values::<&str>(&[]).start_timer();
-    let namespace = stored.namespace().unwrap_or_default();
-    let key = ObjectRef::new(&stored.name_any()).within(&namespace);
+    let key = PipelineRef::of(&pipeline);
+    let name = pipeline.qualified_name().unwrap_or_default();
     let mut state = match lock(&context.states).remove(&key) {
-        Some(state) if state.uid == stored.uid() => state,
-        _ => PipelineState { uid: stored.uid(), ..PipelineState::default() },
+        Some(state) if state.uid == pipeline.uid() => state,
+        _ => PipelineState { uid: pipeline.uid(), ..PipelineState::default() },
     };
-    let result = match &stored.0 {
-        Ok(pipeline) => reconcile_pipeline(&context, pipeline, &mut state).await,
-        Err(unreadable) => reconcile_unreadable(&context, stored.meta(), &unreadable.error, &mut state).await,
+    let result = match unreadable {
+        None => reconcile_pipeline(&context, pipeline, &mut state).await,
+        Some(error) => reconcile_unreadable(&context, &pipeline, &error, &mut state).await,
     };
     match &result {
         Ok(_) => metrics::RECONCILES.with_label_values(&["ok"]).inc(),
         Err(error) => {
-            tracing::warn!("{namespace}/{}: {error}", key.name);
+            tracing::warn!("{name}: {error}");
             metrics::RECONCILES.with_label_values(&["error"]).inc();
         }
     }
@@ -107,10 +177,12 @@ async fn reconcile(stored: Arc<StoredPipeline>, context: Arc<Context>) -> Result
 
 async fn reconcile_pipeline(
     context: &Context,
-    pipeline: &LogPipeline,
+    mut pipeline: LogPipeline,
     state: &mut PipelineState,
 ) -> Result<Action, Error> {
-    let problems = validate_once(pipeline, state);
+    let problems = validate_once(&pipeline, state);
+    apply::adopt_autoscaled_replicas(context, &mut pipeline).await?;
+    let pipeline = &pipeline;
     let aggregators = aggregators::observe(&context.aggregator_pods, pipeline).await;
     let is_deleted = pipeline.metadata.deletion_timestamp.is_some();
     if is_deleted && (problems.is_some() || !finalizer::is_present(pipeline)) {
@@ -125,7 +197,7 @@ async fn reconcile_pipeline(
     };
     if state.coverage_listed_at.is_none_or(|at| at.elapsed() >= POLL_INTERVAL / 3) {
         let listed_at = Instant::now();
-        state.coverage = coverage::observe(&context.client, pipeline).await?;
+        state.coverage = observe_coverage(context, pipeline, state).await?;
         state.coverage_listed_at = Some(listed_at);
     }
     let is_retiring = applied.as_ref().is_ok_and(|plan| plan.retire_from.is_some());
@@ -143,6 +215,21 @@ async fn reconcile_pipeline(
     Ok(Action::requeue(wait))
 }
 
+async fn observe_coverage(
+    context: &Context,
+    pipeline: &LogPipeline,
+    state: &mut PipelineState,
+) -> Result<Coverage, Error> {
+    if pipeline.sidecar_sources().sources.is_empty() {
+        state.cluster_pods = None;
+        Ok(Coverage::default())
+    } else if pipeline.spec.cluster.is_some() {
+        state.cluster_pods.get_or_insert_with(|| context.cluster_pods()).coverage(pipeline).await
+    } else {
+        coverage::of_namespace(&context.client, pipeline, &state.coverage).await
+    }
+}
+
 /// The problems of the pipeline's generation, if it has any.
 fn validate_once(pipeline: &LogPipeline, state: &mut PipelineState) -> Option<String> {
     let generation = pipeline.metadata.generation;
@@ -155,7 +242,7 @@ fn validate_once(pipeline: &LogPipeline, state: &mut PipelineState) -> Option<St
         millrace_validation::problems(pipeline, Platform::Cluster).iter().map(ToString::to_string).collect();
     let problems = if found.is_empty() { None } else { Some(found.join("; ")) };
     state.validation = Some(Validation { generation, problems: problems.clone() });
-    state.coverage = coverage::Coverage::default();
+    state.coverage = Coverage::default();
     state.coverage_listed_at = None;
     state.changed_at = Some(Instant::now());
     problems
@@ -164,16 +251,15 @@ fn validate_once(pipeline: &LogPipeline, state: &mut PipelineState) -> Option<St
 /// For a stored pipeline that this release cannot parse.
 async fn reconcile_unreadable(
     context: &Context,
-    metadata: &ObjectMeta,
+    pipeline: &LogPipeline,
     error: &str,
     state: &mut PipelineState,
 ) -> Result<Action, Error> {
-    let pipeline = LogPipeline { metadata: metadata.clone(), spec: Default::default(), status: None };
-    let generation = metadata.generation;
-    if metadata.deletion_timestamp.is_some() {
-        finalizer::remove(&context.client, &pipeline).await?;
+    let generation = pipeline.metadata.generation;
+    if pipeline.metadata.deletion_timestamp.is_some() {
+        finalizer::remove(&context.client, pipeline).await?;
     } else if state.validation.as_ref().is_none_or(|reported| reported.generation != generation) {
-        report::report_failure(context, &pipeline, invalid(error)).await?;
+        report::report_failure(context, pipeline, invalid(error)).await?;
         state.validation = Some(Validation { generation, problems: Some(error.into()) });
     }
     Ok(Action::await_change())

@@ -2,17 +2,15 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use kube::{
-    Resource,
-    api::{Patch, PatchParams},
-};
+use kube::api::{Patch, PatchParams};
 use millrace_crds::{LogPipeline, LogPipelineStatus};
 use serde_json::json;
 use std::time::{Duration, Instant};
 
 use super::{
+    agent::AgentState,
     aggregators::Aggregator,
-    context::{Context, PipelineState, StoredPipeline},
+    context::{Context, PipelineState},
     coverage::Coverage,
     plan::Plan,
     status::{self, Observed, Verdict},
@@ -21,6 +19,7 @@ use crate::{
     conditions::{ConditionType, Reason, is_true},
     error::{Error, ignore_not_found},
     metrics, names,
+    stored::{self, PipelineRef},
 };
 
 /// Pods that do not exist this long after a change may have been refused.
@@ -50,13 +49,14 @@ pub async fn report(
     }
     let events_per_second = state.rate.update(aggregators, Instant::now());
     let coverage = &state.coverage;
-    let observed = Observed { applied, aggregators, coverage, events_per_second, now: Timestamp::now() };
+    let agent = &context.agent.state().await;
+    let observed = Observed { applied, aggregators, coverage, agent, events_per_second, now: Timestamp::now() };
     let status = status::compute(pipeline, &observed);
     let is_ready = ConditionType::Ready.find(&status).is_some_and(is_true);
 
     let namespace = names::namespace(pipeline);
     metrics::READY.with_label_values(&[&namespace, pipeline.name()]).set(is_ready.into());
-    let counts = [coverage.current, coverage.outdated.len(), coverage.missing.len()];
+    let counts = observed.pod_counts();
     for (sidecar, count) in metrics::SIDECAR_STATES.into_iter().zip(counts) {
         metrics::PODS.with_label_values(&[&namespace, pipeline.name(), sidecar]).set(count as i64);
     }
@@ -70,6 +70,7 @@ pub async fn report_failure(context: &Context, pipeline: &LogPipeline, failure: 
         applied: Err(failure),
         aggregators: &[],
         coverage: &Coverage::default(),
+        agent: &AgentState::default(),
         events_per_second: 0.0,
         now: Timestamp::now(),
     };
@@ -88,14 +89,14 @@ async fn write_status(context: &Context, pipeline: &LogPipeline, status: LogPipe
     if pipeline.status.as_ref() == Some(&status) {
         return Ok(());
     }
-    metrics::count_write(&LogPipeline::kind(&()));
-    let api = names::api::<StoredPipeline>(&context.client, pipeline);
+    metrics::count_write(&pipeline.resource_kind());
+    let api = PipelineRef::of(pipeline).api(&context.client);
     let change = Patch::Merge(json!({"status": status}));
-    if ignore_not_found(api.patch_status(pipeline.name(), &PatchParams::default(), &change).await)?.is_none() {
+    if ignore_not_found(api.patch_status(pipeline.resource_name(), &PatchParams::default(), &change).await)?.is_none() {
         return Ok(());
     }
     for event in status::events(pipeline.status.as_ref(), &status) {
-        if let Err(error) = context.events.publish(&event, &pipeline.object_ref(&())).await {
+        if let Err(error) = context.events.publish(&event, &stored::object_reference(pipeline)).await {
             tracing::debug!("cannot record an Event: {error}");
         }
     }

@@ -12,9 +12,10 @@ use hyper::{Request, Response, StatusCode, body::Incoming};
 use kube::Client;
 use millrace_transport::net::{self, http};
 use std::sync::Arc;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{error::Error, metrics, settings::Settings};
+use crate::{agent::Availability, error::Error, metrics, settings::Settings};
 use pipelines::PipelineWebhook;
 use pods::PodWebhook;
 
@@ -39,11 +40,16 @@ impl Route {
 }
 
 /// Calls `on_ready` once it has a certificate that the API server trusts, and knows every pipeline.
-pub async fn serve(client: Client, settings: Arc<Settings>, on_ready: impl FnOnce()) -> Result<(), Error> {
+pub async fn serve(
+    client: Client,
+    settings: Arc<Settings>,
+    agent: watch::Receiver<Availability>,
+    on_ready: impl FnOnce(),
+) -> Result<(), Error> {
     let listener = net::bind(([0, 0, 0, 0], settings.webhook_port).into())?;
     let mut tls = certificate::keep_current(client.clone(), settings.clone());
-    let pods = PodWebhook::start(client.clone(), settings).await;
-    let webhooks = Arc::new(Webhooks { pods, pipelines: PipelineWebhook::new(client) });
+    let pods = PodWebhook::start(client.clone(), settings.clone(), agent).await;
+    let webhooks = Arc::new(Webhooks { pods, pipelines: PipelineWebhook::new(client, settings) });
     let _ = tls.wait_for(Option::is_some).await;
     on_ready();
     loop {

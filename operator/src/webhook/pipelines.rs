@@ -2,22 +2,24 @@
 
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::PostParams,
     core::{DynamicObject, admission::AdmissionResponse},
 };
 use millrace_crds::{
-    HasCredentials, LogPipeline, LogPipelineSpec,
+    ClusterLogPipeline, HasCredentials, LogPipeline, LogPipelineSpec,
     validation::{Platform, Problem},
     yaml,
 };
-use std::fmt;
+use serde::de::DeserializeOwned;
+use std::{fmt, sync::Arc};
 
 use super::review::{Outcome, Review};
-use crate::error::describe;
+use crate::{error::describe, settings::Settings};
 
 pub struct PipelineWebhook {
     client: Client,
+    settings: Arc<Settings>,
 }
 
 /// What a pipeline does on its author's behalf.
@@ -29,6 +31,12 @@ enum Permission {
 }
 
 impl Permission {
+    /// Where it is needed. `None` is the whole cluster.
+    fn namespace(&self, pipeline: &LogPipeline) -> Option<String> {
+        let is_cluster_wide = *self == Self::ReadPodLogs && pipeline.spec.cluster.is_some();
+        pipeline.metadata.namespace.clone().filter(|_| !is_cluster_wide)
+    }
+
     fn attributes(&self, namespace: Option<String>) -> ResourceAttributes {
         let access = |verb: &str, resource: &str| ResourceAttributes {
             namespace,
@@ -55,8 +63,8 @@ impl fmt::Display for Permission {
 }
 
 impl PipelineWebhook {
-    pub fn new(client: Client) -> Self {
-        Self { client }
+    pub fn new(client: Client, settings: Arc<Settings>) -> Self {
+        Self { client, settings }
     }
 
     pub async fn admit(&self, review: &Review) -> (Outcome, AdmissionResponse) {
@@ -66,7 +74,7 @@ impl PipelineWebhook {
         if review.old_object.as_ref().is_some_and(|old| old.data["spec"] == object.data["spec"]) {
             return (Outcome::Valid, response);
         }
-        let pipeline = match parse(object) {
+        let pipeline = match self.parse(review, object) {
             Ok(pipeline) => pipeline,
             Err(problem) => return (Outcome::Invalid, response.deny(problem)),
         };
@@ -74,11 +82,11 @@ impl PipelineWebhook {
         if !problems.is_empty() {
             return (Outcome::Invalid, response.deny(messages(&problems).join("\n")));
         }
-        let old = review.old_object.as_ref().and_then(|old| parse(old).ok());
+        let old = review.old_object.as_ref().and_then(|old| self.parse(review, old).ok());
         if !old.is_some_and(|old| is_only_scaled(&old, &pipeline)) {
             // Everything is checked on every edit, since any edit could send a Secret somewhere else.
             for (field, permission) in required_permissions(&pipeline.spec) {
-                if let Err(message) = self.authorize(review, &permission).await {
+                if let Err(message) = self.authorize(review, &permission, permission.namespace(&pipeline)).await {
                     return (Outcome::Forbidden, response.deny(Problem::new(field, message)));
                 }
             }
@@ -87,23 +95,38 @@ impl PipelineWebhook {
         (Outcome::Valid, response)
     }
 
+    fn parse(&self, review: &Review, object: &DynamicObject) -> Result<LogPipeline, Problem> {
+        let mut metadata = object.metadata.clone();
+        if review.kind.kind == ClusterLogPipeline::kind(&()) {
+            let stored = ClusterLogPipeline { metadata, spec: parse_spec(object)?, status: None };
+            return Ok(stored.into_pipeline(Some(self.settings.namespace.clone())));
+        }
+        metadata.namespace.clone_from(&review.namespace);
+        Ok(LogPipeline { metadata, spec: parse_spec(object)?, status: None })
+    }
+
     /// Fails with the message for the author.
-    async fn authorize(&self, review: &Review, permission: &Permission) -> Result<(), String> {
+    async fn authorize(
+        &self,
+        review: &Review,
+        permission: &Permission,
+        namespace: Option<String>,
+    ) -> Result<(), String> {
         let user = review.user_info.clone();
         let name = user.username.clone().unwrap_or_default();
-        let namespace = review.namespace.as_deref().unwrap_or_default();
+        let place = namespace.clone().unwrap_or("the whole cluster".into());
         let spec = SubjectAccessReviewSpec {
             user: user.username,
             groups: user.groups,
             uid: user.uid,
             extra: user.extra,
-            resource_attributes: Some(permission.attributes(review.namespace.clone())),
+            resource_attributes: Some(permission.attributes(namespace)),
             ..SubjectAccessReviewSpec::default()
         };
         let request = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
         match Api::all(self.client.clone()).create(&PostParams::default(), &request).await {
             Ok(SubjectAccessReview { status: Some(status), .. }) if status.allowed => Ok(()),
-            Ok(_) => Err(format!("{name} may not {permission} in {namespace}, and so may not have a pipeline do it")),
+            Ok(_) => Err(format!("{name} may not {permission} in {place}, and so may not have a pipeline do it")),
             Err(error) => Err(format!("cannot check whether {name} may {permission}: {}", describe(&error))),
         }
     }
@@ -113,11 +136,10 @@ fn messages(problems: &[Problem]) -> Vec<String> {
     problems.iter().map(Problem::to_string).collect()
 }
 
-fn parse(object: &DynamicObject) -> Result<LogPipeline, Problem> {
-    let spec = serde_path_to_error::deserialize::<_, LogPipelineSpec>(&object.data["spec"]).map_err(|error| {
+fn parse_spec<S: DeserializeOwned>(object: &DynamicObject) -> Result<S, Problem> {
+    serde_path_to_error::deserialize(&object.data["spec"]).map_err(|error| {
         Problem::new(format!("spec.{}", error.path()), yaml::with_suggestion(&error.inner().to_string()))
-    })?;
-    Ok(LogPipeline { metadata: object.metadata.clone(), spec, status: None })
+    })
 }
 
 /// Scaling reads nothing and sends nothing anywhere new.
@@ -155,4 +177,25 @@ fn first_pod_level_field(spec: &LogPipelineSpec) -> Option<String> {
     ];
     let (name, _) = scheduling.into_iter().find(|&(_, is_set)| is_set)?;
     Some(format!("spec.aggregator.{name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{cluster_pipeline, pipeline};
+
+    #[test]
+    fn a_cluster_pipelines_author_needs_all_logs_and_the_secrets_of_the_operators_namespace() {
+        let spec = "sources: [{name: a, stdout: {}}], aggregator: {priorityClassName: high},
+            sinks: [{name: b, elasticsearch: {hosts: ['http://e'], apiKey: {secretKeyRef: {name: store, key: k}}}}]";
+        let needed = |pipeline: LogPipeline| {
+            let all = required_permissions(&pipeline.spec).into_iter();
+            all.map(|(_, permission)| (permission.namespace(&pipeline), permission)).collect::<Vec<_>>()
+        };
+        let system = || Some("system".to_owned());
+        let secret = Permission::ReadSecret("store".into());
+        let expected = [(None, Permission::ReadPodLogs), (system(), Permission::CreatePods), (system(), secret)];
+        assert_eq!(needed(cluster_pipeline(spec)), expected);
+        assert!(needed(pipeline(spec)).iter().all(|(namespace, _)| namespace.as_deref() == Some("shop")));
+    }
 }

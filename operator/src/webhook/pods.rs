@@ -2,54 +2,52 @@
 //!
 //! Pod Security, quotas and policy engines all judge a pod after this webhook. So the patched pod is first created
 //! as a dry run: with the node's log folder, then without, and if neither passes the pod is left as it was.
+//! The output that no sidecar reads is the node agent's.
 
 use futures::StreamExt;
-use hyper::StatusCode;
 use k8s_openapi::api::core::v1::{Namespace, Pod, ResourceQuota};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, PostParams},
-    core::{DeserializeGuard, DynamicObject, PartialObjectMeta, admission::AdmissionResponse},
+    core::{DynamicObject, PartialObjectMeta, admission::AdmissionResponse},
     runtime::reflector::{ObjectRef, Store},
 };
-use millrace_crds::{INJECT, LogPipeline, StdoutMode, validation::Platform};
+use millrace_crds::{INJECT, LogPipeline, validation::Platform};
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
+use tokio::{sync::watch::Receiver, time::timeout};
 
 use super::{
     cache::Cache,
     review::{Outcome, Review},
 };
 use crate::{
-    error::{describe, status_code},
-    inject::{self, Mutation, Obstacle},
+    agent::Availability,
+    error::{describe, is_refusal},
+    inject::{self, Choice, Mutation, Obstacle},
     log_access,
-    requirements::reads_stdout,
     settings::Settings,
+    stored::StoredPipeline,
     watch,
 };
 
 /// For all dry runs of one pod, and again for making its token. The API server waits five seconds in all.
 const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// `None` if no pipeline reads the pod's output.
-type Mode = Option<StdoutMode>;
-type StoredPipeline = DeserializeGuard<LogPipeline>;
-
 pub struct PodWebhook {
     client: Client,
     settings: Arc<Settings>,
+    agent: Receiver<Availability>,
     pipelines: Store<StoredPipeline>,
     namespaces: Store<PartialObjectMeta<Namespace>>,
     quotas: Store<PartialObjectMeta<ResourceQuota>>,
-    admitted_modes: Cache<WorkloadKey, Mode>,
+    admitted_choices: Cache<WorkloadKey, Choice>,
     valid_pipelines: Cache<PipelineKey, ()>,
     /// By the pipeline's uid.
     granted_tokens: Cache<Option<String>, ()>,
 }
 
-/// A pod that is to get a sidecar for these pipelines.
+/// A pod, and the pipelines that select it.
 struct Candidate<'a> {
     raw: Value,
     pod: Pod,
@@ -77,11 +75,12 @@ struct WorkloadKey {
     /// It changes with the namespace's Pod Security labels.
     namespace_version: Option<String>,
     pipelines: Vec<PipelineKey>,
+    fallback: Choice,
 }
 
 impl PodWebhook {
     /// Returns once its caches are filled.
-    pub async fn start(client: Client, settings: Arc<Settings>) -> Self {
+    pub async fn start(client: Client, settings: Arc<Settings>, agent: Receiver<Availability>) -> Self {
         let drop_status = |stored: &mut StoredPipeline| {
             if let Ok(pipeline) = &mut stored.0 {
                 pipeline.status = None;
@@ -97,10 +96,11 @@ impl PodWebhook {
         Self {
             client,
             settings,
+            agent,
             pipelines,
             namespaces,
             quotas,
-            admitted_modes: Cache::new(),
+            admitted_choices: Cache::new(),
             valid_pipelines: Cache::new(),
             granted_tokens: Cache::new(),
         }
@@ -123,13 +123,16 @@ impl PodWebhook {
             _ => return (Outcome::Unchanged, response),
         };
         let candidate = Candidate { raw, pod, namespace, pipelines };
-        let (outcome, Mutation { patch, warnings }) = match self.choose_mode(&candidate).await {
-            Ok(mode) => {
-                if mode == Some(StdoutMode::LogApi) && !review.dry_run {
+        let (outcome, Mutation { patch, warnings }) = match self.choose(&candidate).await {
+            Ok(choice) if choice.sidecar_pipelines(&candidate.pipelines).is_empty() => {
+                return (Outcome::LeftToAgent, response);
+            }
+            Ok(choice) => {
+                if !review.dry_run {
                     // The reconciler would do this too, but a short Job cannot wait for its volume to be refreshed.
-                    let _ = timeout(STEP_TIMEOUT, self.grant_log_access(&candidate.pipelines)).await;
+                    let _ = timeout(STEP_TIMEOUT, self.grant_log_access(&candidate.pipelines, choice)).await;
                 }
-                (Outcome::Injected, self.mutation(&candidate, mode))
+                (Outcome::Injected, self.mutation(&candidate, choice))
             }
             Err(obstacle) => (Outcome::NotInjected, inject::without_sidecar(&candidate.raw, &obstacle)),
         };
@@ -162,13 +165,13 @@ impl PodWebhook {
         is_valid
     }
 
-    fn mutation(&self, candidate: &Candidate, mode: Mode) -> Mutation {
-        inject::with_sidecar(&candidate.raw, &candidate.pod, &candidate.pipelines, mode, &self.settings)
+    fn mutation(&self, candidate: &Candidate, choice: Choice) -> Mutation {
+        inject::with_sidecar(&candidate.raw, &candidate.pod, &candidate.pipelines, choice, &self.settings)
     }
 
-    async fn grant_log_access(&self, pipelines: &[&LogPipeline]) {
+    async fn grant_log_access(&self, pipelines: &[&LogPipeline], choice: Choice) {
         for pipeline in pipelines {
-            if !reads_stdout(pipeline) || self.granted_tokens.get(&pipeline.uid()).is_some() {
+            if !choice.uses_log_api(pipeline) || self.granted_tokens.get(&pipeline.uid()).is_some() {
                 continue;
             }
             match log_access::grant(&self.client, &self.settings, pipeline).await {
@@ -178,41 +181,42 @@ impl PodWebhook {
         }
     }
 
-    async fn choose_mode(&self, candidate: &Candidate<'_>) -> Result<Mode, Obstacle> {
-        if let Some(obstacle) = inject::obstacle(&candidate.pod) {
-            return Err(obstacle);
+    async fn choose(&self, candidate: &Candidate<'_>) -> Result<Choice, Obstacle> {
+        let fallback = Choice::fallback(&self.agent.borrow());
+        let needs_no_sidecar = fallback.sidecar_pipelines(&candidate.pipelines).is_empty();
+        match inject::obstacle(&candidate.pod) {
+            // No agent runs on Windows, so there its author must be told.
+            Some(obstacle) if needs_no_sidecar && obstacle != Obstacle::Windows => return Ok(fallback),
+            Some(obstacle) => return Err(obstacle),
+            None => {}
         }
-        let key = self.workload_key(candidate);
-        if let Some(mode) = key.as_ref().and_then(|key| self.admitted_modes.get(key)) {
-            return Ok(mode);
+        let key = self.workload_key(candidate, fallback);
+        if let Some(choice) = key.as_ref().and_then(|key| self.admitted_choices.get(key)) {
+            return Ok(choice);
         }
-        let modes = self.possible_modes(candidate);
-        match timeout(STEP_TIMEOUT, self.try_modes(candidate, &modes)).await {
-            Ok(DryRuns::Admitted(mode)) => {
+        let spec = candidate.pod.spec.clone().unwrap_or_default();
+        let choices = Choice::candidates(&spec, &candidate.pipelines, fallback, &self.settings);
+        if needs_no_sidecar && choices == [fallback] {
+            return Ok(fallback);
+        }
+        match timeout(STEP_TIMEOUT, self.try_choices(candidate, &choices)).await {
+            Ok(DryRuns::Admitted(choice)) => {
                 if let Some(key) = key {
-                    self.admitted_modes.insert(key, mode);
+                    self.admitted_choices.insert(key, choice);
                 }
-                Ok(mode)
+                Ok(choice)
             }
             Ok(DryRuns::Refused(message)) => Err(Obstacle::Refused(message)),
-            Ok(DryRuns::Inconclusive) | Err(_) => Ok(modes.last().copied().flatten()),
+            Ok(DryRuns::Inconclusive) | Err(_) => Ok(fallback),
         }
-    }
-
-    /// The best first, and the one that is likeliest to be admitted last.
-    fn possible_modes(&self, candidate: &Candidate) -> Vec<Mode> {
-        if !candidate.pipelines.iter().any(|pipeline| reads_stdout(pipeline)) {
-            return vec![None];
-        }
-        let has_user_namespace = candidate.pod.spec.as_ref().is_some_and(|spec| spec.host_users == Some(false));
-        if self.settings.node_log_folder.is_none() || has_user_namespace {
-            return vec![Some(StdoutMode::LogApi)];
-        }
-        vec![Some(StdoutMode::NodeFolder), Some(StdoutMode::LogApi)]
     }
 
     /// `None` if this pod's answer says nothing about another's.
-    fn workload_key(&self, Candidate { pod, namespace, pipelines, .. }: &Candidate) -> Option<WorkloadKey> {
+    fn workload_key(
+        &self,
+        Candidate { pod, namespace, pipelines, .. }: &Candidate,
+        fallback: Choice,
+    ) -> Option<WorkloadKey> {
         // Each pod uses up more of a quota.
         if self.quotas.find(|quota| quota.metadata.namespace.as_deref() == Some(namespace)).is_some() {
             return None;
@@ -223,17 +227,18 @@ impl PodWebhook {
             revision: pod.labels().get("controller-revision-hash").cloned(),
             namespace_version: namespace.and_then(|namespace| namespace.resource_version()),
             pipelines: pipelines.iter().map(|pipeline| PipelineKey::of(pipeline)).collect(),
+            fallback,
         })
     }
 
-    async fn try_modes(&self, candidate: &Candidate<'_>, modes: &[Mode]) -> DryRuns {
+    async fn try_choices(&self, candidate: &Candidate<'_>, choices: &[Choice]) -> DryRuns {
         let mut refusal = String::new();
-        for &mode in modes {
+        for &choice in choices {
             let mut patched = candidate.raw.clone();
-            let patch = self.mutation(candidate, mode).patch;
+            let patch = self.mutation(candidate, choice).patch;
             json_patch::patch(&mut patched, &patch).expect("the patch was made for this pod");
             match self.dry_run(candidate, patched).await {
-                Ok(()) => return DryRuns::Admitted(mode),
+                Ok(()) => return DryRuns::Admitted(choice),
                 Err(error) if is_refusal(&error) => refusal = describe(&error),
                 Err(_) => return DryRuns::Inconclusive,
             }
@@ -263,15 +268,8 @@ impl PodWebhook {
 
 /// What the dry runs of one pod showed.
 enum DryRuns {
-    Admitted(Mode),
-    /// In every mode, with this last message, while the pod alone is admitted.
+    Admitted(Choice),
+    /// With every choice, with this last message, while the pod alone is admitted.
     Refused(String),
     Inconclusive,
-}
-
-fn is_refusal(error: &kube::Error) -> bool {
-    matches!(
-        status_code(error),
-        Some(StatusCode::BAD_REQUEST | StatusCode::FORBIDDEN | StatusCode::UNPROCESSABLE_ENTITY)
-    )
 }

@@ -24,6 +24,8 @@ pub enum Outcome {
     /// The pod has its sidecar already.
     Unchanged,
     Injected,
+    /// The pod matches, and the node agent does all that is asked.
+    LeftToAgent,
     /// The pod matches, and cannot have a sidecar.
     NotInjected,
     Valid,
@@ -39,6 +41,7 @@ impl Outcome {
             Self::Unmatched => "unmatched",
             Self::Unchanged => "unchanged",
             Self::Injected => "injected",
+            Self::LeftToAgent => "left_to_agent",
             Self::NotInjected => "left_out",
             Self::Valid => "valid",
             Self::Invalid => "invalid",

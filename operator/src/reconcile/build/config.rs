@@ -16,7 +16,8 @@ pub const FILE: &str = "pipeline.json";
 
 /// Also returns the keys that aggregators must mount.
 pub fn config_map(pipeline: &LogPipeline, plan: Plan) -> (ConfigMap, SecretKeys) {
-    let mut spec = pipeline.spec.clone();
+    let mut mounted = pipeline.clone();
+    let spec = &mut mounted.spec;
     let mut secrets = volumes::mount_sink_credentials(&mut spec.sinks);
     for source in &mut spec.sources {
         let keys = volumes::mount_source_credentials([&mut *source]);
@@ -31,7 +32,7 @@ pub fn config_map(pipeline: &LogPipeline, plan: Plan) -> (ConfigMap, SecretKeys)
     }
     // Only these fields, as any change to the text makes the aggregators reload.
     let mut metadata = json!({
-        "name": pipeline.name(),
+        "name": pipeline.resource_name(),
         "namespace": pipeline.metadata.namespace,
         "uid": pipeline.metadata.uid,
         "generation": pipeline.metadata.generation,
@@ -41,9 +42,9 @@ pub fn config_map(pipeline: &LogPipeline, plan: Plan) -> (ConfigMap, SecretKeys)
     }
     let document = json!({
         "apiVersion": LogPipeline::api_version(&()),
-        "kind": LogPipeline::kind(&()),
+        "kind": pipeline.resource_kind(),
         "metadata": metadata,
-        "spec": spec,
+        "spec": mounted.resource_spec(),
     });
     let config_map = ConfigMap {
         metadata: names::metadata(pipeline, names::main(pipeline)),

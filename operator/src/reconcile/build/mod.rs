@@ -18,7 +18,7 @@ pub fn objects(pipeline: &LogPipeline, plan: Plan, settings: &Settings) -> Vec<O
         objects.push(service.into());
     }
     if settings.network_policies {
-        objects.push(network::network_policy(pipeline).into());
+        objects.push(network::network_policy(pipeline, settings).into());
     }
     objects.push(workload::disruption_budget(pipeline).into());
     if let Some(autoscaling) = &pipeline.spec.aggregator.autoscaling {

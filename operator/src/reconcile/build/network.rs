@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 use millrace_crds::{ADMIN_PORT, HOP_PORT, LogPipeline};
 
-use crate::names;
+use crate::{agent, names, settings::Settings};
 
 #[derive(Clone, Copy)]
 enum Port {
@@ -89,21 +89,38 @@ pub fn listener_service(pipeline: &LogPipeline) -> Option<Service> {
     Some(Service { metadata: names::metadata(pipeline, names::main(pipeline)), spec: Some(spec), status: None })
 }
 
-pub fn network_policy(pipeline: &LogPipeline) -> NetworkPolicy {
-    let mut ports = listener_ports(pipeline);
-    ports.push(Port::Tcp(HOP_PORT));
+pub fn network_policy(pipeline: &LogPipeline, settings: &Settings) -> NetworkPolicy {
+    let listeners = listener_ports(pipeline);
     let own_namespace = NetworkPolicyPeer { pod_selector: Some(LabelSelector::default()), ..Default::default() };
-    let events = NetworkPolicyIngressRule {
-        from: Some(vec![own_namespace]),
-        ports: Some(ports.into_iter().map(Port::for_policy).collect()),
-    };
+    let events = rule(own_namespace, [&listeners[..], &[Port::Tcp(HOP_PORT)]].concat());
     // Prometheus, the operator and the API server's proxy reach the admin port from elsewhere.
     let admin = NetworkPolicyIngressRule { from: None, ports: Some(vec![Port::Tcp(ADMIN_PORT).for_policy()]) };
+    let mut ingress = vec![events, admin];
+    if settings.agent.enabled && pipeline.for_agent().is_some() {
+        let namespace = [("kubernetes.io/metadata.name".into(), settings.namespace.clone())];
+        let agents = NetworkPolicyPeer {
+            namespace_selector: Some(names::selector(namespace.into())),
+            pod_selector: Some(names::selector(agent::pod_labels())),
+            ip_block: None,
+        };
+        ingress.push(rule(agents, vec![Port::Tcp(HOP_PORT)]));
+    }
+    // A rule without ports would open all of them.
+    if let Some(scope) = &pipeline.spec.cluster
+        && !listeners.is_empty()
+    {
+        let namespace_selector = Some(names::label_selector(&scope.namespace_selector));
+        ingress.push(rule(NetworkPolicyPeer { namespace_selector, ..Default::default() }, listeners));
+    }
     let spec = NetworkPolicySpec {
         pod_selector: Some(names::selector(names::aggregator_labels(pipeline))),
         policy_types: Some(vec!["Ingress".into()]),
-        ingress: Some(vec![events, admin]),
+        ingress: Some(ingress),
         egress: None,
     };
     NetworkPolicy { metadata: names::metadata(pipeline, names::main(pipeline)), spec: Some(spec) }
+}
+
+fn rule(from: NetworkPolicyPeer, ports: Vec<Port>) -> NetworkPolicyIngressRule {
+    NetworkPolicyIngressRule { from: Some(vec![from]), ports: Some(ports.into_iter().map(Port::for_policy).collect()) }
 }

@@ -2,10 +2,9 @@
 
 use k8s_openapi::{
     api::core::v1::{
-        ConfigMapVolumeSource, Container, HTTPGetAction, PodSpec, PodTemplateSpec, Probe, TopologySpreadConstraint,
-        Volume, VolumeMount,
+        ConfigMapVolumeSource, Container, PodSpec, PodTemplateSpec, TopologySpreadConstraint, Volume, VolumeMount,
     },
-    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use millrace_crds::{ADMIN_PORT, HOP_PORT, INJECT, LogPipeline, mounts};
 use millrace_transform::template::Template;
@@ -79,13 +78,8 @@ fn aggregator_container(
         image_pull_policy: Some(settings.image_pull_policy.clone()),
         args: Some(arguments(pipeline, disk)),
         ports: Some(vec![container::port("hop", HOP_PORT), container::admin_port()]),
-        readiness_probe: Some(Probe { period_seconds: Some(2), timeout_seconds: Some(5), ..admin_probe("/readyz") }),
-        liveness_probe: Some(Probe {
-            period_seconds: Some(20),
-            timeout_seconds: Some(10),
-            failure_threshold: Some(6),
-            ..admin_probe("/healthz")
-        }),
+        readiness_probe: Some(container::readiness_probe(2)),
+        liveness_probe: Some(container::liveness_probe()),
         resources: Some(container::resource_requirements(resources)),
         security_context: Some(container::restricted_security_context()),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
@@ -112,12 +106,6 @@ fn arguments(pipeline: &LogPipeline, disk: Disk) -> Vec<String> {
         arguments.push("--volume".into());
     }
     arguments
-}
-
-fn admin_probe(path: &str) -> Probe {
-    let port = IntOrString::Int(ADMIN_PORT.into());
-    let request = HTTPGetAction { path: Some(path.into()), port, ..HTTPGetAction::default() };
-    Probe { http_get: Some(request), ..Probe::default() }
 }
 
 fn volumes_and_mounts(pipeline: &LogPipeline, disk: Disk, secrets: &SecretKeys) -> (Vec<Volume>, Vec<VolumeMount>) {

@@ -1,10 +1,10 @@
-use millrace_crds::ADMIN_PORT;
+use millrace_crds::{ADMIN_PORT, HOP_PORT, yaml};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::{
     kinds::Kind,
-    testing::{pipeline, settings},
+    testing::{cluster_pipeline, pipeline, settings},
 };
 
 const TWO: Plan = Plan { deployment: Some(2), stateful_set: None, retire_from: None };
@@ -55,4 +55,42 @@ fn aggregators_mount_only_the_keys_that_they_use() {
     assert_eq!(volumes[3]["projected"]["sources"], only);
     let config = &object(spec, Kind::ConfigMap)["data"][config::FILE];
     assert!(config.as_str().unwrap().contains("/run/millrace/secrets/store/k"));
+}
+
+#[test]
+fn agents_may_reach_the_hop_only_of_pipelines_that_use_them() {
+    let ingress = |stdout| {
+        object(&format!("sources: [{{name: a, stdout: {stdout}}}]"), Kind::NetworkPolicy)["spec"]["ingress"].take()
+    };
+    let agents = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "system"}},
+        "podSelector": json!(crate::agent::daemon_set(&settings()))["spec"]["selector"],
+    });
+    assert_eq!(ingress("{}")[2], json!({"from": [agents], "ports": [{"protocol": "TCP", "port": HOP_PORT}]}));
+    assert_eq!(ingress("{collector: sidecar}")[2], Value::Null);
+}
+
+#[test]
+fn a_cluster_pipelines_objects_are_in_the_operators_namespace_and_belong_to_it() {
+    let pipeline = cluster_pipeline(
+        "namespaceSelector: {matchLabels: {tier: prod}}, aggregator: {autoscaling: {maxReplicas: 4}},
+         sources: [{name: a, http: {port: 8888, listenOn: aggregator, bind: 0.0.0.0}}]",
+    );
+    let all = objects(&pipeline, TWO, &settings());
+    for object in &all {
+        assert_eq!(object.metadata().namespace.as_deref(), Some("system"));
+        let owner = &object.metadata().owner_references.as_ref().unwrap()[0];
+        assert_eq!([&owner.kind, &owner.name], ["ClusterLogPipeline", "all"]);
+    }
+    let of_kind = |kind| json!(all.iter().find(|object| object.kind() == kind));
+    let (_, run) = yaml::parse(of_kind(Kind::ConfigMap)["data"][config::FILE].as_str().unwrap()).unwrap().remove(0);
+    assert_eq!(run.qualified_name().unwrap(), "system/cluster--all");
+    assert_eq!(run.spec, pipeline.spec);
+    let listeners = json!({
+        "from": [{"namespaceSelector": {"matchLabels": {"tier": "prod"}}}],
+        "ports": [{"protocol": "TCP", "port": 8888}],
+    });
+    assert_eq!(of_kind(Kind::NetworkPolicy)["spec"]["ingress"][2], listeners);
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "cluster--all-millrace"});
+    assert_eq!(of_kind(Kind::HorizontalPodAutoscaler)["spec"]["scaleTargetRef"], target);
 }

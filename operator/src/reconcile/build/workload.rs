@@ -105,15 +105,20 @@ pub fn autoscaler(pipeline: &LogPipeline, autoscaling: &Autoscaling) -> Horizont
         ..MetricSpec::default()
     };
     let spec = HorizontalPodAutoscalerSpec {
-        scale_target_ref: CrossVersionObjectReference {
-            api_version: Some(LogPipeline::api_version(&()).into()),
-            kind: LogPipeline::kind(&()).into(),
-            name: pipeline.name().into(),
-        },
+        scale_target_ref: scale_target(pipeline),
         min_replicas: Some(autoscaling.min_replicas),
         max_replicas: autoscaling.max_replicas,
         metrics: Some(vec![cpu]),
         behavior: None,
     };
     HorizontalPodAutoscaler { metadata: metadata(pipeline), spec: Some(spec), status: None }
+}
+
+/// An autoscaler finds its target only in its own namespace, and a `ClusterLogPipeline` is in none.
+fn scale_target(pipeline: &LogPipeline) -> CrossVersionObjectReference {
+    let (api_version, kind, name) = match pipeline.spec.cluster {
+        Some(_) => (Deployment::api_version(&()), Deployment::kind(&()), names::main(pipeline)),
+        None => (LogPipeline::api_version(&()), LogPipeline::kind(&()), pipeline.name().into()),
+    };
+    CrossVersionObjectReference { api_version: Some(api_version.into()), kind: kind.into(), name }
 }

@@ -1,23 +1,23 @@
 //! A pipeline's status, as a pure function of what was observed. It stays as it was unless something has changed
 //! that a person would care about, so a steady state causes no writes.
 
+mod agent;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::{Event, EventType};
 use millrace_crds::{
-    ADMIN_PORT, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
+    ADMIN_PORT, AGGREGATOR_COMPONENT, COMPONENT_LABEL, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
     report::{AggregatorReport, Component, Fault, FaultKind, Losses, SinkReport},
 };
 
 use super::{
+    agent::AgentState,
     aggregators::{Aggregator, Disk},
     coverage::{Coverage, OutdatedPod, PodWarning},
     plan::Plan,
 };
-use crate::{
-    conditions::{ConditionStatus, ConditionType, Reason, is_true},
-    names,
-};
+use crate::conditions::{ConditionStatus, ConditionType, Reason, is_true};
 
 const MAX_NAMED_PODS: usize = 10;
 const MAX_EVENT_NOTE_BYTES: usize = 1000;
@@ -31,8 +31,22 @@ pub struct Observed<'a> {
     pub applied: Result<Plan, Verdict>,
     pub aggregators: &'a [Aggregator],
     pub coverage: &'a Coverage,
+    pub agent: &'a AgentState,
     pub events_per_second: f64,
     pub now: Timestamp,
+}
+
+impl Observed<'_> {
+    fn reports(&self) -> Vec<&AggregatorReport> {
+        self.aggregators.iter().filter_map(|aggregator| aggregator.report.as_ref()).collect()
+    }
+
+    /// The pods that are read as the pipeline asks, those with an outdated sidecar, and those that lack a reader.
+    pub fn pod_counts(&self) -> [usize; 3] {
+        let Coverage { current, outdated, missing, .. } = self.coverage;
+        let unread: usize = self.coverage.without_agent(&self.reports()).iter().map(|(_, pods)| pods.current).sum();
+        [current - unread, outdated.len(), missing.len() + unread]
+    }
 }
 
 /// What a condition says. Its status follows from the reason.
@@ -50,7 +64,7 @@ impl Verdict {
 
 pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus {
     let old = pipeline.status.clone().unwrap_or_default();
-    let reports: Vec<_> = observed.aggregators.iter().filter_map(|aggregator| aggregator.report.as_ref()).collect();
+    let reports = observed.reports();
     let running: Vec<_> = observed.aggregators.iter().filter(|aggregator| !aggregator.is_terminating).collect();
     let sinks: Vec<_> = pipeline.spec.sinks.iter().map(|sink| sink_status(&sink.name, &reports, &old)).collect();
     let condition = |type_: ConditionType, Verdict { reason, message }| {
@@ -68,16 +82,20 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
             last_transition_time,
         }
     };
-    let Coverage { current, outdated, missing, stdout, .. } = observed.coverage;
-    let with_sidecar = current + outdated.len();
+    let Coverage { outdated, missing, stdout, agent_pods, .. } = observed.coverage;
+    let [current_pods, outdated_pods, unread_pods] = observed.pod_counts();
+    let read_pods = current_pods + outdated_pods;
+    let without_agent = observed.coverage.without_agent(&reports);
+    let no_reader = agent::verdict(pipeline, &without_agent, observed.agent);
+    let by_agent = (agent_pods.len() > without_agent.len()).then_some("Agent");
     let lost_by_sinks = reports.iter().flat_map(|report| &report.sinks).map(|sink| sink.lost);
     let lost_by_sidecars = Losses::of_sidecars(reports.iter().copied());
     let mut lost_events = total(lost_by_sinks.chain([lost_by_sidecars.events]));
     let mut lost_bytes = total([lost_by_sidecars.bytes].into_iter());
     let mut verdicts = [
-        (ConditionType::Ready, ready(pipeline, &observed.applied, &running)),
+        (ConditionType::Ready, ready(pipeline, &observed.applied, &running, no_reader.clone())),
         (ConditionType::Delivering, delivering(&sinks, &reports)),
-        (ConditionType::Collecting, collecting(observed.coverage, &reports)),
+        (ConditionType::Collecting, no_reader.unwrap_or_else(|| collecting(observed.coverage, &reports))),
     ];
     // The aggregator that knew of a loss has gone, or does not answer. The lines are still missing.
     if lost_events < old.lost_events || lost_bytes < old.lost_bytes {
@@ -94,14 +112,14 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
         conditions: verdicts.into_iter().map(|(type_, verdict)| condition(type_, verdict)).collect(),
         observed_generation: pipeline.metadata.generation.unwrap_or(0),
         aggregator_namespace: pipeline.spec.cluster.as_ref().and(pipeline.metadata.namespace.clone()),
-        nodes_without_agent: Vec::new(),
         replicas: running.len() as i32,
         ready_aggregators: running.iter().filter(|aggregator| aggregator.is_ready).count() as i32,
-        selector: format!("{PIPELINE_LABEL}={},{}=aggregator", pipeline.name(), names::COMPONENT),
-        pods: format!("{with_sidecar}/{}", with_sidecar + missing.len()),
+        selector: format!("{PIPELINE_LABEL}={},{COMPONENT_LABEL}={AGGREGATOR_COMPONENT}", pipeline.name()),
+        pods: format!("{read_pods}/{}", read_pods + unread_pods),
         pods_without_sidecar: missing.iter().take(MAX_NAMED_PODS).cloned().collect(),
         pods_to_restart: outdated.iter().take(MAX_NAMED_PODS).map(|pod| pod.name.clone()).collect(),
-        stdout: stdout.iter().map(|mode| mode.name()).collect::<Vec<_>>().join(","),
+        nodes_without_agent: without_agent.iter().take(MAX_NAMED_PODS).map(|(node, _)| node.to_string()).collect(),
+        stdout: by_agent.into_iter().chain(stdout.iter().map(|mode| mode.name())).collect::<Vec<_>>().join(","),
         events_per_second: with_hysteresis(old.events_per_second, observed.events_per_second),
         lag_seconds: sinks.iter().map(|sink| sink.lag_seconds).max().unwrap_or(0),
         lost_events,
@@ -147,7 +165,12 @@ fn is_reload_fault(fault: &Fault) -> bool {
     matches!(fault.part, Component::Pipeline | Component::PipelineFile)
 }
 
-fn ready(pipeline: &LogPipeline, applied: &Result<Plan, Verdict>, running: &[&Aggregator]) -> Verdict {
+fn ready(
+    pipeline: &LogPipeline,
+    applied: &Result<Plan, Verdict>,
+    running: &[&Aggregator],
+    no_reader: Option<Verdict>,
+) -> Verdict {
     let plan = match applied {
         Ok(plan) => plan,
         Err(failure) => return failure.clone(),
@@ -183,7 +206,7 @@ fn ready(pipeline: &LogPipeline, applied: &Result<Plan, Verdict>, running: &[&Ag
             return Verdict::new(Reason::SinkCannotStart, format!("{name} is {}; see Delivering", fault.cause));
         }
     }
-    Verdict::new(Reason::Running, format!("{ready} aggregators run this generation"))
+    no_reader.unwrap_or_else(|| Verdict::new(Reason::Running, format!("{ready} aggregators run this generation")))
 }
 
 fn delivering(sinks: &[SinkStatus], reports: &[&AggregatorReport]) -> Verdict {
@@ -230,9 +253,9 @@ fn collecting(coverage: &Coverage, reports: &[&AggregatorReport]) -> Verdict {
         return Verdict::new(reason, format!("{pod}: {}: {}", fault.part, fault.cause));
     }
     if coverage.current == 0 {
-        return Verdict::new(Reason::NoPods, "no running pod needs a sidecar");
+        return Verdict::new(Reason::NoPods, "there is no running pod to read");
     }
-    Verdict::new(Reason::Collecting, "every matching pod has a sidecar")
+    Verdict::new(Reason::Collecting, "every matching pod is read")
 }
 
 /// One for each condition that has begun to fail, fails for another reason, or has recovered.
@@ -241,7 +264,9 @@ pub fn events(old: Option<&LogPipelineStatus>, new: &LogPipelineStatus) -> Vec<E
     let mut events = Vec::new();
     for condition in &new.conditions {
         let old = old.and_then(|old| old.conditions.iter().find(|old| old.type_ == condition.type_));
-        if is_routine(condition) || old.is_some_and(|old| old.reason == condition.reason) {
+        // `Ready` and `Collecting` can fail for one cause.
+        let is_told = events.iter().any(|event: &Event| event.note.as_ref() == Some(&condition.message));
+        if is_told || is_routine(condition) || old.is_some_and(|old| old.reason == condition.reason) {
             continue;
         }
         let type_ = if !is_true(condition) {

@@ -1,24 +1,34 @@
 use jiff::SignedDuration;
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
 use millrace_crds::{INJECT, INJECTED};
 
 use super::*;
-use crate::testing::pipeline;
+use crate::{
+    agent::Availability,
+    names::Labels,
+    reconcile::{agent::NodeAgent, coverage::PlacedPod},
+    testing::{cluster_pipeline, pipeline},
+};
 
 /// A healthy pipeline with two aggregators and one application pod, for a test to change.
 struct Scene {
     pipeline: LogPipeline,
     applied: Result<Plan, Verdict>,
     aggregators: Vec<Aggregator>,
-    pods: Vec<PartialObjectMeta<Pod>>,
+    pods: Vec<PlacedPod>,
+    agent: AgentState,
     events_per_second: f64,
     now: Timestamp,
 }
 
-fn pod(name: &str, annotation: &str, value: &str) -> PartialObjectMeta<Pod> {
-    let annotations = Some([(annotation.into(), value.into())].into());
-    ObjectMeta { name: Some(name.into()), annotations, ..ObjectMeta::default() }.into_response_partial()
+fn pod(name: &str, annotation: &str, value: &str) -> PlacedPod {
+    let metadata = serde_json::json!({"name": name, "namespace": "shop", "annotations": {annotation: value}});
+    serde_json::from_value(serde_json::json!({"metadata": metadata, "spec": {"nodeName": "node-1"}})).unwrap()
+}
+
+fn pod_without_sidecar(name: &str, node: Option<&str>) -> PlacedPod {
+    let mut pod = pod(name, "team", "shop");
+    pod.spec.node_name = node.map(Into::into);
+    pod
 }
 
 fn fault(part: Component, cause: &str) -> Fault {
@@ -44,6 +54,7 @@ impl Scene {
             pipeline,
             applied: Ok(Plan::default()),
             pods: vec![pod("cart", INJECTED, r#"{"pipelines":{"logs":["stdout"]},"stdout":"NodeFolder"}"#)],
+            agent: AgentState { namespace: "system".into(), ..AgentState::default() },
             events_per_second: 100.0,
             now: Timestamp::UNIX_EPOCH,
         }
@@ -56,10 +67,12 @@ impl Scene {
     /// Computes the status a little later than last time, and stores it as the operator would.
     fn status(&mut self) -> LogPipelineStatus {
         self.now += SignedDuration::from_secs(10);
+        let namespace_labels = Labels::new();
         let observed = Observed {
             applied: self.applied.clone(),
             aggregators: &self.aggregators,
-            coverage: &Coverage::of(&self.pipeline, &self.pods),
+            coverage: &Coverage::of(&self.pipeline, self.pods.iter().map(|pod| (pod, &namespace_labels))),
+            agent: &self.agent,
             events_per_second: self.events_per_second,
             now: self.now,
         };
@@ -147,6 +160,7 @@ fn delivering_shows_a_failure_of_any_one_aggregator() {
 #[test]
 fn collecting_names_the_pods_that_need_attention() {
     let mut scene = Scene::new();
+    scene.pipeline = pipeline("sources: [{name: a, stdout: {collector: sidecar}}]");
     scene.report(0).fleet.faults.insert("cart".into(), fault(Component::Sending, "the queue is full"));
     scene.pods.push(pod("opted-out", INJECT, "false"));
     scene.expect(ConditionType::Collecting, "True/Collecting");
@@ -277,4 +291,88 @@ fn a_removed_sinks_backlog_is_no_longer_missing_once_the_sink_is_back() {
     scene.expect(ConditionType::Delivering, "False/EventsMissing");
     scene.report(0).faults.clear();
     scene.expect(ConditionType::Delivering, "True/");
+}
+
+#[test]
+fn a_pod_without_a_sidecar_is_covered_only_once_the_agent_of_its_node_reports() {
+    let mut scene = Scene::new();
+    scene.pods.push(pod_without_sidecar("old", Some("node-2")));
+    scene.pods.push(pod_without_sidecar("unscheduled", None));
+    scene.report(0).fleet.agents.insert("node-1".into(), 0);
+    for type_ in [ConditionType::Ready, ConditionType::Collecting] {
+        let start = "False/AgentNotRunning: the output of 1 pods, such as old, is not read: the agent is not running on node node-2";
+        scene.expect(type_, start);
+    }
+    let status = scene.status();
+    assert_eq!([status.pods, status.stdout], ["2/3", "NodeFolder"]);
+    assert_eq!(status.nodes_without_agent, ["node-2"]);
+
+    scene.report(1).fleet.agents.insert("node-2".into(), 1);
+    let status = scene.status();
+    assert!(status.conditions.iter().all(is_true));
+    assert_eq!([status.pods, status.stdout], ["3/3", "Agent,NodeFolder"]);
+    assert!(status.pods_without_sidecar.is_empty() && status.nodes_without_agent.is_empty());
+}
+
+#[test]
+fn the_cause_of_a_missing_agent_is_named_with_its_remedy() {
+    let mut scene = Scene::new();
+    scene.status();
+    scene.pods.push(pod_without_sidecar("old", Some("node-1")));
+    scene.agent.availability = Availability::Disabled;
+    assert_eq!(scene.events(), [(EventType::Warning, "AgentDisabled".into())]);
+    let mut check = |change: &dyn Fn(&mut AgentState), reason: &str, part: &str| {
+        change(&mut scene.agent);
+        let condition = scene.condition(ConditionType::Collecting);
+        assert!(condition.starts_with(&format!("False/{reason}")) && condition.contains(part), "{condition}");
+    };
+    check(&|_| (), "AgentDisabled", "set agent.enabled in the chart, or give them sidecars");
+    let refused = Availability::Refused("violates PodSecurity \"baseline:latest\"".into());
+    let label = "namespace system pod-security.kubernetes.io/enforce=privileged";
+    check(&|agent| agent.availability = refused.clone(), "AgentNotAdmitted", label);
+    let waiting = NodeAgent { pod: "agent-x".into(), is_ready: false, waiting_reason: Some("ErrImagePull".into()) };
+    check(
+        &|agent| agent.nodes = [("node-1".into(), waiting.clone())].into(),
+        "AgentNotRunning",
+        "agent-x: ErrImagePull",
+    );
+    check(&|agent| agent.nodes.get_mut("node-1").unwrap().is_ready = true, "AgentNotReporting", "system/agent-x");
+}
+
+#[test]
+fn the_agent_stands_in_for_a_sidecar_only_for_the_output() {
+    let mut scene = Scene::new();
+    scene.report(0).fleet.agents.insert("node-1".into(), 1);
+    scene.pods = vec![pod("cart", INJECTED, r#"{"pipelines":{"logs":["the folder /logs"]}}"#)];
+    let with_files = |stdout| {
+        pipeline(&format!("sources: [{{name: a, stdout: {stdout}}}, {{name: b, file: {{paths: [/logs/*]}}}}]"))
+    };
+    scene.pipeline = with_files("{}");
+    scene.expect(ConditionType::Collecting, "True/Collecting");
+
+    scene.pipeline = with_files("{collector: sidecar}");
+    scene.expect(
+        ConditionType::Collecting,
+        "False/PodsNeedRestart: 1 pods, such as cart, were made before the pipeline needed stdout",
+    );
+
+    scene.pipeline = with_files("{}");
+    scene.pods.push(pod_without_sidecar("old", Some("node-1")));
+    scene.expect(ConditionType::Collecting, "False/PodsWithoutSidecar: 1 pods");
+}
+
+#[test]
+fn a_cluster_pipeline_counts_pods_with_sidecars_and_those_that_may_not_opt_out() {
+    let mut scene = Scene::new();
+    scene.pods.push(pod("api", INJECT, "false"));
+    scene.pipeline = cluster_pipeline("sources: [{name: a, stdout: {}}]");
+    scene.expect(ConditionType::Ready, "False/AgentNotRunning: the output of 2 pods, such as shop/api,");
+    scene.report(0).fleet.agents.insert("node-1".into(), 2);
+    let status = scene.status();
+    assert_eq!([status.pods, status.stdout, status.aggregator_namespace.unwrap()], ["2/2", "Agent", "system"]);
+
+    for (scope, pods) in [("allowOptOut: true", "1/1"), ("namespaceSelector: {matchLabels: {tier: prod}}", "0/0")] {
+        scene.pipeline = cluster_pipeline(&format!("{scope}, sources: [{{name: a, stdout: {{}}}}]"));
+        assert_eq!(scene.status().pods, pods);
+    }
 }
