@@ -90,7 +90,10 @@ pub struct Injection {
     pub stdout: Option<StdoutMode>,
     /// The pod's other containers, init containers included.
     pub containers: Vec<String>,
-    /// The ports that those declare.
+    /// Those of `containers` that run to their end before the others start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub init_containers: Vec<String>,
+    /// The ports that `containers` declare.
     pub ports: Vec<i32>,
     /// The pod's `terminationGracePeriodSeconds`.
     pub grace_seconds: u64,

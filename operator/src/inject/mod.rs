@@ -174,6 +174,7 @@ fn injection(
         leaves_output_to_agent: choice.leaves_output_to_agent(pipeline, stdout),
     };
     let ports = containers(spec).flat_map(|container| container.ports.iter().flatten());
+    let run_once = spec.init_containers.iter().flatten().filter(|container| !is_native_sidecar(container));
     let grace = spec.termination_grace_period_seconds;
     Injection {
         pipelines: pipelines.iter().map(describe).collect(),
@@ -181,6 +182,7 @@ fn injection(
         folders,
         stdout,
         containers: containers(spec).map(|container| container.name.clone()).collect(),
+        init_containers: run_once.map(|container| container.name.clone()).collect(),
         ports: ports.map(|port| port.container_port).collect(),
         grace_seconds: grace.map_or(DEFAULT_GRACE_SECONDS, |seconds| seconds.max(0) as u64),
         workload: Workload::of(&pod.metadata),
@@ -190,9 +192,12 @@ fn injection(
 
 /// Sidecars end in reverse order, and a mesh's proxy must outlast our last flush. Otherwise, the earlier the better.
 fn sidecar_position(spec: &PodSpec) -> usize {
-    let is_sidecar = |container: &Container| container.restart_policy.as_deref() == Some("Always");
     let init_containers = spec.init_containers.as_deref().unwrap_or_default();
-    init_containers.iter().rposition(is_sidecar).map_or(0, |last| last + 1)
+    init_containers.iter().rposition(is_native_sidecar).map_or(0, |last| last + 1)
+}
+
+fn is_native_sidecar(container: &Container) -> bool {
+    container.restart_policy.as_deref() == Some("Always")
 }
 
 #[cfg(test)]

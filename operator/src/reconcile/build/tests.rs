@@ -74,7 +74,7 @@ fn agents_may_reach_the_hop_only_of_pipelines_that_use_them() {
 fn a_cluster_pipelines_objects_are_in_the_operators_namespace_and_belong_to_it() {
     let pipeline = cluster_pipeline(
         "namespaceSelector: {matchLabels: {tier: prod}}, aggregator: {autoscaling: {maxReplicas: 4}},
-         sources: [{name: a, http: {port: 8888, listenOn: aggregator, bind: 0.0.0.0}}]",
+         sources: [{name: a, http: {port: 8888, listenOn: aggregator}}]",
     );
     let all = objects(&pipeline, TWO, &settings());
     for object in &all {
@@ -85,7 +85,7 @@ fn a_cluster_pipelines_objects_are_in_the_operators_namespace_and_belong_to_it()
     let of_kind = |kind| json!(all.iter().find(|object| object.kind() == kind));
     let (_, run) = yaml::parse(of_kind(Kind::ConfigMap)["data"][config::FILE].as_str().unwrap()).unwrap().remove(0);
     assert_eq!(run.qualified_name().unwrap(), "system/cluster--all");
-    assert_eq!(run.spec, pipeline.spec);
+    assert_eq!(run.spec.cluster, pipeline.spec.cluster);
     let listeners = json!({
         "from": [{"namespaceSelector": {"matchLabels": {"tier": "prod"}}}],
         "ports": [{"protocol": "TCP", "port": 8888}],

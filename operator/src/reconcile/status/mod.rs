@@ -3,12 +3,12 @@
 
 mod agent;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::{Event, EventType};
 use millrace_crds::{
     ADMIN_PORT, AGGREGATOR_COMPONENT, COMPONENT_LABEL, LogPipeline, LogPipelineStatus, PIPELINE_LABEL, SinkStatus,
-    report::{AggregatorReport, Component, Fault, FaultKind, Losses, SinkReport},
+    report::{AggregatorReport, Component, Fault, FaultKind, LOSS_SHOWN_FOR, Losses, SinkReport},
 };
 
 use super::{
@@ -23,7 +23,6 @@ const MAX_NAMED_PODS: usize = 10;
 const MAX_EVENT_NOTE_BYTES: usize = 1000;
 /// Less lag than this is the time that delivery takes.
 const MIN_LAG_SECONDS: f64 = 5.0;
-const LOSS_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(1);
 const RESTART_ADVICE: &str = "make new pods, as with kubectl rollout restart";
 
 pub struct Observed<'a> {
@@ -131,7 +130,7 @@ pub fn compute(pipeline: &LogPipeline, observed: &Observed) -> LogPipelineStatus
 /// What the condition said, if that was a loss whose hour is not over.
 fn recent_loss(type_: ConditionType, old: &LogPipelineStatus, now: Timestamp) -> Option<Verdict> {
     let condition = type_.find(old).filter(|condition| Reason::of(condition) == Some(Reason::EventsMissing))?;
-    let is_recent = now.duration_since(condition.last_transition_time.0) < LOSS_SHOWN_FOR;
+    let is_recent = now < condition.last_transition_time.0 + LOSS_SHOWN_FOR;
     is_recent.then(|| Verdict::new(Reason::EventsMissing, &condition.message))
 }
 
