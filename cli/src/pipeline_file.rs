@@ -30,7 +30,8 @@ pub struct PipelineFile {
 }
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // Most files then take one read, and a running role reads its own every second.
+    let mut bytes = Vec::with_capacity(16 << 10);
     let read = if path == Path::new("-") {
         std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes)
     } else {
@@ -122,8 +123,9 @@ struct Reloader {
 
 impl Reloader {
     async fn run(mut self, alarm: Alarm) {
+        let mut timer = tick::Timer::default();
         loop {
-            tokio::time::sleep_until(tick::next(POLL_INTERVAL).into()).await;
+            timer.until(tick::next(POLL_INTERVAL)).await;
             match self.reload_if_changed().await {
                 Ok(()) => alarm.clear(),
                 Err(error) => alarm.raise(format_args!("running as before: {error:#}")),

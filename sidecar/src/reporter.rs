@@ -92,8 +92,9 @@ pub async fn run(
     edits: Option<(watch::Sender<SidecarSources>, PathBuf)>,
 ) {
     let mut edit_alarm = None;
+    let mut timer = tick::Timer::default();
     loop {
-        tokio::time::sleep_until(tick::next(REPORT_EVERY).into()).await;
+        timer.until(tick::next(REPORT_EVERY)).await;
         // Always the same aggregator while it lasts, so that no sidecar is counted twice.
         let Some(link) = balancer.favourite(affinity, |_| true) else { continue };
         let report = status.now();

@@ -6,6 +6,7 @@ use millrace_e2e::{
 };
 use rustix::process::Signal;
 use serde_json::json;
+use std::sync::Mutex;
 
 use crate::{CONSOLE, SETTLED, rig, until_printed, until_stored};
 
@@ -143,8 +144,10 @@ fn a_pod_that_is_deleted_while_the_agent_is_down_is_a_counted_loss() {
 fn a_flood_waits_in_its_own_files_and_a_quiet_pods_line_passes_it() {
     const FLOOD: usize = 150_000;
     let store = MockStore::start();
-    store.on_bulk(|_| {
-        sleep(1000);
+    let one_at_a_time = Mutex::new(());
+    store.on_bulk(move |body| {
+        let _turn = one_at_a_time.lock();
+        sleep(body.len() as u64 / 2000);
         MockReply::Serve
     });
     let rig = reading_output(&store.sink());
@@ -158,7 +161,7 @@ fn a_flood_waits_in_its_own_files_and_a_quiet_pods_line_passes_it() {
     quiet.write(numbered(FLOOD..FLOOD + 1));
     let is_quiet_line = |message: &String| *message == format!("line {FLOOD}");
     let place = eventually(120, || store.messages().iter().position(is_quiet_line).ok_or("not yet".into()));
-    assert!(place < FLOOD * 3 / 4, "it came after {place} of the flood");
+    assert!(place < FLOOD / 2, "it came after {place} of the flood");
     store.recover();
     until_stored(&store, FLOOD + 1);
 }

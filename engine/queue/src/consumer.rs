@@ -1,5 +1,6 @@
 use millrace_common::{disk::DiskError, lock};
-use std::{sync::Arc, time::Instant};
+use millrace_event::time;
+use std::sync::Arc;
 
 use super::{
     Counts, Ledger, Position, Queue, ReadResult, Record,
@@ -42,13 +43,14 @@ impl Consumer {
         self.with_cursor(|cursor, _| cursor.at)
     }
 
-    /// The [estimated size](Position::estimated_size_to) of what has not been handed out. The consumer takes
-    /// `batch_size` at a time.
-    pub fn unread_size(&self, batch_size: usize) -> u64 {
-        self.with_cursor(|cursor, end| {
-            cursor.throughput.batch_size = batch_size as u64;
-            cursor.read.estimated_size_to(end)
-        })
+    /// The [estimated size](Position::estimated_size_to) of what has not been handed out.
+    pub fn unread_size(&self) -> u64 {
+        self.with_cursor(|cursor, end| cursor.read.estimated_size_to(end))
+    }
+
+    /// A backlog of up to this estimated size is no congestion, however slowly it goes.
+    pub fn set_needed_backlog(&self, size: u64) {
+        self.with_cursor(|cursor, _| cursor.throughput.needed_backlog = size);
     }
 
     pub fn ledger(&self) -> Ledger {
@@ -88,6 +90,7 @@ impl Consumer {
             match read {
                 ReadResult::Records(records) => {
                     cursor.read = records.last().map_or(from, Record::end);
+                    cursor.throughput.begin(from, records[0].stored_at);
                     return Ok(Some(Chunk { from, to: cursor.read, records }));
                 }
                 ReadResult::Gap(to) => {
@@ -135,8 +138,8 @@ impl Consumer {
     fn finish_locked(&self, state: &mut State, from: Position, to: Position, counts: Counts) {
         // A cursor that is not saved costs only a repeat after a restart.
         if let Some(cursor) = state.cursors.get_mut(&*self.name) {
-            cursor.throughput.add(from.estimated_size_to(to), Instant::now());
             cursor.finish(from, to, counts).unwrap_or_else(|error| self.queue.shared.alarm.raise(error));
+            cursor.throughput.finish(from, to, [cursor.at, state.end], time::now());
         }
         self.queue.shared.publish(state);
         if state.can_trim(Trim::Routine) {

@@ -11,6 +11,7 @@ mod sender;
 mod sets;
 
 use futures::future::OptionFuture;
+use millrace_common::tick::Timer;
 use millrace_crds::report::{SidecarReport, SidecarSources};
 use millrace_transport::{admin, hop::Demand};
 use std::{
@@ -54,6 +55,7 @@ pub struct Forwarder {
     inputs: Inputs,
     sender: Sender,
     pace: Pace,
+    timer: Timer,
     publisher: Publisher,
     claims: Option<Claims>,
 }
@@ -80,6 +82,7 @@ impl Forwarder {
             state: State::initial(settings.mode),
             sender,
             pace: Pace::new(Duration::ZERO),
+            timer: Timer::default(),
             claims,
             publisher: Publisher::new(Instant::now()),
             settings,
@@ -191,9 +194,7 @@ impl Forwarder {
         let small = self.pace.is_flushing() || self.pace.next_tick().is_none();
         let from_spool = self.sender.client.demand().map(|demand| Wanted { small, bulk: demand != Demand::NewIfQuiet });
         let tailer_due = self.inputs.tailer.next_deadline();
-        let timer = OptionFuture::from(
-            self.next_deadline().into_iter().chain(tailer_due).min().map(|at| tokio::time::sleep_until(at.into())),
-        );
+        let deadline = self.next_deadline().into_iter().chain(tailer_due).min();
         tokio::select! {
             biased;
             () = stop.cancelled(), if is_running => self.begin_shutdown(),
@@ -205,7 +206,7 @@ impl Forwarder {
             () = self.inputs.wait(from_spool) => {}
             _ = self.sources.changed(), if is_running => self.apply_edit(),
             // Were this a change, publishing would wake the loop for ever.
-            Some(()) = timer => if tailer_due.is_none_or(|due| due > Instant::now()) { return },
+            Some(()) = OptionFuture::from(deadline.map(|at| self.timer.until(at))) => if tailer_due.is_none_or(|due| due > Instant::now()) { return },
         }
         self.publisher.note_change();
     }

@@ -139,6 +139,10 @@ async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
     deliveries: &mut JoinSet<Result<(), RequestError>>,
 ) -> Result<(), RequestError> {
     let Sender { sink, limits, concurrency, .. } = &driver.sender;
+    if limits.max_concurrency == 1 {
+        // The next batch must be there when this one is done.
+        reader.context.consumer.set_needed_backlog(limits.batch_bytes as u64 * 3 / 2);
+    }
     let mut has_failed_to_read = false;
     loop {
         let maintenance = if deliveries.is_empty() { sink.next_maintenance() } else { None };

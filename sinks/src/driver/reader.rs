@@ -101,7 +101,7 @@ impl SinkReader {
     pub(super) async fn next(&mut self, bytes: usize, interval: Duration) -> Result<SinkBatch, DiskError> {
         loop {
             self.queue_end.mark_unchanged();
-            let unread = self.context.consumer.unread_size(bytes);
+            let unread = self.context.consumer.unread_size();
             let is_full = unread >= bytes as u64;
             let now = Instant::now();
             let due = self.last_read.map_or(now, |at| at + interval);

@@ -284,7 +284,7 @@ async fn a_busy_sender_waits_while_a_sink_is_behind_but_not_while_it_is_down() {
     let ends: [fn(&Aggregator); 2] = [Aggregator::deliver, |it| it.handler.is_failing.store(true, SeqCst)];
     for (id, end_congestion) in (0..).zip(ends) {
         rig.until(|client| (client.demand() == Some(Demand::New)).then_some(())).await;
-        rig.client.send(id, group_of(vec!["line"; 10 * id as usize + 1]), Traffic::Bulk);
+        rig.client.send(id, group_of(vec!["line"; 3000 + 1000 * id as usize]), Traffic::Bulk);
         rig.until_event(is_settled).await;
         assert_eq!(rig.client.demand(), Some(Demand::NewIfQuiet));
         end_congestion(&lock(&rig.aggregator));

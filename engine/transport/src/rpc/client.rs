@@ -1,11 +1,11 @@
 use bytes::{Buf, Bytes};
-use millrace_common::{lock, tick};
+use millrace_common::lock;
 use millrace_event::avro::{Malformed, Reader, put_bytes};
 use std::{collections::HashMap, io, sync::Mutex, time::Duration};
 use tokio::{
     io::{AsyncBufRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter},
-    sync::{mpsc, oneshot},
-    time::{Instant, sleep_until},
+    sync::{Notify, mpsc, oneshot},
+    time::{Instant, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -56,12 +56,13 @@ impl Client {
         let client = Self { calls, closed: closed.clone(), timeout };
         let connection = async move {
             let unanswered = Mutex::new(Unanswered { replies: HashMap::new(), since: Instant::now() });
+            let changed = Notify::new();
             // Declared last, so that the link counts as closed before any caller learns that its call failed.
             let _close_on_drop = close_on_drop;
             let ended = tokio::select! {
-                ended = send(to, outgoing, &unanswered) => ended,
-                ended = receive(from, &unanswered, timeout) => ended,
-                ended = watch_for_silence(&unanswered, timeout) => ended,
+                ended = send(to, outgoing, &unanswered, &changed) => ended,
+                ended = receive(from, &unanswered, &changed, timeout) => ended,
+                ended = watch_for_silence(&unanswered, &changed, timeout) => ended,
                 () = closed.cancelled() => Ok(()),
             };
             ended.err().unwrap_or(Error::Closed)
@@ -133,6 +134,7 @@ async fn send(
     mut to: impl AsyncWrite + Unpin,
     mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
     unanswered: &Mutex<Unanswered>,
+    changed: &Notify,
 ) -> Result<(), Error> {
     let mut serial = 0u32;
     while let Some(Outgoing { head, body, reply }) = outgoing.recv().await {
@@ -141,6 +143,7 @@ async fn send(
             let mut unanswered = lock(unanswered);
             if unanswered.replies.is_empty() {
                 unanswered.since = Instant::now();
+                changed.notify_one();
             }
             unanswered.replies.insert(serial, reply);
         }
@@ -158,6 +161,7 @@ async fn send(
 async fn receive(
     mut from: impl AsyncBufRead + Unpin,
     unanswered: &Mutex<Unanswered>,
+    changed: &Notify,
     timeout: Duration,
 ) -> Result<(), Error> {
     while let Some(frame) = frame::read(&mut from, None, timeout).await? {
@@ -165,22 +169,27 @@ async fn receive(
         unanswered.since = Instant::now();
         let reply = unanswered.replies.remove(&frame.serial).ok_or(Malformed::new("an answer to no call"))?;
         let _ = reply.send(frame.body);
+        if unanswered.replies.is_empty() {
+            changed.notify_one();
+        }
     }
     Ok(())
 }
 
-async fn watch_for_silence(unanswered: &Mutex<Unanswered>, timeout: Duration) -> Result<(), Error> {
+/// `changed` tells of the first call and the last answer, so that a connection has no timer between the two.
+async fn watch_for_silence(unanswered: &Mutex<Unanswered>, changed: &Notify, timeout: Duration) -> Result<(), Error> {
     loop {
         let waiting_since = {
             let unanswered = lock(unanswered);
             (!unanswered.replies.is_empty()).then_some(unanswered.since)
         };
-        let deadline = waiting_since.unwrap_or_else(Instant::now) + timeout;
-        if deadline <= Instant::now() {
-            return Err(
-                io::Error::new(io::ErrorKind::TimedOut, format!("no answer for {} s", timeout.as_secs())).into()
-            );
+        match waiting_since.map(|since| since + timeout) {
+            None => changed.notified().await,
+            Some(deadline) if deadline > Instant::now() => drop(timeout_at(deadline, changed.notified()).await),
+            Some(_) => {
+                let silence = format!("no answer for {} s", timeout.as_secs());
+                return Err(io::Error::new(io::ErrorKind::TimedOut, silence).into());
+            }
         }
-        sleep_until(tick::rounded_up(deadline.into_std()).into()).await;
     }
 }
