@@ -43,7 +43,10 @@ pub fn through_agent(
     let bytes = aggregators.iter().map(|report| report.fleet.lost_by_pod).chain(own).max().unwrap_or(0);
     let latest = agent.and_then(|agent| agent.faults.iter().find(|fault| fault.kind() == FaultKind::Loss));
     // An agent has one such fault for all of its pods. It has the file's path, and so the kubelet's folder.
-    let of_pod = latest.filter(|fault| fault.cause.contains(&format!("/{namespace}_{name}_")));
+    // The aggregators repeat it, which serves for a pod whose node is no longer known.
+    let repeated = aggregators.iter().flat_map(|report| report.fleet.faults.values());
+    let mut losses = latest.into_iter().chain(repeated).filter(|fault| fault.kind() == FaultKind::Loss);
+    let of_pod = losses.find(|fault| fault.cause.contains(&format!("/{namespace}_{name}_")));
     let count = format!("the pod has lost {bytes} bytes of its output that were never read");
     let mut messages = match (of_pod, bytes) {
         (Some(fault), 1..) => vec![format!("{count}; last: {}", fault.cause)],

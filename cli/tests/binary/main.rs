@@ -18,6 +18,7 @@ mod redaction;
 mod relay;
 mod rolling;
 mod shutdown;
+mod status;
 
 use millrace_e2e::{LineCheck, MockStore, Process, Rig, until_reaches};
 

@@ -235,6 +235,11 @@ fn a_neighbours_loss_is_not_the_pods() {
     scene.agent().faults = loss("cart");
     scene.aggregators[1].fleet.lost_by_pod = 70;
     scene.expect(&[THROUGH_AGENT, (Cause::Lost, "70 bytes of its output that were never read; last: 70 bytes of")]);
+
+    let mut aggregator = AggregatorReport::default();
+    aggregator.fleet.faults.insert("the agent on n1".into(), loss("gone").remove(0));
+    let of_deleted = |pod| missing::through_agent("shop", pod, None, std::slice::from_ref(&aggregator)).len();
+    assert_eq!([of_deleted("gone"), of_deleted("cart")], [1, 0]);
 }
 
 #[test]
