@@ -100,7 +100,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, pipeline_namespace: shop, pipeline: logs}
             exp_annotations:
-              summary: Pods that match shop/logs have no sidecar
+              summary: Pods that match shop/logs lack a sidecar or an agent
               runbook: docs/operations.md#millracepodswithoutsidecar
   - interval: 1m
     input_series:

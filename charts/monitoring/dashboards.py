@@ -65,7 +65,7 @@ def fleet() -> dict[str, list[Panel]]:
             ("Lost from queues", "cps", {name: rate("sink_lost_events_total", each)}),
             ("Failing parts", "short", {name: by_pipeline("fault")}),
             ("Throttled pods", "short", {name: by_pipeline("sidecar_throttled_pods")}),
-            ("Pods by sidecar", "short", {"{{sidecar}}": gauge("pipeline_pods", "sidecar")}),
+            ("Pods, by their collector's state", "short", {"{{sidecar}}": gauge("pipeline_pods", "sidecar")}),
         ],
         "Node agents": [
             ("Agents", "short", {"up": or_zero(f"sum({up})"), "all": or_zero(f"count({up})")}),

@@ -97,7 +97,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Pods that match {{ $labels.pipeline_namespace }}/{{ $labels.pipeline }} have no sidecar"
+          summary: "Pods that match {{ $labels.pipeline_namespace }}/{{ $labels.pipeline }} lack a sidecar or an agent"
           runbook: docs/operations.md#millracepodswithoutsidecar
       - alert: MillracePipelineNotReady
         expr: max by (pipeline_namespace, pipeline) (millrace_pipeline_ready) == 0

@@ -76,8 +76,7 @@ pub fn unheard(pod: &Pod, pipeline: &LogPipeline, aggregators: &[AggregatorRepor
         return None;
     }
     let message = format!("no agent on the node {node} reports to the pipeline, so the pod's output waits there");
-    let remedy = "a new pod shows within ten seconds; otherwise whoever runs Millrace should see, in the operator's \
-        namespace, that an agent runs on that node and can reach the aggregators";
+    let remedy = "a new pod shows within ten seconds; if this lasts, the conditions in millrace status have the cause";
     Some(Finding::new(Cause::AgentNotRunning, message).with_remedy(remedy))
 }
 
