@@ -64,7 +64,7 @@ dist: release ## The binary, the chart's package and the image's archive, in dis
 	IMAGE_USER=65532:65532 packaging/image millrace:$(VERSION) target/rootfs dist/millrace-$(VERSION)-image.tar /bin/millrace
 
 generate: INTO ?= .
-generate: debug ## Rewrite the CRD, the reference, the JSON Schema and the dashboards
+generate: debug ## Rewrite the CRDs, the reference, the JSON Schema and the dashboards
 	mkdir -p $(INTO)/docs $(INTO)/charts/millrace/files/dashboards
 	$(DEBUG) export crd >$(INTO)/charts/millrace/files/crd.yaml
 	$(DEBUG) export reference >$(INTO)/docs/reference.md

@@ -27,7 +27,7 @@ pub struct Coverage {
     pub stdout: BTreeSet<StdoutMode>,
     /// By node: those whose output is the agent's to read. They are among the ones above too.
     pub agent_pods: BTreeMap<String, AgentPods>,
-    /// Also if none of them has a node.
+    /// Also if none of them has started.
     has_agent_pods: bool,
 }
 
@@ -78,8 +78,7 @@ impl Coverage {
             };
             coverage.current += usize::from(is_current);
             coverage.has_agent_pods |= is_for_agent;
-            // A pod without a node has written nothing.
-            if is_for_agent && let Some(node) = &pod.spec.node_name {
+            if is_for_agent && let Some(node) = pod.started_on() {
                 let on_node = coverage.agent_pods.entry(node.clone()).or_default();
                 if on_node.count == 0 || name < on_node.example {
                     on_node.example = name;

@@ -13,7 +13,7 @@ use kube::{
     },
 };
 use millrace_crds::{INJECT, LogPipeline};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use std::{sync::Arc, time::Duration};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -33,12 +33,28 @@ pub struct PlacedPod {
     pub metadata: ObjectMeta,
     #[serde(default)]
     pub spec: Placement,
+    #[serde(default)]
+    pub status: Sandbox,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
     pub node_name: Option<String>,
+}
+
+/// The kubelet makes a pod's log folder with its sandbox, which is when the pod gets an address.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Sandbox {
+    #[serde(rename = "podIP")]
+    pod_ip: Option<IgnoredAny>,
+}
+
+impl PlacedPod {
+    /// `None` until it has a log folder there. Before that it has written nothing, and no agent knows of it.
+    pub fn started_on(&self) -> Option<&String> {
+        self.status.pod_ip.and(self.spec.node_name.as_ref())
+    }
 }
 
 /// Listed now and then from the API server's cache, which costs less than a watch of every pod in the cluster.

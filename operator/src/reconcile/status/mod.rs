@@ -248,7 +248,8 @@ fn collecting(coverage: &Coverage, reports: &[&AggregatorReport]) -> Verdict {
     // A sidecar that cannot send feels an aggregator's backpressure, whose cause is in `Delivering`.
     let mut sidecar_faults = reports.iter().flat_map(|report| &report.fleet.faults);
     if let Some((pod, fault)) = sidecar_faults.find(|(_, fault)| fault.part != Component::Sending) {
-        let reason = if fault.part == Component::Ledger { Reason::EventsMissing } else { Reason::SidecarFailing };
+        let is_loss = fault.part == Component::Ledger || fault.kind() == FaultKind::Loss;
+        let reason = if is_loss { Reason::EventsMissing } else { Reason::SidecarFailing };
         return Verdict::new(reason, format!("{pod}: {}: {}", fault.part, fault.cause));
     }
     if coverage.current == 0 {

@@ -22,12 +22,14 @@ struct Scene {
 
 fn pod(name: &str, annotation: &str, value: &str) -> PlacedPod {
     let metadata = serde_json::json!({"name": name, "namespace": "shop", "annotations": {annotation: value}});
-    serde_json::from_value(serde_json::json!({"metadata": metadata, "spec": {"nodeName": "node-1"}})).unwrap()
+    let pod =
+        serde_json::json!({"metadata": metadata, "spec": {"nodeName": "node-1"}, "status": {"podIP": "10.0.0.1"}});
+    serde_json::from_value(pod).unwrap()
 }
 
-fn pod_without_sidecar(name: &str, node: Option<&str>) -> PlacedPod {
+fn pod_without_sidecar(name: &str, node: &str) -> PlacedPod {
     let mut pod = pod(name, "team", "shop");
-    pod.spec.node_name = node.map(Into::into);
+    pod.spec.node_name = Some(node.into());
     pod
 }
 
@@ -165,6 +167,10 @@ fn collecting_names_the_pods_that_need_attention() {
     scene.pods.push(pod("opted-out", INJECT, "false"));
     scene.expect(ConditionType::Collecting, "True/Collecting");
 
+    let loss = Fault::new(Component::Source("a".into()), FaultKind::Loss, "a file was deleted".into());
+    scene.report(0).fleet.faults.insert("cart".into(), loss);
+    scene.expect(ConditionType::Collecting, "False/EventsMissing: cart: source a: a file was deleted");
+
     scene.report(0).fleet.faults.insert("cart".into(), fault(Component::Source("a".into()), "port in use"));
     scene.expect(ConditionType::Collecting, "False/SidecarFailing: cart: source a: port in use");
 
@@ -296,8 +302,8 @@ fn a_removed_sinks_backlog_is_no_longer_missing_once_the_sink_is_back() {
 #[test]
 fn a_pod_without_a_sidecar_is_covered_only_once_the_agent_of_its_node_reports() {
     let mut scene = Scene::new();
-    scene.pods.push(pod_without_sidecar("old", Some("node-2")));
-    scene.pods.push(pod_without_sidecar("unscheduled", None));
+    scene.pods.push(pod_without_sidecar("old", "node-2"));
+    scene.pods.push(PlacedPod { status: Default::default(), ..pod_without_sidecar("not-started", "node-3") });
     scene.report(0).fleet.agents.insert("node-1".into(), 0);
     for type_ in [ConditionType::Ready, ConditionType::Collecting] {
         let start = "False/AgentNotRunning: the output of 1 pods, such as old, is not read: the agent is not running on node node-2";
@@ -318,7 +324,7 @@ fn a_pod_without_a_sidecar_is_covered_only_once_the_agent_of_its_node_reports() 
 fn the_cause_of_a_missing_agent_is_named_with_its_remedy() {
     let mut scene = Scene::new();
     scene.status();
-    scene.pods.push(pod_without_sidecar("old", Some("node-1")));
+    scene.pods.push(pod_without_sidecar("old", "node-1"));
     scene.agent.availability = Availability::Disabled;
     assert_eq!(scene.events(), [(EventType::Warning, "AgentDisabled".into())]);
     let mut check = |change: &dyn Fn(&mut AgentState), reason: &str, part: &str| {
@@ -357,7 +363,7 @@ fn the_agent_stands_in_for_a_sidecar_only_for_the_output() {
     );
 
     scene.pipeline = with_files("{}");
-    scene.pods.push(pod_without_sidecar("old", Some("node-1")));
+    scene.pods.push(pod_without_sidecar("old", "node-1"));
     scene.expect(ConditionType::Collecting, "False/PodsWithoutSidecar: 1 pods");
 }
 
