@@ -53,6 +53,7 @@ impl Environment {
                 host: variable("KUBERNETES_SERVICE_HOST"),
                 port: variable("KUBERNETES_SERVICE_PORT").parse().unwrap_or(443),
                 containers: injection.containers.clone(),
+                init_containers: injection.init_containers.clone(),
             }),
         });
         let labels = injection.labels.clone();

@@ -72,8 +72,9 @@ pub enum ContainerLogs {
 pub struct ApiServer {
     pub host: String,
     pub port: u16,
-    /// The pod's other containers.
+    /// The pod's other containers, in the order in which they start.
     pub containers: Vec<String>,
+    pub init_containers: Vec<String>,
 }
 
 impl Origin {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::{
     exec::Exec,
-    log_api::LogApi,
+    log_api::{Client, Gaps, LogApi},
     metrics,
     settings::{RunMode, Settings},
 };
@@ -25,6 +25,7 @@ pub fn runs_as_task(source: &Source, settings: &Settings) -> bool {
 pub fn start(
     source: &Source,
     spool: Option<&Queue>,
+    gaps: &Gaps,
     settings: &Settings,
 ) -> Result<SourceTask, millrace_sources::StartError> {
     let Settings { pipeline, environment, folder, mode, .. } = settings;
@@ -33,13 +34,18 @@ pub fn start(
     if let (Some(stdout), Some(server), Some(pod)) = (&source.stdout, origin.log_api(), &origin.pod) {
         let is_wanted = |name: &&String| stdout.containers.is_empty() || stdout.containers.contains(name);
         let containers = server.containers.iter().filter(is_wanted).cloned().collect();
-        let api = LogApi {
+        let client = Client {
             server: server.clone(),
             path: format!("/api/v1/namespaces/{}/pods/{}/log", pod.namespace_name, pod.pod_name),
             identity: Path::new(mounts::IDENTITY).join(pipeline),
+        };
+        let counter = metrics::GAPS.with_label_values(&[pipeline, &source.name]);
+        let api = LogApi {
+            client,
             folder: origin.container_log_folder(folder, &source.name).unwrap_or_default(),
             alarm: alarm(),
-            gaps: metrics::GAPS.with_label_values(&[pipeline, &source.name]),
+            gaps: gaps.sender(&source.name, counter),
+            clock: millrace_event::time::now,
         };
         return Ok(SourceTask::spawn(|stop| api.run(containers, stop)));
     }

@@ -13,6 +13,7 @@ use crate::{
     error::Error,
     files::{ReadMode, Tailer},
     journal::{Change, Journal, NewRange, PendingRange, Range, Reread, SpillLoad, Volume},
+    log_api::Gaps,
     settings::{RunMode, Settings},
     source_tasks,
     spool::{self, Spool, Wanted},
@@ -26,6 +27,7 @@ pub struct Inputs {
     pub tailer: Tailer,
     pub tasks: SourceTasks,
     spool: Option<Spool>,
+    gaps: Gaps,
     /// Only the agent has these.
     pod_sets: Option<PodSets>,
     /// When they are to be brought up to date.
@@ -79,6 +81,7 @@ impl Inputs {
             tailer,
             tasks: SourceTasks::new(pipeline),
             spool: None,
+            gaps: Gaps::default(),
             pod_sets_due: pod_sets.as_ref().map(|_| tick::next(ENDED_PODS_EVERY)),
             pod_sets,
             rereading: None,
@@ -131,7 +134,7 @@ impl Inputs {
     /// Starts the tasks that are wanted and not running.
     pub fn start_tasks(&mut self, settings: &Settings) -> Result<(), Error> {
         let spool = self.spool.as_ref().map(Spool::queue);
-        let started = self.tasks.start(|source| source_tasks::start(source, spool, settings));
+        let started = self.tasks.start(|source| source_tasks::start(source, spool, &self.gaps, settings));
         started.map_err(|(source, error)| Error::Source(source, error))
     }
 
@@ -142,6 +145,7 @@ impl Inputs {
         tokio::select! {
             biased;
             () = self.tailer.wait() => {}
+            () = self.gaps.wait() => {}
             Some(()) = OptionFuture::from(spool) => {}
             Some(()) = OptionFuture::from(self.pod_sets.as_mut().map(PodSets::changed)) => {
                 self.pod_sets_due = Some(Instant::now());
@@ -240,10 +244,12 @@ impl Inputs {
     }
 
     pub fn write_journal(&mut self) {
+        self.gaps.record(&mut self.journal);
         self.journal.write(|| self.tailer.checkpoint());
     }
 
     pub fn sync_journal(&mut self) {
+        self.gaps.record(&mut self.journal);
         self.journal.sync(|| self.tailer.checkpoint());
     }
 

@@ -26,13 +26,15 @@ impl Cursor {
     }
 
     pub fn encode(self) -> String {
-        format!("{} {}", self.time, self.count)
+        format!("{} {} {}", self.time, self.count, self.latest)
     }
 
     pub fn decode(text: &str) -> Option<Self> {
-        let (time, count) = text.split_once(' ')?;
-        let time = time.parse().ok()?;
-        Some(Self { time, count: count.parse().ok()?, latest: time })
+        let mut fields = text.split(' ');
+        let time = fields.next()?.parse().ok()?;
+        let count = fields.next()?.parse().ok()?;
+        let latest = fields.next().map_or(Ok(time), str::parse).ok()?;
+        Some(Self { time, count, latest })
     }
 }
 

@@ -31,8 +31,6 @@ pub struct LocalLog {
     may_be_full: bool,
     /// After the last line that it has.
     cursor: Option<Cursor>,
-    /// The container's run that the cursor is in was followed to its end.
-    pub has_run_ended: bool,
 }
 
 /// The runtime's flag on a fragment.
@@ -48,8 +46,7 @@ impl LocalLog {
         let file = OpenOptions::new().read(true).append(true).create(true).open(folder.join(LIVE_FILE))?;
         let cursor = Cursor::decode(&fs::read_to_string(folder.join(CURSOR_FILE)).unwrap_or_default());
         let size = file.metadata()?.len();
-        let mut log =
-            Self { folder, file, size, unwritten: Vec::new(), may_be_full: true, cursor, has_run_ended: false };
+        let mut log = Self { folder, file, size, unwritten: Vec::new(), may_be_full: true, cursor };
         log.recover()?;
         Ok(log)
     }
