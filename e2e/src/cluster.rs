@@ -18,6 +18,9 @@ use crate::{contains, equal, eventually, last_release, metrics, repository};
 pub const SYSTEM: &str = "millrace-system";
 /// Selects its pods.
 pub const OPERATORS: &str = "app.kubernetes.io/component=operator";
+/// Selects the node agents.
+pub const AGENTS: &str = "app.kubernetes.io/component=agent";
+const KUBE_SYSTEM: &str = "kube-system";
 /// Ends a script that is to keep its pod running.
 pub const KEEP_RUNNING: &str = "while :; do sleep 3600 & wait; done";
 
@@ -93,19 +96,26 @@ impl Namespace {
         Self { name: SYSTEM.into() }
     }
 
-    /// A new one, named `PREFIX-NUMBER`. The first call installs the chart, in a restricted namespace.
+    pub fn kube_system() -> Self {
+        Self { name: KUBE_SYSTEM.into() }
+    }
+
+    /// A new one, named `PREFIX-NUMBER`. The first call installs the chart.
     pub fn create(prefix: &str, level: PodSecurity) -> Self {
         static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
+            // The operator must pass `restricted`. Only the agent needs more.
             Self::system().set_up(PodSecurity::Restricted);
             install("");
+            Self::system().set_up(PodSecurity::Privileged);
         });
         let namespace = Self { name: format!("{prefix}-{}", fastrand::u16(1000..10_000)) };
         namespace.set_up(level);
         namespace
     }
 
-    fn set_up(&self, level: PodSecurity) {
+    /// Makes it, or changes what it admits.
+    pub fn set_up(&self, level: PodSecurity) {
         let level = match level {
             PodSecurity::Privileged => "privileged",
             PodSecurity::Restricted => "restricted",
@@ -155,8 +165,9 @@ impl Namespace {
     }
 
     /// A condition of a pipeline's current generation, as `True/Running: message`. Empty if there is none yet.
+    /// A `ClusterLogPipeline` is named `clp/NAME`.
     pub fn condition(&self, pipeline: &str, type_: &str) -> String {
-        let pipeline = self.get(&format!("lp {pipeline}"));
+        let pipeline = self.get(&if pipeline.contains('/') { pipeline.into() } else { format!("lp/{pipeline}") });
         let generation = &pipeline["metadata"]["generation"];
         for condition in pipeline["status"]["conditions"].as_array().into_iter().flatten() {
             if condition["type"] == type_ && condition["observedGeneration"] == *generation {
@@ -197,12 +208,18 @@ impl Namespace {
         eventually(60, || self.try_metric(pod, selector))
     }
 
+    /// Over the pods with these labels. One that has no such series yet counts as 0.
+    pub fn total_metric(&self, pods: &str, selector: &str) -> u64 {
+        self.pod_names(pods).iter().map(|pod| self.try_metric(pod, selector).unwrap_or(0)).sum()
+    }
+
     fn print_state(&self) {
         for command in [
             "get pods -o wide",
-            "get lp -o yaml",
+            "get lp,clp -o yaml",
             "logs -l millrace.dev/pipeline --prefix",
             "logs -l millrace.dev/sidecar -c millrace --prefix",
+            &format!("logs --namespace {SYSTEM} -l {AGENTS} --prefix --tail 20"),
             "events --types=Warning",
         ] {
             let (Ok(output) | Err(output)) = self.try_kubectl(command, "");
@@ -213,7 +230,7 @@ impl Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        if self.name == SYSTEM {
+        if [SYSTEM, KUBE_SYSTEM].contains(&self.name.as_str()) {
             return;
         }
         if std::thread::panicking() {
@@ -227,6 +244,25 @@ impl Drop for Namespace {
 /// `spec` is the inside of a YAML flow map.
 pub fn pipeline(name: &str, spec: &str) -> String {
     format!("apiVersion: millrace.dev/v1alpha1\nkind: LogPipeline\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
+}
+
+/// The same for a `ClusterLogPipeline`.
+pub fn cluster_pipeline(name: &str, spec: &str) -> String {
+    pipeline(name, spec).replacen("kind: ", "kind: Cluster", 1)
+}
+
+/// The names of two nodes.
+pub fn two_nodes() -> [String; 2] {
+    let nodes = Namespace::system().list("nodes");
+    assert!(nodes.len() >= 2, "the cluster needs two nodes");
+    [0, 1].map(|index| nodes[index]["metadata"]["name"].as_str().unwrap().into())
+}
+
+/// Has a [`pod`], a [`job`] or a [`deployment`] run on this node.
+pub fn on_node(mut workload: Value, node: &str) -> Value {
+    let spec = if workload["kind"] == "Pod" { "/spec" } else { "/spec/template/spec" };
+    workload.pointer_mut(spec).unwrap()["nodeName"] = node.into();
+    workload
 }
 
 /// It passes Pod Security `restricted`.

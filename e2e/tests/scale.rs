@@ -1,7 +1,7 @@
 //! The operator's benchmark. It checks that the work was done, and prints what it cost.
 
 use millrace_e2e::{
-    cluster::{KEEP_RUNNING, Namespace, OPERATORS, PodSecurity, SYSTEM, deployment, pipeline},
+    cluster::{KEEP_RUNNING, Namespace, OPERATORS, PodSecurity, deployment, pipeline},
     equal, eventually, setting,
 };
 use serde_json::{Value, json};
@@ -11,20 +11,20 @@ const PODS: usize = 500;
 
 /// The largest working set among the operator's pods, in MiB.
 fn memory(system: &Namespace) -> u64 {
-    let node = system.pods(OPERATORS)[0]["spec"]["nodeName"].as_str().unwrap().to_owned();
-    let summary: Value =
-        serde_json::from_str(&system.kubectl(&format!("get --raw /api/v1/nodes/{node}/proxy/stats/summary"))).unwrap();
-    let ours = summary["pods"].as_array().unwrap().iter().filter(|pod| pod["podRef"]["namespace"] == SYSTEM);
-    ours.filter_map(|pod| pod["memory"]["workingSetBytes"].as_u64()).max().unwrap() >> 20
+    let working_set = |operator: &Value| {
+        let node = operator["spec"]["nodeName"].as_str().unwrap();
+        let summary = system.kubectl(&format!("get --raw /api/v1/nodes/{node}/proxy/stats/summary"));
+        let summary: Value = serde_json::from_str(&summary).unwrap();
+        let pod = summary["pods"].as_array()?.iter().find(|pod| pod["podRef"]["uid"] == operator["metadata"]["uid"])?;
+        pod["memory"]["workingSetBytes"].as_u64()
+    };
+    system.pods(OPERATORS).iter().filter_map(working_set).max().unwrap() >> 20
 }
 
-/// Over the operator's replicas. One that has not yet done such work has no series, and counts as 0.
-fn operators_metric(system: &Namespace, selector: &str) -> u64 {
-    system.pod_names(OPERATORS).iter().map(|pod| system.try_metric(pod, selector).unwrap_or(0)).sum()
-}
-
-fn spec(app: &str) -> String {
-    let stages = "sources: [{name: output, stdout: {}}], sinks: [{name: out, console: {}}]";
+fn spec(app: &str, collector: &str) -> String {
+    let stages = format!(
+        "sources: [{{name: output, stdout: {{collector: {collector}}}}}], sinks: [{{name: out, console: {{}}}}]"
+    );
     format!("selector: {{matchLabels: {{app: {app}}}}}, {stages}")
 }
 
@@ -37,9 +37,10 @@ fn five_hundred_pipelines() {
 }
 
 fn reconcile_pipelines(crowd: &Namespace, system: &Namespace, count: usize) {
-    // One node could not run their aggregators.
+    // The nodes could not run their aggregators.
     crowd.kubectl("create quota none --hard=count/replicasets.apps=0");
-    let all: Vec<_> = (0..count).map(|number| pipeline(&format!("p{number}"), &spec(&format!("a{number}")))).collect();
+    let all: Vec<_> =
+        (0..count).map(|number| pipeline(&format!("p{number}"), &spec(&format!("a{number}"), "auto"))).collect();
     let began = Instant::now();
     std::thread::scope(|scope| {
         for some in all.chunks(count.div_ceil(4)) {
@@ -47,7 +48,7 @@ fn reconcile_pipelines(crowd: &Namespace, system: &Namespace, count: usize) {
         }
     });
     let created = began.elapsed();
-    let status_writes = || operators_metric(system, "millrace_operator_writes_total kind=\"LogPipeline\"");
+    let status_writes = || system.total_metric(OPERATORS, "millrace_operator_writes_total kind=\"LogPipeline\"");
     eventually(600, || equal(status_writes() >= count as u64, true));
     let generations = || crowd.kubectl("get lp -o jsonpath={.items[*].status.observedGeneration}");
     eventually(600, || equal(generations().split_whitespace().count(), count));
@@ -59,11 +60,11 @@ fn reconcile_pipelines(crowd: &Namespace, system: &Namespace, count: usize) {
 }
 
 fn admit_pods(apps: &Namespace, system: &Namespace) {
-    apps.apply(&pipeline("logs", &spec("shop")));
+    apps.apply(&pipeline("logs", &spec("shop", "sidecar")));
     apps.until_ready("logs");
     let bucket = |bound: &str| {
         let selector = format!("millrace_operator_admission_seconds_bucket webhook=\"pods\" le=\"{bound}\"");
-        operators_metric(system, &selector)
+        system.total_metric(OPERATORS, &selector)
     };
     let bounds = ["0.001", "0.0025", "0.005", "0.01", "0.025", "0.1", "+Inf"];
     let before = bounds.map(bucket);

@@ -6,7 +6,7 @@ use millrace_e2e::{
 };
 use serde_json::{Value, json};
 
-use crate::tenant::{AGGREGATORS, FILES, OUTPUT, Tenant};
+use crate::tenant::{AGGREGATORS, FILES, OUTPUT, OUTPUT_BY_SIDECAR, Tenant};
 
 #[test]
 fn an_invalid_pipeline_is_refused_with_its_field_and_what_is_allowed() {
@@ -146,7 +146,7 @@ fn a_client_without_the_pipelines_certificate_is_turned_away() {
 #[test]
 fn a_pod_that_would_be_refused_with_a_sidecar_runs_without_one_and_is_named() {
     let tenant = Tenant::restricted("quota");
-    tenant.start(OUTPUT, "aggregator: {replicas: 1}");
+    tenant.start(OUTPUT_BY_SIDECAR, "aggregator: {replicas: 1}");
     tenant.kubectl("create quota tight --hard=requests.memory=100Mi");
     eventually(30, || equal(tenant.get("quota tight")["status"]["used"]["requests.memory"].clone(), "64Mi"));
     let mut pod = pod("snug", "shop", KEEP_RUNNING);

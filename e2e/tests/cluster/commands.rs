@@ -2,7 +2,7 @@
 
 use millrace_e2e::{
     ProxyMode, Rig,
-    cluster::{KEEP_RUNNING, output_of, pod},
+    cluster::{KEEP_RUNNING, Namespace, output_of, pod},
     contains, equal, eventually, sleep,
 };
 use serde_json::{Value, json};
@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::tenant::{AGGREGATORS, FILES, OUTPUT, Tenant};
 
 /// Runs as `kubectl millrace`.
-fn millrace(tenant: &Tenant, arguments: &str) -> Result<String, String> {
+pub fn millrace(namespace: &Namespace, arguments: &str) -> Result<String, String> {
     let rig = Rig::optimized();
     std::os::unix::fs::symlink(rig.command("").get_program(), rig.path("kubectl-millrace")).unwrap();
     let mut command = std::process::Command::new("kubectl");
     command.env("PATH", format!("{}:{}", rig.path("").display(), std::env::var("PATH").unwrap()));
-    output_of(command.arg("millrace").args(arguments.split(' ')).args(["-n", &tenant.name]), "")
+    output_of(command.arg("millrace").args(arguments.split(' ')).args(["-n", &namespace.name]), "")
 }
 
 #[test]

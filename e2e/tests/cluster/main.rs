@@ -1,9 +1,14 @@
 //! The chart, the operator and real pods, with a real OpenSearch behind a proxy that can be closed.
 
 mod admission;
+mod agent;
+mod agent_load;
+mod cluster_pipeline;
 mod commands;
+mod log_api;
 mod main_path;
 mod monitoring;
+mod nodes;
 mod operation;
 mod operator;
 mod scripts;

@@ -6,7 +6,7 @@ use millrace_e2e::{
     contains, equal, eventually, example,
     java::Hbase,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     scripts::print_lines,
@@ -44,33 +44,6 @@ fn a_deployment_and_a_job_have_every_line_stored_once_and_outlive_their_pipeline
     assert_eq!(after["status"]["containerStatuses"], pod["status"]["containerStatuses"]);
     assert_eq!(after["status"]["initContainerStatuses"][0]["restartCount"], 0);
     tenant.kubectl("delete deployment web --cascade=foreground --wait=false");
-}
-
-#[test]
-fn a_job_in_a_restricted_namespace_arrives_whole_and_its_application_gains_no_permission() {
-    let tenant = Tenant::restricted("restricted");
-    tenant.start(&format!("{OUTPUT}, {FILES}"), "");
-    tenant.apply(&job("batch", "shop", &format!("{} | tee /var/log/app/batch.log", print_lines(50_000))));
-    tenant.until_complete("batch");
-    tenant.until_each_once("batch", "output", 50_000);
-    tenant.until_each_once("batch", "files", 50_000);
-    let account = format!("--as=system:serviceaccount:{}:default", tenant.name);
-    assert!(tenant.try_kubectl(&format!("auth can-i get pods --subresource=log {account}"), "").is_err());
-
-    // The container restarts twice, and each run's lines come once.
-    let script = format!(
-        "exec 2>&-
-         N=$(cat /var/log/app/runs || echo 0)
-         echo $((N + 1)) >/var/log/app/runs
-         seq $((N * 100)) $((N * 100 + 99)) | sed 's/^/line /'
-         sleep 1
-         [ $N = 2 ] || exit 1
-         {KEEP_RUNNING}"
-    );
-    tenant.apply(&pod("crashing", "shop", &script));
-    tenant.until_each_once("crashing", "output", 300);
-    assert_eq!(tenant.metric("crashing", "millrace_source_gaps_total"), 0);
-    eventually(40, || equal(&tenant.status()["stdout"], "LogApi"));
 }
 
 #[test]
@@ -127,10 +100,7 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
         tenant.until_complete(name);
     }
     tenant.until_each_once("run", "files", 4000);
-    // The store's ids would hide lines that were sent again.
-    let metrics = |pod: &Value| tenant.exposition(pod["metadata"]["name"].as_str().unwrap()).unwrap();
-    let all: String = tenant.pods(AGGREGATORS).iter().map(metrics).collect();
-    assert_eq!(millrace_e2e::metrics::sum(&all, "millrace_sink_received_events_total"), Ok(4000));
+    assert_eq!(tenant.received(), 4000);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use millrace_e2e::{
     Process, ProxyMode, Rig,
-    cluster::{self, KEEP_RUNNING, Namespace, OPERATORS, helm, output_of, pod},
+    cluster::{self, AGENTS, KEEP_RUNNING, Namespace, OPERATORS, helm, output_of, pod},
     contains, equal, eventually, free_port,
     http::CLIENT,
     repository,
@@ -20,11 +20,17 @@ fn prometheus(tenant: &Namespace, rig: &Rig, port: u16) -> [Process; 2] {
     let mut targets = Vec::new();
     for namespace in [tenant, &Namespace::system()] {
         for selector in ["app.kubernetes.io/name=millrace", "millrace.dev/sidecar=true"] {
-            for pod in namespace.pod_names(selector) {
-                targets.push(json!({
-                    "targets": [format!("127.0.0.1:{proxy_port}")],
-                    "labels": {"namespace": namespace.name, "pod": pod, "__metrics_path__": namespace.metrics_path(&pod)},
-                }));
+            for pod in namespace.pods(selector) {
+                let name = pod["metadata"]["name"].as_str().unwrap();
+                let sidecar = pod["spec"]["initContainers"].get(0);
+                let labels = json!({
+                    "namespace": namespace.name,
+                    "pod": name,
+                    "container": sidecar.unwrap_or(&pod["spec"]["containers"][0])["name"],
+                    "endpoint": "millrace-admin",
+                    "__metrics_path__": namespace.metrics_path(name),
+                });
+                targets.push(json!({"targets": [format!("127.0.0.1:{proxy_port}")], "labels": labels}));
             }
         }
     }
@@ -68,13 +74,17 @@ fn prometheus_scrapes_every_role_and_every_dashboard_query_has_data() {
     let tenant = Tenant::privileged("metrics");
     let rig = Rig::optimized();
     let port = free_port();
+    tenant.apply(&pod("older", "shop", "while sleep 0.2; do date; done"));
     tenant.start(&format!("{OUTPUT}, {{name: web, http: {{port: 8888}}}}"), "");
     let script = "while sleep 0.2; do date; wget -qO- --post-data=hello localhost:8888; done";
     tenant.apply(&pod("cart", "shop", script));
+    eventually(90, || equal(&tenant.status()["stdout"], "Agent,NodeFolder"));
     let _prometheus = prometheus(&tenant, &rig, port);
     let values = |query: &str| has_data(port, &tenant, query);
     eventually(90, || values("millrace_sink_delivered_events_total{namespace='$namespace'} > 0"));
     eventually(90, || values("millrace_operator_leader == 1"));
+    // The agent's panels show 0 where there is none.
+    eventually(90, || values("millrace_agent_pods{pipeline='$namespace/logs', container='agent'} > 0"));
     // The webhook's time has a rate only if it is called between two scrapes.
     tenant.apply(&pod("second", "shop", KEEP_RUNNING));
     let queries = dashboard_queries();
@@ -89,6 +99,7 @@ fn prometheus_scrapes_every_role_and_every_dashboard_query_has_data() {
     let expositions = [
         system.exposition(&system.pod_names(OPERATORS)[0]),
         tenant.exposition(&tenant.pod_names(AGGREGATORS)[0]),
+        system.exposition(&system.pod_names(AGENTS)[0]),
         tenant.exposition("cart"),
     ];
     for exposition in expositions {
@@ -111,11 +122,13 @@ fn the_chart_renders_the_same_every_time_and_leaves_nothing_that_blocks_a_pod() 
     let kinds =
         "mutatingwebhookconfigurations,validatingwebhookconfigurations,validatingadmissionpolicies,clusterroles";
     let left = tenant.kubectl(&format!("get {kinds} -o name"));
-    tenant.apply(&pod("after", "shop", KEEP_RUNNING));
+    tenant.apply(&pod("after", "shop", &script));
     tenant.kubectl("exec before -c app -- touch /tmp/go");
     cluster::install("");
     assert!(!left.contains("millrace"), "{left}");
     assert!(tenant.get("pod after")["spec"]["initContainers"].is_null());
     tenant.until_each_once("before", "output", 1);
-    eventually(60, || equal(tenant.status()["pods"].clone(), "1/2"));
+    eventually(60, || tenant.try_kubectl("exec after -c app -- touch /tmp/go", ""));
+    tenant.until_each_once("after", "output", 1);
+    eventually(60, || equal(tenant.status()["pods"].clone(), "2/2"));
 }

@@ -6,7 +6,7 @@ use millrace_e2e::{
 };
 use serde_json::json;
 
-use crate::tenant::{OUTPUT, Tenant};
+use crate::tenant::{OUTPUT, OUTPUT_BY_SIDECAR, Tenant};
 
 /// The API server's own count of the operator's write requests in one namespace, also those that change nothing.
 /// It counts by FlowSchema, so this makes one that matches just those requests.
@@ -54,7 +54,7 @@ fn drift_is_repaired_and_a_steady_state_causes_no_writes() {
     tenant.kubectl("create configmap taken-millrace");
     let spec = "sources: [{name: web, http: {port: 8888, listenOn: aggregator}}], sinks: [{name: out, console: {}}]";
     tenant.apply(&pipeline("taken", spec));
-    tenant.start(OUTPUT, "aggregator: {replicas: 1, autoscaling: {minReplicas: 1, maxReplicas: 3}}");
+    tenant.start(OUTPUT_BY_SIDECAR, "aggregator: {replicas: 1, autoscaling: {minReplicas: 1, maxReplicas: 3}}");
     let refusal = "False/CannotApply: the ConfigMap taken-millrace exists and is not this pipeline's";
     contains(tenant.condition("taken", "Ready"), refusal).unwrap();
     assert_eq!(tenant.get("hpa logs-millrace")["spec"]["scaleTargetRef"]["kind"], "LogPipeline");

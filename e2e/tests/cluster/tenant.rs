@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use std::{any::Any, ops::Deref, sync::RwLock};
 
 pub const OUTPUT: &str = "{name: output, stdout: {}}";
+/// In a restricted namespace, that is by the pod log API.
+pub const OUTPUT_BY_SIDECAR: &str = "{name: output, stdout: {collector: sidecar}}";
 pub const FILES: &str = "{name: files, file: {paths: [/var/log/app/*.log]}}";
 /// Selects those of the pipeline `logs`.
 pub const AGGREGATORS: &str = "millrace.dev/pipeline=logs";
@@ -47,6 +49,15 @@ impl Tenant {
         Self::new(name, PodSecurity::Privileged, Box::new(OPERATOR.write()))
     }
 
+    pub fn exclusive_and_restricted(name: &str) -> Self {
+        Self::new(name, PodSecurity::Restricted, Box::new(OPERATOR.write()))
+    }
+
+    /// Another namespace, index and proxy for the same test.
+    pub fn neighbour(&self, name: &str, level: PodSecurity) -> Self {
+        Self::new(name, level, Box::new(()))
+    }
+
     fn new(name: &str, level: PodSecurity, operator_guard: Box<dyn Any>) -> Self {
         let search = Search::shared();
         let namespace = Namespace::create(name, level);
@@ -78,7 +89,17 @@ impl Tenant {
         self.get("lp logs")["status"].clone()
     }
 
-    /// Makes PersistentVolumes, of the class that is named like the namespace. A pod makes their folders on the node.
+    /// What the aggregators of `logs` have taken in. The store's ids would hide lines that were sent again.
+    pub fn received(&self) -> u64 {
+        self.total_metric(AGGREGATORS, "millrace_sink_received_events_total")
+    }
+
+    #[track_caller]
+    pub fn until_running(&self, app: &str) {
+        eventually(120, || self.try_kubectl(&format!("wait pods -l app={app} --for=condition=Ready --timeout=5s"), ""));
+    }
+
+    /// Makes PersistentVolumes, of the class that is named like the namespace. A pod makes their folders on its node.
     pub fn create_volumes(&self, count: usize) {
         let folder = format!("/var/lib/kubelet/millrace-e2e/{}", self.name);
         let script = format!("for n in $(seq {count}); do mkdir -m 777 /volumes/$n; done");
@@ -89,6 +110,8 @@ impl Tenant {
         spec["containers"][0]["volumeMounts"] = json!([{"name": "volumes", "mountPath": "/volumes"}]);
         self.apply(&job);
         self.until_complete("make-volumes");
+        let node = self.pods("job-name=make-volumes")[0]["spec"]["nodeName"].clone();
+        let is_that_node = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
         for number in 1..=count {
             self.apply(&json!({
                 "apiVersion": "v1",
@@ -99,6 +122,7 @@ impl Tenant {
                     "accessModes": ["ReadWriteOnce"],
                     "storageClassName": self.name,
                     "hostPath": {"path": format!("{folder}/{number}")},
+                    "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [is_that_node]}]}},
                 },
             }));
         }
