@@ -13,13 +13,15 @@ use crate::{
     tenant::{AGGREGATORS, FILES, OUTPUT, Tenant},
 };
 
+/// Otherwise a load this small would go to one aggregator.
+const NO_DELAY: &str = "maxDelay: 0s";
 const TRANSFORMS: &str = "transforms: [{set: {fields: {edited: yes}}}]";
 
 #[test]
 fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
     let tenant = Tenant::exclusive("steady");
     tenant.create_volumes(4);
-    tenant.start(&format!("{OUTPUT}, {FILES}"), "");
+    tenant.start(&format!("{OUTPUT}, {FILES}"), NO_DELAY);
     tenant.apply(&pod("cart", "shop", &steady_load(1000)));
     tenant.until_all_have_load(AGGREGATORS);
     eventually(60, || equal(tenant.status()["eventsPerSecond"].as_u64() > Some(100), true));
@@ -31,7 +33,7 @@ fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
     tenant.until_all_have_load(AGGREGATORS);
     scale(&tenant, 1);
     kill_operators();
-    let with_storage = tenant.pipeline(&sources, &format!("{TRANSFORMS}, {}", tenant.with_storage(2)));
+    let with_storage = tenant.pipeline(&sources, &format!("{NO_DELAY}, {TRANSFORMS}, {}", tenant.with_storage(2)));
     eventually(60, || tenant.try_kubectl("apply -f -", &with_storage));
     tenant.until_ready("logs");
     scale(&tenant, 4);
@@ -53,7 +55,7 @@ fn a_steady_load_loses_and_doubles_nothing_through_every_operation() {
 fn edit_without_restarts(tenant: &Tenant, sources: &str) {
     let pods = tenant.pod_names(AGGREGATORS);
     let edited_at = Instant::now();
-    tenant.start(sources, TRANSFORMS);
+    tenant.start(sources, &format!("{NO_DELAY}, {TRANSFORMS}"));
     println!("the edit was live in the aggregators after {:.1?}", edited_at.elapsed());
     eventually(60, || contains(tenant.kubectl("logs cart -c millrace"), "running generation 2"));
     println!("and in the sidecar after {:.1?}", edited_at.elapsed());

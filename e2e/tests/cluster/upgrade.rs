@@ -57,7 +57,10 @@ fn incarnation(tenant: &Tenant, pod: &str) -> Value {
 }
 
 fn certificates(tenant: &Tenant, pipeline: &str) -> Value {
-    tenant.get(&format!("secret {pipeline}-millrace"))["data"].clone()
+    let mut data = tenant.get(&format!("secret {pipeline}-millrace"))["data"].clone();
+    // The upgrade adds this, for aggregators to trust the agent by.
+    data.as_object_mut().unwrap().remove("trusted.crt");
+    data
 }
 
 #[test]
