@@ -143,7 +143,8 @@ impl Writer {
             (state.id, state.end)
         };
         if let Some(position) = dedup_key.and_then(|key| lock(&self.shared.recent).of_queue(id).find(key)) {
-            let _ = reply.send(Ok(position));
+            let synced = if options.is_final { self.sync_deferred() } else { Ok(()) };
+            let _ = reply.send(synced.map(|()| position).map_err(|error| AppendError::Disk(error.into())));
             return;
         }
         if let Some(twin) = pending.records.iter().find(|record| dedup_key.is_some() && record.dedup_key == dedup_key) {

@@ -19,6 +19,9 @@ use crate::origin::{Origin, PodFolderName, further_fields};
 const TIME_TO_HEAR: Duration = Duration::from_secs(10);
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+/// A pod's metadata, and its namespace's labels.
+type Saved = (Option<PodMetadata>, Option<Labels>);
+
 pub struct NodePods {
     node: String,
     folder: PathBuf,
@@ -51,13 +54,11 @@ impl NodePods {
             let Some(parts) = PodFolderName::parse(&name) else { continue };
             let mut pod = gone.remove(&name).unwrap_or_else(|| self.new_pod(&name, parts, catalog));
             let heard = catalog.pods.as_ref().and_then(|pods| pods.get(&name));
-            if let Some(heard) = heard.filter(|&heard| pod.known.as_ref() != Some(heard)) {
-                self.save(&name, heard);
-                pod.known = Some(heard.clone());
-                pod.origins = Default::default();
-            }
             let labels = catalog.namespaces.as_ref().and_then(|namespaces| namespaces.get(parts.namespace));
-            pod.namespace_labels = labels.cloned().or(pod.namespace_labels);
+            if replace_if_new(&mut pod.known, heard) | replace_if_new(&mut pod.namespace_labels, labels) {
+                pod.origins = Default::default();
+                self.save(&name, &pod);
+            }
             self.pods.insert(name, pod);
         }
         if !std::mem::replace(&mut self.is_saved_pruned, true) || !gone.is_empty() {
@@ -78,7 +79,10 @@ impl NodePods {
         };
         if catalog.has_api_server {
             let saved = fs::read(self.saved.join(name)).ok();
-            pod.known = saved.and_then(|json| serde_json::from_slice(&json).ok()).map(Arc::new);
+            let (known, namespace_labels): Saved =
+                saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+            pod.known = known.map(Arc::new);
+            pod.namespace_labels = namespace_labels.map(Arc::new);
         } else {
             pod.known = Some(PodMetadata { metadata: names_only(parts), ..PodMetadata::default() }.into());
             pod.namespace_labels = Some(Labels::from([(NAMESPACE_NAME_LABEL.into(), parts.namespace.into())]).into());
@@ -87,9 +91,10 @@ impl NodePods {
     }
 
     /// If this fails, so does the journal beside it, which raises the fault.
-    fn save(&self, name: &str, metadata: &PodMetadata) {
+    fn save(&self, name: &str, pod: &NodePod) {
+        let saved = (pod.known.as_deref(), pod.namespace_labels.as_deref());
         if disk::make_private_folder(&self.saved).is_ok() {
-            let _ = fs::write(self.saved.join(name), serde_json::to_vec(metadata).expect("plain data"));
+            let _ = fs::write(self.saved.join(name), serde_json::to_vec(&saved).expect("plain data"));
         }
     }
 
@@ -115,6 +120,11 @@ impl NodePods {
         };
         self.pods.iter().filter(is_read).filter_map(|(_, pod)| pod.origin(&self.node, pipeline)).collect()
     }
+}
+
+/// Returns whether it was new.
+fn replace_if_new<T: PartialEq>(known: &mut Option<Arc<T>>, heard: Option<&Arc<T>>) -> bool {
+    heard.is_some_and(|heard| known.replace(heard.clone()).is_none_or(|old| !Arc::ptr_eq(&old, heard) && old != *heard))
 }
 
 fn names_only(folder: PodFolderName) -> ObjectMeta {

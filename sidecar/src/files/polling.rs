@@ -9,7 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{rotation::Writer, set::FileSet, table::FileTable};
+use super::{
+    rotation::{Location, Writer},
+    set::FileSet,
+    table::FileTable,
+};
 
 /// A container's log is watched again after this many ticks without a write.
 const IDLE_TICKS: u8 = 5;
@@ -53,9 +57,9 @@ impl FileTable {
     pub fn note_writer(&mut self, id: u64, writer: Writer, now: Instant) {
         let Some(file) = self.get_mut(id) else { return };
         file.note_writer(writer, now);
-        let is_container_log = file.set().is_container_logs();
+        let is_live_container_log = file.set().is_container_logs() && file.location() == Location::Live;
         self.last_write = now;
-        if self.polling.is_enabled && is_container_log {
+        if self.polling.is_enabled && is_live_container_log {
             return self.start_polling(id);
         }
         if self.polling.is_enabled {
@@ -75,7 +79,8 @@ impl FileTable {
                 continue;
             };
             let limit = if file.set().is_container_logs() { IDLE_TICKS } else { 1 };
-            let is_waiting = !file.streams.are_caught_up();
+            // Whatever else has looked at it may have seen a write first.
+            let is_waiting = !file.streams.are_caught_up() || file.unread_bytes() > 0;
             match file.has_changed(now) {
                 Some(true) => {
                     *idle_ticks = 0;

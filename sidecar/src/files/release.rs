@@ -51,7 +51,6 @@ pub fn give_up(table: &mut FileTable, id: u64, journal: &mut Journal) {
     let is_name_taken = Path::new(&name).exists() && set.matches(Path::new(&name));
     // The kubelet brings back nothing that it has deleted, but its folder may not be mounted yet.
     let is_gone_for_good = set.is_container_logs() && (!file.absence.is_unseen || set.origin.pod_uid.is_some());
-    let has_pod_gone = is_gone_for_good && set.origin.pod_folder().is_some_and(|folder| !folder.exists());
     let may_return = !is_name_taken && !file.absence.was_parked && !is_gone_for_good;
     let mut unread = file.unread_bytes();
     if file.absence.is_unseen {
@@ -63,7 +62,7 @@ pub fn give_up(table: &mut FileTable, id: u64, journal: &mut Journal) {
         table.losses.add(&set, &name, unread, reason, journal);
     } else if file.absence.was_polled {
         table.losses.add_unmeasured(&set, &name, LossReason::TruncatedUnseen, journal);
-    } else if (is_name_taken || has_pod_gone) && has_unseen_end(table, file) {
+    } else if (is_name_taken || set.has_pod_gone()) && has_unseen_end(table, file) {
         let reason = if was_truncated { LossReason::WrittenOver } else { LossReason::RotatedAway };
         table.losses.add_unmeasured(&set, &name, reason, journal);
     }
@@ -137,5 +136,6 @@ fn as_held(file: &TailedFile) -> Option<HeldFile> {
         Location::Moved => 0,
         _ => return None,
     };
-    Some(HeldFile { id: file.id(), bytes, is_caught_up: file.streams.are_caught_up() })
+    let set = xxhash_rust::xxh3::xxh3_64(file.set().name.as_bytes());
+    Some(HeldFile { id: file.id(), set, bytes, is_caught_up: file.streams.are_caught_up() })
 }

@@ -165,7 +165,7 @@ impl ScanTimer {
         self.due = match need {
             ScanNeed::Rescan => self.earliest,
             ScanNeed::Polling => now + POLL_INTERVAL.max(20 * cost),
-            ScanNeed::Timeouts => now + MIN_SCAN_INTERVAL.max(unhurried),
+            ScanNeed::Timeouts => tick::rounded_up(now + (MIN_SCAN_INTERVAL / 2).max(unhurried)),
             ScanNeed::SafetyNet => {
                 let interval = (1000 * cost).clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL).max(20 * cost);
                 tick::rounded_up(now + interval - MIN_SCAN_INTERVAL / 2)

@@ -107,6 +107,13 @@ impl FileSet {
         }
     }
 
+    /// Whether it is of a pod whose log folder the kubelet has deleted.
+    pub fn has_pod_gone(&self) -> bool {
+        self.is_container_logs()
+            && self.origin.pod_uid.is_some()
+            && self.origin.pod_folder().is_some_and(|folder| !folder.exists())
+    }
+
     pub fn is_container_logs(&self) -> bool {
         self.kind == Kind::ContainerLogs
     }

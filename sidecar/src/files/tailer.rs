@@ -399,6 +399,9 @@ impl Tailer {
         let Some(file) = self.table.get(range.file) else { return Reread::Gone };
         let set = file.set().clone();
         let is_missing = file.location().is_missing();
+        if is_missing && set.has_pod_gone() {
+            return Reread::Gone;
+        }
         self.scanners.take_requests(&mut self.table);
         if is_missing && self.scanners.of(&set).is_some_and(|scanner| scanner.timer.is_fresh(Instant::now())) {
             return Reread::Later;

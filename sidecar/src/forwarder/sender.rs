@@ -151,9 +151,12 @@ impl Sender {
     }
 
     fn seal(&mut self, traffic: Traffic, inputs: &mut Inputs) {
-        let Some(OpenGroup { id, batches, .. }) = self.open.take() else { return };
+        let Some(OpenGroup { id, batches, ranges }) = self.open.take() else { return };
         inputs.journal.seal(id);
         if let Some(batches) = batches.finish() {
+            if ranges > 1 {
+                inputs.journal.record(Change::RangeSealed(id, xxh3_64(batches.bytes())));
+            }
             self.client.send(id, batches, traffic);
         }
     }
@@ -165,10 +168,10 @@ impl Sender {
             return ControlFlow::Continue(());
         };
         match inputs.reread(id, &pending) {
-            Reread::Batches(batches) => self.send_again(id, batches),
+            Reread::Batches(batches) => self.send_again(id, batches, pending.digest),
             Reread::Part(batches) => {
                 inputs.journal.shorten_range(id, batches.events() as u64, loss_reason(&pending.range));
-                self.send_again(id, batches);
+                self.send_again(id, batches, pending.digest);
             }
             Reread::Seeking => return ControlFlow::Break(()),
             Reread::Later => {
@@ -183,9 +186,9 @@ impl Sender {
         ControlFlow::Continue(())
     }
 
-    fn send_again(&mut self, id: u64, batches: BatchGroup) {
+    fn send_again(&mut self, id: u64, batches: BatchGroup, first_digest: Option<u64>) {
         metrics::RESENT.with_label_values(&[&self.pipeline]).inc_by(batches.events() as u64);
-        self.client.send(id, batches, Traffic::Ordinary);
+        self.client.resend(id, batches, first_digest);
     }
 
     /// Keeps the number of pending ranges in memory within bounds. The client follows only those.

@@ -87,10 +87,7 @@ impl PodSets {
         for origin in &origins {
             self.add(origin, reusable, settings);
         }
-        old.retain(|name, set| {
-            let has_ended = || !set.origin.pod_folder().is_some_and(Path::exists);
-            !self.sets.contains_key(name) && has_ended() && has_files(set)
-        });
+        old.retain(|name, set| !self.sets.contains_key(name) && set.has_pod_gone() && has_files(set));
         self.has_ended_pods = !old.is_empty();
         self.sets.append(&mut old);
         self.sets.values().cloned().collect()

@@ -15,6 +15,9 @@ pub struct PendingRange {
     /// Further small ranges of files, whose batches follow in the same batch group.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub joined: Vec<FileRange>,
+    /// Of a batch group of several ranges, as it was first sent. If one of them changes, the others must still be known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<u64>,
     pub events: u64,
     #[serde(rename = "whereabouts")]
     pub delivery: DeliveryState,
@@ -77,7 +80,7 @@ pub enum Reread {
 
 impl PendingRange {
     pub fn new(range: Range, events: u64) -> Self {
-        Self { range, joined: Vec::new(), events, delivery: DeliveryState::Unsent }
+        Self { range, joined: Vec::new(), digest: None, events, delivery: DeliveryState::Unsent }
     }
 
     /// In the order of their batches.

@@ -51,6 +51,9 @@ pub enum Change {
     /// A range with this many events joins one that has not been sent.
     #[serde(rename = "joined")]
     RangeJoined(u64, FileRange, u64),
+    /// With the digest of its batch group.
+    #[serde(rename = "sealed")]
+    RangeSealed(u64, u64),
     #[serde(rename = "moved")]
     DeliveryChanged(u64, DeliveryState),
     #[serde(rename = "settled")]
@@ -107,6 +110,11 @@ impl State {
                     pending.joined.push(range);
                     pending.events += events;
                     self.totals.read += events;
+                }
+            }
+            Change::RangeSealed(id, digest) => {
+                if let Some(pending) = self.pending.get_mut(&id) {
+                    pending.digest = Some(digest);
                 }
             }
             Change::DeliveryChanged(id, delivery) => {

@@ -11,6 +11,8 @@ use super::progress::Progress;
 pub(super) struct AppendHead {
     pub sender: u64,
     pub digest: u64,
+    /// That with which it was first sent, if it has been read again. Some of its files may have changed or gone since.
+    pub first_digest: Option<u64>,
     /// How long it may wait for other senders' batch groups. With any, the answer also waits for *delivered*.
     pub linger: Duration,
     /// The sender will not keep it once it is *stored*.
@@ -23,6 +25,8 @@ impl AppendHead {
         put_long(&mut out, self.sender.cast_signed());
         put_long(&mut out, self.digest.cast_signed());
         if version > ContractVersion::OLDEST {
+            put_long(&mut out, self.first_digest.is_some().into());
+            self.first_digest.into_iter().for_each(|digest| put_long(&mut out, digest.cast_signed()));
             put_long(&mut out, self.linger.as_millis() as i64);
             out.push(self.is_final.into());
         }
@@ -33,6 +37,9 @@ impl AppendHead {
         let mut head =
             Self { sender: from.long()?.cast_unsigned(), digest: from.long()?.cast_unsigned(), ..Self::default() };
         if version > ContractVersion::OLDEST {
+            if from.long()? != 0 {
+                head.first_digest = Some(from.long()?.cast_unsigned());
+            }
             head.linger = Duration::from_millis(from.length()? as u64);
             head.is_final = from.take(1)? != [0];
         }

@@ -213,14 +213,15 @@ impl Connection {
         let poll = self.poll(&call);
         let Call { parameters, reservation, .. } = call;
         let mut reader = Reader(&parameters);
-        let AppendHead { sender, digest, linger, is_final } = AppendHead::read(&mut reader, version)?;
+        let AppendHead { sender, digest, first_digest, linger, is_final } = AppendHead::read(&mut reader, version)?;
         if xxh3_64(reader.0) != digest {
             return Err(Malformed::new("a batch was damaged on its way").into());
         }
         let group = BatchGroup::decode(parameters.slice_ref(reader.0))?;
         // What a sibling has handed over must be known when its sidecar sends it again.
         let is_marked = group.unmarked().len() < group.bytes().len();
-        let dedup_key = DedupKey { sender, digest: if is_marked { xxh3_64(group.unmarked()) } else { digest } };
+        let digest = first_digest.unwrap_or_else(|| if is_marked { xxh3_64(group.unmarked()) } else { digest });
+        let dedup_key = DedupKey { sender, digest };
         let options = AppendOptions { dedup_key: Some(dedup_key), linger: linger.min(LONGEST_LINGER), is_final };
         let server = self.server.clone();
         let counted = server.handler.takes_events().then(|| server.appends.token());

@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     time::{Duration, Instant},
 };
 
@@ -140,24 +141,28 @@ pub fn descriptor_need(file: &FileStatus) -> Option<DescriptorNeed> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HeldFile {
     pub id: u64,
+    /// Stands for its file set.
+    pub set: u64,
     /// The disk space that closing it would free.
     pub bytes: u64,
     pub is_caught_up: bool,
 }
 
-/// Removes from `held` the files that must be closed, and returns them: first those that are read, then the oldest.
+/// Removes from `held` the files that must be closed, and returns them: first those that are read, then the oldest. The
+/// set that takes the most of the disk pays for that.
 pub fn evict(held: &mut Vec<HeldFile>, max_open_files: usize) -> Vec<HeldFile> {
     held.sort_by_key(|file| (!file.is_caught_up, file.id));
-    let mut bytes: u64 = held.iter().map(|file| file.bytes).sum();
-    let mut count = held.len();
+    let mut evicted: Vec<_> = held.drain(..held.len().saturating_sub(max_open_files * 3 / 4)).collect();
+    let mut by_set = BTreeMap::<u64, u64>::new();
     for file in held.iter() {
-        // One file of any size is read to its end: it took that room before it was deleted.
-        let fits_disk = bytes <= MAX_HELD_BYTES || count == 1;
-        if fits_disk && count <= max_open_files * 3 / 4 {
-            break;
-        }
-        bytes -= file.bytes;
-        count -= 1;
+        *by_set.entry(file.set).or_default() += file.bytes;
     }
-    held.drain(..held.len() - count).collect()
+    // One file of any size is read to its end: it took that room before it was deleted.
+    while by_set.values().sum::<u64>() > MAX_HELD_BYTES && held.len() > 1 {
+        let Some((&largest, bytes)) = by_set.iter_mut().max_by_key(|(_, bytes)| **bytes) else { break };
+        let Some(at) = held.iter().position(|file| file.set == largest) else { break };
+        *bytes -= held[at].bytes;
+        evicted.push(held.remove(at));
+    }
+    evicted
 }

@@ -365,7 +365,7 @@ fn descriptors_are_taken_from_finished_files_before_unread_ones() {
 
 #[test]
 fn held_files_over_the_limits_are_closed_read_ones_first_and_then_the_oldest() {
-    let unread = |id, mib: u64| HeldFile { id, bytes: mib << 20, is_caught_up: false };
+    let unread = |id, mib: u64| HeldFile { id, set: 0, bytes: mib << 20, is_caught_up: false };
     let read = |id, mib| HeldFile { is_caught_up: true, ..unread(id, mib) };
     for (mut held, max_open_files, expected) in [
         (vec![unread(1, 512), unread(2, 512)], 100, vec![]),
@@ -380,4 +380,11 @@ fn held_files_over_the_limits_are_closed_read_ones_first_and_then_the_oldest() {
         assert_eq!(evicted, expected);
         assert_eq!(held.len(), count - expected.len());
     }
+}
+
+#[test]
+fn a_flooder_that_fills_the_disk_loses_its_own_files_and_not_its_neighbours() {
+    let file = |id, set, bytes| HeldFile { id, set, bytes, is_caught_up: bytes < 1 << 20 };
+    let mut held = vec![file(1, 1, 4096), file(2, 2, 600 << 20), file(3, 2, 600 << 20)];
+    assert_eq!(retention::evict(&mut held, 100), [file(2, 2, 600 << 20)]);
 }

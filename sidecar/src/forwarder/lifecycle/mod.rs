@@ -141,8 +141,8 @@ impl Shutdown {
                 (Phase::AwaitingDelivered, Some(Action::Flush(policy.final_read_mode())))
             }
             Phase::AwaitingDelivered if in_phase >= DELIVERY_TIMEOUT.min(timeout / 4) => {
-                let action = if policy.can_resend_later(observed) { None } else { Some(Action::SettleAtStored) };
-                (Phase::AwaitingStored, action)
+                // A host's next start can still send again what is in its files, and count what is not.
+                (Phase::AwaitingStored, (policy.placement == Placement::Pod).then_some(Action::SettleAtStored))
             }
             _ => return (State::ShuttingDown(self), None),
         };

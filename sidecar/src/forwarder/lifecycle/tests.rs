@@ -127,12 +127,12 @@ fn a_host_leaves_stored_ranges_to_its_next_start() {
 }
 
 #[test]
-fn a_host_that_holds_deleted_files_settles_for_stored() {
+fn a_host_that_holds_deleted_files_still_keeps_what_is_only_stored() {
     let slow = shut_down(HOST, |_, it| {
         it.progress = Progress::Stored;
         it.holds_deleted_files = true;
     });
-    assert_eq!(slow.actions.last(), Some(&(6600, SettleAtStored)));
+    assert_eq!(slow, timeline(&[(1500, StopTasks), (1600, Flush(ReadMode::Pausing))], 6700));
 }
 
 #[test]

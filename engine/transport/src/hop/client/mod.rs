@@ -82,6 +82,7 @@ pub enum Traffic {
 struct Waiting {
     group: Option<BatchGroup>,
     sender: Option<u64>,
+    first_digest: Option<u64>,
     traffic: Traffic,
     preferred_peer: Option<PreferredPeer>,
 }
@@ -212,6 +213,12 @@ impl HopClient {
         self.relay(id, group, None);
     }
 
+    /// For one that [`Demand::Again`] has asked for. It is known by `first_digest`, even if it is no longer the same.
+    pub fn resend(&mut self, id: u64, group: BatchGroup, first_digest: Option<u64>) {
+        self.waiting.entry(id).or_default().first_digest = first_digest;
+        self.send(id, group, Traffic::Ordinary);
+    }
+
     /// As [`Self::send`], in the name of the batch group's first sender.
     pub fn relay(&mut self, id: u64, group: BatchGroup, sender: Option<u64>) {
         let waiting = self.waiting.entry(id).or_default();
@@ -322,8 +329,9 @@ impl HopClient {
 
     /// If one has the waiting batch group, it is followed from there.
     fn find_in_closed_queue(&mut self, id: u64) -> bool {
-        let Waiting { group: Some(group), sender, .. } = &self.waiting[&id] else { return false };
-        let key = DedupKey { sender: sender.unwrap_or(self.sender), digest: xxh3_64(group.unmarked()) };
+        let Waiting { group: Some(group), sender, first_digest, .. } = &self.waiting[&id] else { return false };
+        let digest = first_digest.unwrap_or_else(|| xxh3_64(group.unmarked()));
+        let key = DedupKey { sender: sender.unwrap_or(self.sender), digest };
         let Some((queue, position)) = self.inquiry.known.find(key) else { return false };
         self.held_bytes -= group.bytes().len();
         self.waiting.remove(&id);
@@ -361,6 +369,7 @@ impl HopClient {
         window.add(group.bytes().len());
         let mut head = AppendHead {
             sender: waiting.sender.unwrap_or(self.sender),
+            first_digest: waiting.first_digest,
             is_final: self.accepts_stored,
             ..AppendHead::default()
         };
