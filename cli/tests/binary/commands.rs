@@ -100,7 +100,7 @@ fn complete_pipeline(spec: &str) -> String {
 fn pipelines_in(page: &str) -> Vec<String> {
     let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     let pipeline = |(language, block): (&str, &str)| match language {
-        "yaml" if block.contains("kind: LogPipeline") => Some(block.to_owned()),
+        "yaml" if block.contains("LogPipeline\nmetadata") => Some(block.to_owned()),
         "yaml spec" => Some(complete_pipeline(block)),
         _ => None,
     };

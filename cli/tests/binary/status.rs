@@ -55,7 +55,7 @@ fn both_tiers_name_the_pod_that_floods_and_not_its_namesake() {
 }
 
 #[test]
-fn a_loss_is_put_down_to_its_pod_and_not_to_its_neighbour() {
+fn a_loss_is_put_down_to_its_pod_also_when_that_has_gone() {
     let rig = cluster_wide(CONSOLE);
     let mut logs = ["shop_cart_1", "shop_web_2"].map(|pod| ContainerLog::new(&rig, pod));
     logs.iter_mut().for_each(|log| log.write(numbered(0..10)));
@@ -63,9 +63,7 @@ fn a_loss_is_put_down_to_its_pod_and_not_to_its_neighbour() {
     agent.until_metric(SETTLED, 20);
     agent.kill();
     logs[0].write(numbered(10..20));
-    rig.shell("rm pods/shop_cart_1/app/0.log");
-    logs[0] = ContainerLog::new(&rig, "shop_cart_1");
-    logs[0].write(numbered(20..21));
+    rig.shell("rm -r pods/shop_cart_1");
     agent.start_again();
 
     eventually(60, || equal(fleet_about(&aggregator, "shop", "cart")["lostByPod"].take(), 1));

@@ -4,7 +4,8 @@ use millrace_crds::Source;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
 use crate::{
@@ -14,6 +15,9 @@ use crate::{
     origin::Origin,
     settings::{Pods, Settings},
 };
+
+/// A pod that has ended with a loss stays in the reports for this long, so that the aggregators learn whose it was.
+const LOSS_REPORTED_FOR: Duration = Duration::from_secs(30);
 
 /// A sidecar's.
 pub fn of_own_origin(sources: &[Source], settings: &Settings) -> Vec<Arc<FileSet>> {
@@ -38,12 +42,20 @@ pub struct PodSets {
     sources: Vec<Source>,
     sets: BTreeMap<String, Arc<FileSet>>,
     has_ended_pods: bool,
+    /// When each set that is kept only for its loss is dropped.
+    reported_until: BTreeMap<String, Instant>,
 }
 
 impl PodSets {
     /// The pods of `checkpoint` whose folders have gone get sets too, so that what they still had is counted.
     pub fn new(pods: Pods, sources: &[Source], checkpoint: &TailerCheckpoint, settings: &Settings) -> Self {
-        let mut this = Self { pods, sources: sources.into(), sets: BTreeMap::new(), has_ended_pods: false };
+        let mut this = Self {
+            pods,
+            sources: sources.into(),
+            sets: BTreeMap::new(),
+            has_ended_pods: false,
+            reported_until: BTreeMap::new(),
+        };
         let tailed = checkpoint.files.values().filter(|file| file.parked_at.is_none());
         let folders: BTreeSet<_> = tailed.filter_map(|file| Some(file.set.split_once('/')?.0)).collect();
         for folder in folders.into_iter().map(|name| this.pods.folder.join(name)).collect::<Vec<_>>() {
@@ -87,7 +99,15 @@ impl PodSets {
         for origin in &origins {
             self.add(origin, reusable, settings);
         }
-        old.retain(|name, set| !self.sets.contains_key(name) && set.has_pod_gone() && has_files(set));
+        old.retain(|name, set| {
+            let mut has_loss_to_report = || {
+                let end = || Instant::now() + LOSS_REPORTED_FOR;
+                set.lost_bytes.load(Relaxed) > 0
+                    && Instant::now() < *self.reported_until.entry(name.clone()).or_insert_with(end)
+            };
+            !self.sets.contains_key(name) && set.has_pod_gone() && (has_files(set) || has_loss_to_report())
+        });
+        self.reported_until.retain(|name, _| old.contains_key(name));
         self.has_ended_pods = !old.is_empty();
         self.sets.append(&mut old);
         self.sets.values().cloned().collect()
