@@ -51,6 +51,11 @@ pub enum NotRead {
     Aggregator,
 }
 
+/// Anyone can give a pod these labels.
+pub fn is_aggregator(labels: &BTreeMap<String, String>) -> bool {
+    labels.contains_key(PIPELINE_LABEL) && labels.get(COMPONENT_LABEL).is_some_and(|it| it == AGGREGATOR_COMPONENT)
+}
+
 impl AgentPipeline {
     /// `namespace/name`, where there is a namespace.
     pub fn qualified_name(&self) -> Option<String> {
@@ -67,8 +72,6 @@ impl AgentPipeline {
             Some(cluster) => cluster.namespace_selector.matches(namespace_labels),
             None => is_beside_aggregators || self.namespace.is_none(),
         };
-        let is_aggregator = labels.contains_key(PIPELINE_LABEL)
-            && labels.get(COMPONENT_LABEL).is_some_and(|component| component == AGGREGATOR_COMPONENT);
         let may_opt_out = self.cluster.as_ref().is_none_or(|cluster| cluster.allow_opt_out);
         if !is_in_scope {
             Err(NotRead::OtherNamespace)
@@ -76,7 +79,7 @@ impl AgentPipeline {
             Err(NotRead::NotSelected)
         } else if may_opt_out && has_opted_out(labels, annotations) {
             Err(NotRead::OptedOut)
-        } else if is_aggregator && is_beside_aggregators {
+        } else if is_aggregator(labels) && is_beside_aggregators {
             Err(NotRead::Aggregator)
         } else if self.cluster.is_none() && Injected::from_annotations(annotations).reads_output_for(&self.name) {
             Err(NotRead::HasSidecar)

@@ -4,7 +4,7 @@ use millrace_crds::{InjectedPipeline, Injection, StdoutMode, mounts};
 use millrace_event::batch::Pod;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use crate::origin::{ApiServer, ContainerLogs, Origin, further_fields};
+use crate::origin::{ApiServer, ContainerLogs, Origin, further_fields, own_container};
 
 const HOST_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -65,7 +65,7 @@ impl Environment {
             shared_folders: Some(injection.folders.clone()),
             container_logs,
             images: injection.images.clone(),
-            reads_all_containers: false,
+            skipped_containers: own_container(),
         };
         Self {
             origin: origin.into(),

@@ -1,6 +1,6 @@
 //! Whose logs are read. Each file set has an origin of its own, so one tailer can read for many pods.
 
-use millrace_crds::{SharedFolder, Workload};
+use millrace_crds::{SIDECAR_CONTAINER, SharedFolder, Workload};
 use millrace_event::batch::{Envelope, Pod};
 use std::{
     collections::BTreeMap,
@@ -19,8 +19,8 @@ pub struct Origin {
     pub(crate) container_logs: Option<ContainerLogs>,
     /// By container.
     pub(crate) images: BTreeMap<String, String>,
-    /// Otherwise the container that has our name is left out: a sidecar would turn each warning into more to read.
-    pub(crate) reads_all_containers: bool,
+    /// The containers whose output is never read.
+    pub(crate) skipped_containers: Vec<String>,
 }
 
 /// The name of the kubelet's folder for a pod, `NAMESPACE_POD_UID`. None of the three can have an underscore.
@@ -49,6 +49,11 @@ impl<'a> PodFolderName<'a> {
             ..Pod::default()
         }
     }
+}
+
+/// A sidecar that read its own output would turn each warning into more to read.
+pub fn own_container() -> Vec<String> {
+    vec![SIDECAR_CONTAINER.into()]
 }
 
 /// Those of `kubernetes` that all containers of a pod share.
@@ -86,7 +91,8 @@ impl Origin {
     pub fn pod_log_folder(host: String, folder: PathBuf) -> Self {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
         let pod = PodFolderName::parse(&name).map(|name| name.on_node(&host));
-        Self { host, pod, container_logs: Some(ContainerLogs::Folder(folder)), ..Self::default() }
+        let container_logs = Some(ContainerLogs::Folder(folder));
+        Self { host, pod, container_logs, skipped_containers: own_container(), ..Self::default() }
     }
 
     /// The same for the agent, whose events are as those of a sidecar in the pod. `None` if it is no pod's folder.

@@ -92,7 +92,10 @@ fn a_steady_file_that_is_truncated_with_no_copy_loses_nothing_silently() {
         }
         written
     };
-    write_for(3500);
+    let is_watched = || rig.shell(&format!("cat /proc/{}/fdinfo/* 2>/dev/null || true", run.id())).contains(" mask:a ");
+    eventually(30, || equal(is_watched(), true));
+    eventually(60, || equal(write_for(500) > 0 && is_watched(), false));
+    write_for(100);
     rig.shell(": >a.log");
     let count = write_for(200);
     eventually(30, || equal(run.messages().contains(&format!("line {}", count - 1)), true));

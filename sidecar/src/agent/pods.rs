@@ -13,7 +13,7 @@ use std::{
 };
 
 use super::catalog::{Catalog, Labels, PodMetadata};
-use crate::origin::{Origin, PodFolderName, further_fields};
+use crate::origin::{Origin, PodFolderName, further_fields, own_container};
 
 /// The kubelet has heard of a pod, so the agent's own watch is about to.
 const TIME_TO_HEAR: Duration = Duration::from_secs(10);
@@ -118,7 +118,7 @@ impl NodePods {
             let has_sidecar = || pipeline.cluster.is_none() && pod.folder.join(SIDECAR_CONTAINER).exists();
             pod.is_read_by(name, pipeline) && (catalog.has_api_server || !has_sidecar())
         };
-        self.pods.iter().filter(is_read).filter_map(|(_, pod)| pod.origin(&self.node, pipeline)).collect()
+        self.pods.iter().filter(is_read).filter_map(|(_, pod)| pod.origin(&self.node, pipeline, catalog)).collect()
     }
 }
 
@@ -151,11 +151,15 @@ impl NodePod {
                 .is_some_and(|name| pipeline.reads(&names_only(name), namespace_labels).is_ok())
     }
 
-    fn origin(&self, node: &str, pipeline: &AgentPipeline) -> Option<Arc<Origin>> {
+    fn origin(&self, node: &str, pipeline: &AgentPipeline, catalog: &Catalog) -> Option<Arc<Origin>> {
         let is_cluster_wide = pipeline.cluster.is_some();
         let make = || {
             let mut origin = Origin::pod_on_node(node, self.folder.clone())?;
-            origin.reads_all_containers = is_cluster_wide;
+            origin.skipped_containers = match &self.known {
+                _ if !is_cluster_wide => own_container(),
+                Some(known) => catalog.aggregator_containers(known, &pipeline.namespace),
+                None => Vec::new(),
+            };
             if let Some(known) = &self.known {
                 let pod = origin.pod.as_mut()?;
                 pod.labels = known.metadata.labels.clone().unwrap_or_default();

@@ -1,7 +1,6 @@
 //! Which paths belong to a file set.
 
 use globset::GlobMatcher;
-use millrace_crds::SIDECAR_CONTAINER;
 use millrace_sources::file::glob::{self, PathGlob};
 use std::path::{Path, PathBuf};
 
@@ -22,19 +21,16 @@ pub enum Glob {
     },
 }
 
-pub enum Containers {
-    All,
-    AllButSidecar,
-    Only(Vec<String>),
+pub struct Containers {
+    /// All, if it is empty.
+    pub wanted: Vec<String>,
+    pub skipped: Vec<String>,
 }
 
 impl Containers {
     fn include(&self, name: &Path) -> bool {
-        match self {
-            Self::All => true,
-            Self::AllButSidecar => name != SIDECAR_CONTAINER,
-            Self::Only(names) => names.iter().any(|wanted| name == wanted.as_str()),
-        }
+        let is_among = |names: &[String]| names.iter().any(|other| name == other.as_str());
+        (self.wanted.is_empty() || is_among(&self.wanted)) && !is_among(&self.skipped)
     }
 }
 

@@ -60,7 +60,7 @@ pub fn give_up(table: &mut FileTable, id: u64, journal: &mut Journal) {
     if unread > 0 {
         let reason = if was_truncated { LossReason::Truncated } else { LossReason::Vanished };
         table.losses.add(&set, &name, unread, reason, journal);
-    } else if file.absence.was_polled {
+    } else if file.was_truncated_unseen {
         table.losses.add_unmeasured(&set, &name, LossReason::TruncatedUnseen, journal);
     } else if (is_name_taken || set.has_pod_gone()) && has_unseen_end(table, file) {
         let reason = if was_truncated { LossReason::WrittenOver } else { LossReason::RotatedAway };

@@ -2,7 +2,7 @@
 
 use encoding_rs::Encoding;
 use millrace_common::alarm::Alarm;
-use millrace_crds::{FileSource, Multiline, SIDECAR_CONTAINER, Source, SourceKind, Start, WhenDone, report::Component};
+use millrace_crds::{FileSource, Multiline, Source, SourceKind, Start, WhenDone, report::Component};
 use millrace_event::batch::{Envelope, StreamKey};
 use std::{
     path::{Path, PathBuf},
@@ -90,14 +90,8 @@ impl FileSet {
             }
             SourceKind::Stdout(stdout) => {
                 let folder = current_dir.join(origin.container_log_folder(data_folder, &source.name)?);
-                let containers = match &stdout.containers[..] {
-                    [] if origin.reads_all_containers => Containers::All,
-                    [] => Containers::AllButSidecar,
-                    names => {
-                        let is_read = |name: &&String| origin.reads_all_containers || *name != SIDECAR_CONTAINER;
-                        Containers::Only(names.iter().filter(is_read).cloned().collect())
-                    }
-                };
+                let containers =
+                    Containers { wanted: stdout.containers.clone(), skipped: origin.skipped_containers.clone() };
                 Some(Self {
                     globs: vec![Glob::ContainerLogs { folder, containers }],
                     ..with_defaults(Kind::ContainerLogs, &stdout.multiline)

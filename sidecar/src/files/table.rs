@@ -441,7 +441,7 @@ impl FileTable {
         self.watcher.unwatch(id);
         let Some(file) = self.files.get_mut(&id) else { return };
         let set = file.set().clone();
-        file.absence.was_polled = self.polling.has(id) && !set.is_container_logs();
+        file.was_truncated_unseen |= self.polling.has(id) && !set.is_container_logs();
         if let Some(next_life) = file.end_by_truncation(journal) {
             let next_id = next_life.id();
             self.add(next_life, journal);

@@ -50,6 +50,8 @@ pub struct TailedFile {
     was_deleted: bool,
     /// It has gone from live to deleted between two scans.
     pub has_skipped_rotation: bool,
+    /// It was truncated while it was being written, between two ticks.
+    pub was_truncated_unseen: bool,
     pub absence: Absence,
     /// The size that the journal has.
     saved_size: u64,
@@ -74,8 +76,6 @@ pub struct Absence {
     pub is_unseen: bool,
     /// It was live then, so lines may have been added that nobody has seen.
     pub may_have_grown: bool,
-    /// It was truncated while it was being written, between two ticks.
-    pub was_polled: bool,
     pub was_parked: bool,
     was_searched_for: bool,
 }
@@ -122,6 +122,7 @@ impl TailedFile {
             was_truncated: false,
             was_deleted: false,
             has_skipped_rotation: false,
+            was_truncated_unseen: false,
             has_woken_predecessors: false,
             deferred_at: None,
             recently_read: (0, now),
