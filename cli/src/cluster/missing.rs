@@ -1,7 +1,7 @@
 //! The findings about lines that are missing: held, refused or lost.
 
 use millrace_crds::{
-    LogPipeline, LogPipelineStatus,
+    LogPipeline, LogPipelineStatus, StdoutMode,
     report::{AggregatorReport, FaultKind, Losses, SidecarReport, SinkReport},
 };
 use std::collections::BTreeSet;
@@ -13,7 +13,12 @@ use super::{
 };
 
 /// All that a pod has lost, by its sidecar's word and by what the aggregators remember of it.
-pub fn of_pod(name: &str, sidecar: Option<&SidecarReport>, aggregators: &[AggregatorReport]) -> Option<Finding> {
+pub fn of_pod(
+    name: &str,
+    stdout: Option<StdoutMode>,
+    sidecar: Option<&SidecarReport>,
+    aggregators: &[AggregatorReport],
+) -> Option<Finding> {
     let own = sidecar.map(|report| Losses { events: report.lost_events, bytes: report.lost_bytes });
     let remembered = aggregators.iter().filter_map(|report| report.fleet.losses.get(name).copied());
     let Losses { events, bytes } = remembered.fold(own.unwrap_or_default(), Losses::at_least);
@@ -26,6 +31,9 @@ pub fn of_pod(name: &str, sidecar: Option<&SidecarReport>, aggregators: &[Aggreg
         (None, false) => return None,
     };
     let remedy = match own {
+        Some(_) if stdout == Some(StdoutMode::LogApi) => {
+            "the pod log API serves only the current file; let the node agent run, with collector: auto, and restart the pod"
+        }
         Some(_) => "keep rotated files for longer, and do not truncate without a copy",
         None => "a pod that ends during backpressure takes its unsent lines with it; fix the sink, or raise queueSize",
     };

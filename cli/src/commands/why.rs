@@ -104,7 +104,7 @@ async fn losses_of_deleted_pod(cluster: &Cluster, name: &str, pipelines: &[LogPi
     for pipeline in pipelines {
         let aggregators = cluster.aggregator_reports(pipeline, &query).await.unwrap_or_default();
         let through_agent = missing::through_agent(&cluster.namespace, name, None, &aggregators);
-        let losses = missing::of_pod(name, None, &aggregators).into_iter().chain(through_agent);
+        let losses = missing::of_pod(name, None, None, &aggregators).into_iter().chain(through_agent);
         findings.extend(losses.map(|finding| Finding { pipeline: Some(typed_name(pipeline)), ..finding }));
     }
     findings

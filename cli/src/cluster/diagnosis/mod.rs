@@ -60,7 +60,7 @@ fn of_collected(pod: &Pod, pipeline: &LogPipeline, coverage: &Coverage, answers:
             Ok(report) => findings.extend(sidecar::of_report(report, &own_part, &injected)),
             Err(error) => findings.push(sidecar::unreachable(pod, error)),
         }
-        findings.extend(missing::of_pod(&name, sidecars_report, aggregators));
+        findings.extend(missing::of_pod(&name, injected.stdout, sidecars_report, aggregators));
     }
     if has_agent {
         match agents_report {
