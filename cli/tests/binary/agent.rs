@@ -1,8 +1,8 @@
 //! The node agent on a plain host.
 
 use millrace_e2e::{
-    ContainerLog, LineCheck, MockReply, MockStore, Process, Proxy, ProxyMode, Rig, contains, equal, eventually,
-    free_port, numbered, sleep,
+    ContainerLog, LineCheck, MockReply, MockStore, Process, Rig, contains, equal, eventually, free_port, numbered,
+    sleep,
 };
 use rustix::process::Signal;
 use serde_json::json;
@@ -144,22 +144,20 @@ fn a_pod_that_is_deleted_while_the_agent_is_down_is_a_counted_loss() {
 fn a_pod_that_goes_while_its_answer_is_in_doubt_doubles_none_of_its_neighbours_lines() {
     let rig = reading_output(CONSOLE);
     let mut logs = ["shop_cart_1", "shop_job_2"].map(|folder| ContainerLog::new(&rig, folder));
-    let port = free_port();
-    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
-    let hop = Proxy::to(port);
-    let mut agent = rig.agent(&[hop.address.port()], "");
+    let (mut agent, mut aggregator) = both_tiers(&rig);
     agent.until_metric("millrace_sidecar_connected_aggregators", 1);
-    hop.set(ProxyMode::LosingReplies);
+    aggregator.signal(Signal::STOP);
     agent.signal(Signal::STOP);
     logs[0].write(numbered(0..1));
     logs[1].write(numbered(1..2));
     sleep(100);
     agent.signal(Signal::CONT);
+    agent.until_metric("millrace_sidecar_pending_events", 2);
+    agent.kill();
+    aggregator.signal(Signal::CONT);
     until_printed(&aggregator, 2);
 
-    agent.kill();
     rig.shell("rm -r pods/shop_job_2");
-    hop.set(ProxyMode::Open);
     agent.start_again();
     logs[0].write(numbered(2..3));
     agent.until_metric(SETTLED, 2);
