@@ -39,6 +39,7 @@ fn the_template_and_the_index_in_use_are_upgraded() {
 
     // A replica of the release that is still running leaves the new template alone, and makes its next index by it.
     search.call("DELETE /upgraded", None);
+    old.shell("rm -r run logs");
     old.append("logs/a.log", LINES);
     contains(old.once("").log(), "using the index template").unwrap();
     assert_right_answers(&search, "upgraded");

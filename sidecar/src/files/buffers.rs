@@ -143,8 +143,8 @@ impl Buffers {
     }
 
     /// Compresses the batch. `None` if it is empty.
-    pub fn finish(&mut self, file: &mut TailedFile, stream: usize, key: StreamKey) -> Option<BatchGroup> {
-        BatchGroup::of(&mut self.batch, file.encoded_envelope(stream), key)
+    pub fn finish(&mut self, envelope: &[u8], key: StreamKey) -> Option<BatchGroup> {
+        BatchGroup::of(&mut self.batch, envelope, key)
     }
 }
 

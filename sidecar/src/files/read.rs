@@ -180,7 +180,14 @@ impl Reader<'_> {
         if framed.split_events > 0 {
             metrics::SPLIT.with_label_values(&[&file.set().pipeline]).inc_by(framed.split_events);
         }
-        let range = FileRange { file: id, stream: chunk.stream, from: chunk.from.clone(), to, time: chunk.time };
+        let range = FileRange {
+            file: id,
+            stream: chunk.stream,
+            from: chunk.from.clone(),
+            to,
+            time: chunk.time,
+            has_further_fields: true,
+        };
         let volume = file.note_read(batches.raw_length());
         let id = file.open_range(range, batches.events() as u64, volume, self.journal);
         Ok(Some(NewRange { id, batches, volume }))
@@ -368,7 +375,15 @@ impl Reader<'_> {
 
     fn finish_batch(&mut self, id: u64, stream: usize) -> Option<BatchGroup> {
         let key = self.table.key(id, self.journal)?;
-        self.buffers.finish(self.table.get_mut(id)?, stream, key)
+        self.buffers.finish(self.table.get_mut(id)?.encoded_envelope(stream), key)
+    }
+
+    fn finish_batch_of_format_1(&mut self, range: &FileRange) -> Option<BatchGroup> {
+        let key = self.table.key(range.file, self.journal)?;
+        let file = self.table.get(range.file)?;
+        let mut envelope = file.set().envelope(&file.checkpoint().name, range.stream);
+        envelope.kubernetes.iter_mut().for_each(|pod| pod.more.clear());
+        self.buffers.finish(&envelope.encode(), key)
     }
 
     /// Makes a range's batch again, from wherever its bytes are now.
@@ -403,7 +418,11 @@ impl Reader<'_> {
         }
         let flush = if range.to.continued { Flush::Split } else { Flush::Everything };
         self.buffers.frame(self.table.require(range.file)?, &chunk, flush);
-        let batches = self.finish_batch(range.file, range.stream);
+        let batches = if range.has_further_fields {
+            self.finish_batch(range.file, range.stream)
+        } else {
+            self.finish_batch_of_format_1(range)
+        };
         Ok(batches.map_or(Reread::Gone, if is_whole { Reread::Batches } else { Reread::Part }))
     }
 }
