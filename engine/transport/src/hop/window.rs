@@ -11,8 +11,10 @@ pub(super) const MAX_GROUPS: usize = REMEMBERED_GROUPS / 2;
 
 /// After this long, a sender that is busy again begins slowly.
 const CREDIT_LASTS: Duration = Duration::from_secs(2);
+/// What is under way when congestion begins is all in front of quiet senders, and may be seconds of a slow sink's work.
+const ROUNDS_TO_GROW: usize = 4;
 
-/// How many batch groups of busy files may be under way. It grows by one with each round that meets no congestion.
+/// How many batch groups of busy files may be under way. It grows for as long as they meet no congestion.
 pub(super) struct Credit {
     limit: usize,
     under_way: usize,
@@ -43,7 +45,7 @@ impl Credit {
         self.answered_in_round += 1;
         if is_congested {
             self.limit = 0;
-        } else if (1..=self.answered_in_round).contains(&self.limit) {
+        } else if (1..=self.answered_in_round / ROUNDS_TO_GROW).contains(&self.limit) {
             self.limit = MAX_GROUPS.min(self.limit + 1);
             self.answered_in_round = 0;
         }
