@@ -1,6 +1,7 @@
 //! When small batches are sent: on ticks that are `maxDelay` apart, and that come only while there is work for them.
 
 use millrace_common::tick;
+use millrace_transport::hop::Traffic;
 use std::time::{Duration, Instant};
 
 pub struct Pace {
@@ -45,8 +46,9 @@ impl Pace {
         self.is_flushing = is_flushing;
     }
 
-    /// How long an aggregator may wait for the node's other sidecars, which send on the same tick.
-    pub fn linger(&self) -> Duration {
-        self.max_delay / 10
+    /// How small batches travel. An aggregator may wait a little for the node's other sidecars, which send on the same
+    /// tick. Without ticks there is nothing to gather, so they are spread like any others.
+    pub fn traffic(&self) -> Traffic {
+        if self.has_ticks() { Traffic::Quiet { linger: self.max_delay / 10 } } else { Traffic::Ordinary }
     }
 }

@@ -97,7 +97,7 @@ impl Sender {
         }
         let has_more = self.read(inputs, pace);
         if pace.is_flushing() && !has_more {
-            self.seal(Traffic::Quiet { linger: pace.linger() }, inputs);
+            self.seal(pace.traffic(), inputs);
             pace.set_flushing(inputs.tailer.can_read(Volume::Small));
         }
     }
@@ -140,7 +140,7 @@ impl Sender {
 
     fn add(&mut self, NewRange { id, batches, volume }: NewRange, inputs: &mut Inputs, pace: &Pace) {
         if self.open.as_ref().is_some_and(|open| open.id != id) {
-            self.seal(Traffic::Quiet { linger: pace.linger() }, inputs);
+            self.seal(pace.traffic(), inputs);
         }
         if volume == Volume::Bulk {
             return self.client.send(id, batches, Traffic::Bulk);
