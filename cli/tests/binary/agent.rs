@@ -189,3 +189,20 @@ fn a_flood_waits_in_its_own_files_and_a_quiet_pods_line_passes_it() {
     store.recover();
     until_stored(&store, FLOOD + 1);
 }
+
+#[test]
+fn a_line_goes_on_across_a_rotation_beside_an_empty_archive() {
+    let rig = reading_output(CONSOLE);
+    let mut cart = ContainerLog::new(&rig, "shop_cart_1");
+    cart.write("line 0\n");
+    let port = free_port();
+    let aggregator = rig.aggregator("aggregator", port, "--ephemeral");
+    rig.agent(&[port], "--once").until_success();
+
+    rig.shell("gzip </dev/null >pods/shop_cart_1/app/0.log.20270101-000000.gz");
+    cart.write("line");
+    cart.rotate(4);
+    cart.write(" 1\n");
+    rig.agent(&[port], "--once").until_success();
+    assert_eq!(aggregator.messages(), ["line 0", "line 1"]);
+}

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     content,
     frame::{Flush, Framed, ReadPosition, Remainder},
-    journal::{FileRange, Journal, NewRange, Reread, Volume},
+    journal::{FileCheckpoint, FileRange, Journal, NewRange, Reread, Volume},
     metrics,
 };
 
@@ -103,7 +103,9 @@ impl Reader<'_> {
         }
         let mut newer = self.table.in_set(file.set()).filter(|other| other.id() > id);
         let name = &file.checkpoint().name;
-        let next = newer.find(|other| other.checkpoint().name == *name && other.checkpoint().copy_of.is_none())?;
+        // An empty archive is known by nothing, so that of an old rotation can be found after this file.
+        let may_follow = |saved: &FileCheckpoint| saved.copy_of.is_none() && !(saved.is_complete && saved.size == 0);
+        let next = newer.find(|other| other.checkpoint().name == *name && may_follow(other.checkpoint()))?;
         (next.checkpoint().size > 0 && next.checkpoint().key.is_none()).then_some(next.id())
     }
 
