@@ -291,3 +291,14 @@ async fn a_busy_sender_waits_while_a_sink_is_behind_but_not_while_it_is_down() {
     }
     rig.until(|client| (client.demand() == Some(Demand::New)).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_pause_that_ends_just_before_the_owner_waits_still_wakes_it() {
+    let mut rig = Rig::new(AckMode::Stored);
+    lock(&rig.aggregator).handler.is_draining.store(true, SeqCst);
+    rig.send(Demand::New).await;
+    rig.until_event(|event| event == AckEvent::Moved(DeliveryState::Unsent)).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let woken = tokio::time::timeout(Duration::from_secs(2), rig.client.wait()).await;
+    woken.expect("nothing else would send it again");
+}

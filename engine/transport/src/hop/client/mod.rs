@@ -132,6 +132,7 @@ pub struct HopClient {
     /// Senders that have the same choose the same aggregator while they are quiet.
     pub affinity: u64,
     is_shutting_down: bool,
+    processed_at: Instant,
 }
 
 fn queue_of(link: &Link) -> Option<u64> {
@@ -158,6 +159,7 @@ impl HopClient {
             confirms: false,
             affinity: sender,
             is_shutting_down: false,
+            processed_at: Instant::now(),
         }
     }
 
@@ -268,6 +270,7 @@ impl HopClient {
 
     /// Acts on what has changed. Call it after [`Self::wait`], and before [`Self::take_ack_events`].
     pub fn process_replies(&mut self) {
+        self.processed_at = Instant::now();
         // Polling here would start calls that the owner has yet to write down.
         if self.ack_events.iter().all(|(_, event)| !matches!(event, AckEvent::Moved(DeliveryState::Sent(_)))) {
             while let Some(Some(reply)) = self.calls.next().now_or_never() {
@@ -290,8 +293,8 @@ impl HopClient {
             .values()
             .take(2 * window::MAX_GROUPS)
             .filter_map(|waiting| Some(waiting.preferred_peer?.until));
-        let now = Instant::now();
-        missing.chain(paused).chain(preferring).filter(|&deadline| deadline > now).min()
+        // One that has passed since the last look has not been acted on, and nothing else may wake the owner.
+        missing.chain(paused).chain(preferring).filter(|&deadline| deadline > self.processed_at).min()
     }
 
     fn has_room(&self, link: &Link) -> bool {
