@@ -6,6 +6,7 @@ mod agent_load;
 mod cluster_pipeline;
 mod commands;
 mod controls;
+mod listeners;
 mod log_api;
 mod main_path;
 mod monitoring;
