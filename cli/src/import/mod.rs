@@ -3,9 +3,11 @@
 //! Either syntax is read into flat `settings`, which know their lines and whether they were used. A translator
 //! takes what it understands into a `draft`. Whatever it did not take is reported, so nothing is dropped silently.
 
+mod aws;
 mod draft;
 mod fluentd;
 mod flume;
+mod kafka;
 mod note;
 pub mod properties;
 mod settings;

@@ -42,6 +42,11 @@ pub struct Setting<'a> {
     entry: &'a Entry,
 }
 
+/// For the variable of the environment that is to hold a secret.
+pub fn variable_name(words: &str) -> String {
+    words.trim().to_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_")
+}
+
 impl Settings {
     pub fn new(entries: impl IntoIterator<Item = Entry>, lines: Lines) -> Self {
         let track = |entry: Entry| TrackedEntry {

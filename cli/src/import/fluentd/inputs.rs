@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::{
     directives::{Directive, child, children, list},
+    kafka_input,
     parsers::{self, Options},
     secrets::credential,
     tags::{OWN_FIELD, Tag},
@@ -57,6 +58,7 @@ pub(super) fn translate(source: &Directive, is_tag_at_risk: bool, draft: &mut Dr
             fields["protocol"] = (!is_over_tcp(settings)).then_some("udp").into();
             (json!({"syslog": fields}), tag)
         }
+        "kafka" | "kafka_group" | "rdkafka_group" => kafka_input::translate(source, &mut steps)?,
         "udp" => return Err("only the syslog source listens on UDP".into()),
         kind if kind.starts_with("prometheus")
             || ["monitor_agent", "debug_agent"].contains(&kind) && own_tag().is_empty() =>

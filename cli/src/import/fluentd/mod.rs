@@ -1,15 +1,21 @@
 //! Fluentd's configuration.
 
+mod aws;
 mod directives;
+mod elasticsearch;
 mod embedded;
 mod filters;
 mod grok;
 mod inputs;
+mod kafka_client;
+mod kafka_input;
+mod kafka_output;
 mod outputs;
 mod parsers;
 mod placeholders;
 mod records;
 mod routing;
+mod s3;
 mod secrets;
 mod tags;
 

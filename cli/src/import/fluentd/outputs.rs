@@ -2,16 +2,17 @@ use millrace_crds::Span;
 use serde_json::{Value, json};
 
 use super::{
-    directives::{Directive, child, children, field, list, seconds},
+    directives::{Directive, child, children, list, seconds},
+    elasticsearch, kafka_output,
     placeholders::{Dialect, Placeholders},
     records,
     routing::{Stream, grouped},
-    secrets::credential,
+    s3,
     tags::Tag,
 };
 use crate::import::{
     Draft, Severity,
-    draft::{self, exists, missing, set},
+    draft::{self, missing, set},
     settings::Section,
 };
 
@@ -23,7 +24,7 @@ const TUNING: &str = "buffer_type buffer_path buffer_chunk_limit buffer_queue_li
 
 const NO_FORWARD_SINK: &str =
     "Millrace does not send the forward protocol; move the receiving tier first, and send to it with an avro sink";
-const DAY: u64 = 86_400;
+pub(super) const DAY: u64 = 86_400;
 
 /// What an output does with the events that have one tag.
 #[derive(PartialEq)]
@@ -84,6 +85,11 @@ fn for_tag(output: &Directive, tag: &Tag) -> Result<Translated, String> {
             Some("text")
         }
         None | Some("json") => None,
+        Some(other) if kafka_output::is_one(output) => {
+            let text = format!("{}: each record is JSON, which readers of {other} cannot read", output.origin());
+            settings.note(Severity::NeedsWork, text);
+            None
+        }
         Some(other) => {
             output.warn(format_args!("each line is one JSON document, and not {other}"));
             None
@@ -93,12 +99,18 @@ fn for_tag(output: &Directive, tag: &Tag) -> Result<Translated, String> {
         "stdout" => vec![(json!({"console": {"format": format}}), None)],
         "elasticsearch"
         | "opensearch"
+        | "aws-elasticsearch-service"
         | "elasticsearch_dynamic"
         | "elasticsearch_data_stream"
         | "opensearch_data_stream" => {
             shows_tag = false;
-            elasticsearch(settings, &mut placeholders, &mut steps)?
+            elasticsearch::translate(output, &mut placeholders, &mut steps)?
         }
+        _ if kafka_output::is_one(output) => {
+            shows_tag = false;
+            kafka_output::translate(output, format, &mut placeholders, &mut steps)?
+        }
+        "s3" => vec![(s3::translate(output, format, &mut placeholders)?, None)],
         "webhdfs" => vec![(webhdfs(settings, files(output, format, &mut placeholders)?)?, None)],
         "file" => vec![(json!({"file": files(output, format, &mut placeholders)?}), None)],
         "forward" => return Err(NO_FORWARD_SINK.into()),
@@ -129,81 +141,8 @@ fn injected(settings: &Section, tag: &Tag, shows_tag: bool) -> Vec<Value> {
     steps
 }
 
-fn elasticsearch(
-    settings: &Section,
-    placeholders: &mut Placeholders,
-    steps: &mut Vec<Value>,
-) -> Result<Vec<(Value, draft::Condition)>, String> {
-    let scheme = settings.text("scheme").unwrap_or("http");
-    let port = settings.text("port").unwrap_or("9200");
-    let path = settings.text("path").map(|path| format!("/{}", path.trim_matches('/'))).unwrap_or_default();
-    let url = |host: &String| match host {
-        _ if host.contains(['@', '$']) => Err("its host has a user or a placeholder in it"),
-        _ if host.contains("://") => Ok(host.clone()),
-        _ if host.contains(':') => Ok(format!("{scheme}://{host}{path}")),
-        _ => Ok(format!("{scheme}://{host}:{port}{path}")),
-    };
-    let hosts = list(settings.any(&["hosts", "host"]).map_or("localhost", |setting| setting.value));
-    let stream = settings.text("data_stream_name");
-    let index = if settings.is_on("logstash_format") {
-        settings.ignore("index_name");
-        let prefix = placeholders.template(settings.text("logstash_prefix").unwrap_or("logstash"))?;
-        let separator = settings.text("logstash_prefix_separator").unwrap_or("-");
-        format!("{prefix}{separator}{}", settings.text("logstash_dateformat").unwrap_or("%Y.%m.%d"))
-    } else {
-        settings.report_tuning("logstash_prefix logstash_prefix_separator logstash_dateformat");
-        placeholders.template(stream.or(settings.text("index_name")).unwrap_or("fluentd"))?
-    };
-    if settings.flag("utc_index") == Some(false) {
-        settings.note(Severity::Warning, "the date in an index's name is in UTC");
-    }
-    if let Some(key) = settings.text("time_key").filter(|&key| key != "@timestamp") {
-        steps.push(json!({"rename": {"fields": {key: "time_to_parse"}, "keep": true}}));
-        let format = settings.get("time_key_format").map(|format| format.value);
-        steps.push(json!({"timestamp": {"field": "time_to_parse", "format": format}, "when": exists("time_to_parse")}));
-    }
-    if settings.flag("ssl_verify") == Some(false) && scheme == "https" {
-        settings.note(Severity::Warning, "the store's certificate is checked; give its authority as tls.ca");
-    }
-    settings.report(
-        "id_key",
-        Severity::NotCarriedOver,
-        "each document has its event's id, so equal keys replace nothing",
-    );
-    let user = settings.text("user");
-    let password = credential(settings, "password", "elasticsearch password").filter(|_| user.is_some());
-    let hosts = hosts.iter().map(url).collect::<Result<Vec<_>, _>>()?;
-    let sink = |index: &str| {
-        json!({"elasticsearch": {
-            "hosts": hosts,
-            "index": lower_case(index),
-            "dataStream": stream.is_some().then_some(true),
-            "backfill": index.contains('%').then_some(draft::ANY_AGE),
-            "username": user.filter(|_| password.is_some()),
-            "password": password,
-            "tls": settings.text("ca_file").map(|file| json!({"ca": {"file": file}})),
-        }})
-    };
-    Ok(match settings.text("target_index_key").map(field) {
-        Some(key) => vec![(sink(&format!("${{{key}}}")), Some(exists(&key))), (sink(&index), Some(missing(&key)))],
-        None => vec![(sink(&index), None)],
-    })
-}
-
-/// Of a template's own text, as the store takes no other.
-fn lower_case(template: &str) -> String {
-    let mut is_in_field = false;
-    let mut previous = ' ';
-    let lower = |character: char| {
-        is_in_field = character == '{' || is_in_field && character != '}';
-        let is_text = !is_in_field && std::mem::replace(&mut previous, character) != '%';
-        if is_text { character.to_ascii_lowercase() } else { character }
-    };
-    template.chars().map(lower).collect()
-}
-
 /// What Fluentd puts into a name that has no time of its own.
-fn time_slice(timekey: u64) -> &'static str {
+pub(super) fn time_slice(timekey: u64) -> &'static str {
     match timekey {
         DAY.. => "%Y%m%d",
         3600.. => "%Y%m%d%H",

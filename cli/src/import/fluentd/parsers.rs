@@ -13,7 +13,8 @@ use crate::import::{
     syntax::ruby_pattern,
 };
 
-const TAKEN_AS_UTC: &str = "the time is taken as UTC, where Fluentd took its host's zone; if that differs, add a zone";
+pub(super) const TAKEN_AS_UTC: &str =
+    "the time is taken as UTC, where Fluentd took its host's zone; if that differs, add a zone";
 /// Says which pattern of a `multi_format` fits.
 const FORMAT_FIELD: &str = "fluentd_format";
 

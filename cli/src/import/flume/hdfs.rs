@@ -1,12 +1,12 @@
-//! The HDFS sink, which also writes to local folders.
+//! The HDFS sink, which also writes to local folders and to S3.
 
 use millrace_crds::{Size, Span};
 use serde_json::{Value, json};
 
 use super::sinks::format;
 use crate::import::{
-    Draft, Severity, draft,
-    settings::{Section, Setting},
+    Draft, Severity, aws, draft,
+    settings::{Section, Setting, variable_name},
     syntax::{flume_template, literal},
 };
 
@@ -18,12 +18,15 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
     let user = sink.get("proxyUser").map(|setting| setting.text());
     let (scheme, rest) =
         path.text().split_once(':').filter(|it| !it.0.contains(['/', '%'])).unwrap_or(("hdfs", path.text()));
-    let (namenode, folder) = match rest.strip_prefix("//") {
+    let is_s3 = ["s3", "s3a", "s3n"].contains(&scheme);
+    // A secret key may have a / in it, so the keys go before anything is split off.
+    let after_keys = rest.rsplit_once('@').map(|(_, after)| after).filter(|_| is_s3 && has_keys(rest));
+    let (namenode, folder) = match after_keys.or(rest.strip_prefix("//")) {
         Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
         None => ("", rest),
     };
     let mut folder = folder.to_owned();
-    if !folder.starts_with('/') && scheme != "file" {
+    if !folder.starts_with('/') && scheme != "file" && !is_s3 {
         let home = user.map(String::from).or_else(|| std::env::var("HADOOP_USER_NAME").ok()).unwrap_or("flume".into());
         path.warn(format_args!("a relative path is below the home of Flume's user, which is taken to be /user/{home}"));
         folder = format!("/user/{}/{folder}", literal(&home));
@@ -51,8 +54,9 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
     });
     let (round, zone) = sink.times(path, whole.replace("%%", "").contains('%'), draft);
     let mut files = json!({
-        // Holds the first place, until it is known.
+        // These hold the first place, until they are known.
         "urls": null,
+        "bucket": null,
         "path": folder,
         "filePrefix": Some(prefix.trim_end_matches(['.', '-'])).filter(|prefix| !prefix.is_empty()),
         "fileSuffix": suffix,
@@ -62,6 +66,10 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
         "compression": compression,
         "roll": sink.roll(path),
     });
+    if is_s3 {
+        files["path"] = aws::folder_in_bucket(folder).into();
+        return s3(files, namenode, after_keys.is_some(), path);
+    }
     settings.report("hdfs.kerberosPrincipal", Severity::NeedsWork, "Millrace has no Kerberos, so HDFS would refuse it");
     let host = namenode.split(':').next().filter(|host| !host.is_empty()).unwrap_or("localhost");
     let url = match scheme {
@@ -76,6 +84,27 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
     files["urls"] = json!([url]);
     files["user"] = user.into();
     Ok(json!({"hdfs": files}))
+}
+
+/// For what follows the scheme in `s3a://ID:SECRET@bucket/folder`.
+fn has_keys(url: &str) -> bool {
+    url.trim_start_matches('/').split('/').next().is_some_and(|start| start.contains([':', '@']))
+}
+
+fn s3(mut files: Value, bucket: &str, has_keys: bool, path: Setting) -> Result<Value, String> {
+    if bucket.is_empty() || bucket.contains(['%', '$', ':']) {
+        return Err("its path does not begin with the plain name of a bucket".into());
+    }
+    files["bucket"] = bucket.into();
+    path.warn("what core-site.xml says of S3 is not known here; set region, and endpoint for a store not Amazon's");
+    if has_keys {
+        let [id, secret] = ["access key id", "secret access key"].map(|it| variable_name(&format!("s3 {bucket} {it}")));
+        path.warn(format_args!("a pipeline holds no secret; put the keys in the variables {id} and {secret}"));
+        files["credentials"] = json!({"accessKeyId": {"env": id}, "secretAccessKey": {"env": secret}});
+    } else {
+        path.warn(format_args!("it has no key; {}", aws::OWN_IDENTITY));
+    }
+    Ok(json!({"s3": files}))
 }
 
 impl<'a> Hdfs<'a> {

@@ -3,6 +3,8 @@
 mod component;
 mod hdfs;
 mod interceptors;
+mod kafka;
+mod kafka_client;
 mod routing;
 mod sinks;
 mod sources;
@@ -65,17 +67,27 @@ fn listed<'a>(agent: &Section<'a>, list: &str) -> Vec<&'a str> {
 fn translate(name: &str, agent: &Section) -> Draft {
     let mut draft = Draft::new(name, agent.line());
     let channels = listed(agent, "channels");
+    let mut kafka_channels = Vec::new();
     for channel in channels.iter().map(|name| Component::new(agent, "channel", name)) {
         match channel.kind.as_str() {
             "kafkachannel" => {
-                channel.skip(Severity::NeedsWork, "events will not pass through Kafka, to or from others")
+                let takes_from_it = |sink: &str| {
+                    channel_of(&Component::new(agent, "sink", sink))
+                        .map_or(channels.len() == 1, |it| it == channel.name)
+                };
+                let has_sink = listed(agent, "sinks").into_iter().any(takes_from_it);
+                kafka_channels.extend(kafka::Channel::new(channel, has_sink, &mut draft));
             }
             _ => channel.settings.report_unused(Severity::NotNeeded, "the disk queue takes the channel's place"),
         }
     }
     let mut routes = Routes::new(channels);
     add_sources(agent, &mut routes, &mut draft);
+    for channel in kafka_channels {
+        channel.connect(&mut routes, &mut draft);
+    }
     add_sinks(agent, &routes, &mut draft);
+    draft.remove_unread_kafka_headers();
     draft
 }
 

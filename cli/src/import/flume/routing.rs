@@ -13,6 +13,8 @@ use crate::import::{
 pub struct Routes<'a> {
     channels: Vec<&'a str>,
     inputs: BTreeMap<&'a str, Vec<ChannelInput>>,
+    /// The Kafka channels whose events only others read.
+    written: Vec<&'a str>,
 }
 
 struct ChannelInput {
@@ -23,15 +25,24 @@ struct ChannelInput {
 
 impl<'a> Routes<'a> {
     pub fn new(channels: Vec<&'a str>) -> Self {
-        Self { channels, inputs: BTreeMap::new() }
+        Self { channels, inputs: BTreeMap::new(), written: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
         self.inputs.is_empty()
     }
 
+    /// Those whose events a sink must take.
     pub fn fed_channels(&self) -> impl Iterator<Item = &'a str> {
-        self.inputs.keys().copied()
+        self.inputs.keys().copied().filter(|channel| !self.written.contains(channel))
+    }
+
+    pub fn mark_written(&mut self, channel: &'a str) {
+        self.written.push(channel);
+    }
+
+    pub fn feed_only_from(&mut self, channel: &'a str, source: String) {
+        self.inputs.insert(channel, vec![ChannelInput { sources: vec![source], selected: None }]);
     }
 
     /// `names` are the sources that it became.

@@ -2,10 +2,10 @@ use millrace_crds::Span;
 use serde_json::{Map, Value, json};
 use std::{cmp::Reverse, time::Duration};
 
-use super::{component::Component, hdfs};
+use super::{component::Component, hdfs, kafka};
 use crate::import::{
     Draft, Severity,
-    draft::{ANY_AGE, Condition},
+    draft::{self, ANY_AGE, Condition},
     settings::{Section, Setting},
     syntax::{flume_template, java_date, literal},
 };
@@ -61,27 +61,31 @@ pub(super) fn translate(group: &SinkGroup, when: Condition, shares_events: bool,
         );
     }
     let settings = &first.settings;
-    let kind = match first.kind.as_str() {
-        _ if is_avro(first) => avro(&members, &group.processor),
-        "logger" | "loggersink" => Ok(json!({"console": {"format": "flume"}})),
-        "file_roll" | "rollingfilesink" => file_roll(settings),
-        "hdfs" | "hdfseventsink" => hdfs::translate(settings, draft),
-        "hbase" | "hbase2" | "asynchbase" | "hbasesink" | "hbase2sink" | "asynchbasesink" => hbase(first, &when, draft),
-        "elasticsearch" | "elasticsearchsink" => elasticsearch(settings),
+    let only = |kind| vec![(kind, None)];
+    let sinks = match first.kind.as_str() {
+        _ if is_avro(first) => avro(&members, &group.processor).map(only),
+        "logger" | "loggersink" => Ok(only(json!({"console": {"format": "flume"}}))),
+        "file_roll" | "rollingfilesink" => file_roll(settings).map(only),
+        "hdfs" | "hdfseventsink" => hdfs::translate(settings, draft).map(only),
+        "hbase" | "hbase2" | "asynchbase" | "hbasesink" | "hbase2sink" | "asynchbasesink" => {
+            hbase(first, &when, draft).map(only)
+        }
+        "elasticsearch" | "elasticsearchsink" => elasticsearch(settings).map(only),
+        "kafkasink" => kafka::sinks(first, &when, draft),
         "null" | "nullsink" => return first.skip(Severity::NotNeeded, "what no sink takes is discarded anyway"),
         _ => Err(first.unknown_type()),
     };
-    if let Some(kind) = first.ok_or_skip(kind) {
+    for (kind, test) in first.ok_or_skip(sinks).unwrap_or_default() {
         if shares_events && draft.has_sink_to(&kind) {
             return first
-                .skip(Severity::NotNeeded, "it shared the events of another sink to that folder, which now gets all");
+                .skip(Severity::NotNeeded, "it shared the events of another sink to that place, which now gets all");
         } else if shares_events {
             first.warn(
                 "shares its channel with another sink, so in Flume each got some of the events; here each gets all",
             );
         }
         let origins: Vec<_> = members.iter().map(|member| member.sink.origin.as_str()).collect();
-        draft.add_sink(settings, &origins.join(", "), group.name, when, kind);
+        draft.add_sink(settings, &origins.join(", "), group.name, draft::all([when.clone(), test]), kind);
     }
     for sink in &group.members {
         sink.settings.report_tuning(TUNING);

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::component::Component;
+use super::{component::Component, kafka};
 use crate::import::{
     Draft, Severity,
     draft::{self, exists, set},
@@ -42,6 +42,7 @@ pub(super) fn translate(source: &Component, draft: &mut Draft) -> Result<Vec<(St
         "exec" | "execsource" => vec![Translated::plain(exec(settings)?)],
         "taildir" | "taildirsource" => taildir(settings)?,
         "spooldir" | "spooldirectorysource" => vec![spooldir(settings)?],
+        "kafkasource" => vec![kafka::source(settings).map(|(kind, transforms)| Translated { kind, transforms })?],
         "netcatudp" => return Err("only the syslog source listens on UDP".into()),
         _ => return Err(source.unknown_type()),
     };

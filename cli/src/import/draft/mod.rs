@@ -1,5 +1,7 @@
 //! A pipeline while it is being put together, and its text.
 
+mod fields;
+
 use millrace_crds::{validation::Platform, yaml};
 use serde_json::{Value, json};
 use std::net::{IpAddr, Ipv4Addr};
@@ -178,14 +180,13 @@ impl Draft {
         let tests = self.transforms.iter().map(|item| &item.value["when"]);
         let uses: String = tests.chain(self.sinks.iter().map(|item| &item.value)).map(Value::to_string).collect();
         for (line, field) in &self.lacking {
-            let forms = ["\"field\":\"F\"", "\"field\":\"F.", "${F}", "${F.", "${F:"];
-            if forms.iter().any(|form| uses.contains(&form.replace('F', field))) {
+            if fields::reads(&uses, field) {
                 let text = format!("events are chosen or sent by {field}, which they no longer get here");
                 notes.push(Note { line: *line, severity: Severity::NeedsWork, text });
             }
         }
         let has_listener =
-            self.sources.iter().any(|item| ["file", "exec"].iter().all(|it| item.value.get(it).is_none()));
+            self.sources.iter().any(|item| ["file", "exec", "kafka"].iter().all(|it| item.value.get(it).is_none()));
         for item in self.transforms.iter().chain(&self.sinks) {
             if has_listener && item.value.to_string().contains("${millrace.host}") {
                 let text = format!("{}: for a listener's events, the host is the sender's address", item.origin);
@@ -204,19 +205,6 @@ impl Draft {
     /// The fields of its kind, such as those under `file`.
     pub fn source_mut(&mut self, name: &str, kind: &str) -> Option<&mut Value> {
         self.sources.iter_mut().find(|item| item.value["name"] == name)?.value.get_mut(kind)
-    }
-
-    /// Whether an earlier step or a client may have given events another time than that of their reading.
-    pub fn has_own_times(&self) -> bool {
-        self.transforms.iter().any(|item| item.value.get("timestamp").is_some())
-            || self.sources.iter().any(|item| item.value.get("avro").is_some())
-    }
-
-    pub fn has_sink_to(&self, kind: &Value) -> bool {
-        let place =
-            |sink: &Value| ["hdfs", "file"].map(|name| [&sink[name]["urls"], &sink[name]["path"]].map(Value::clone));
-        place(kind).iter().any(|[_, path]| !path.is_null())
-            && self.sinks.iter().any(|item| place(&item.value) == place(kind))
     }
 
     /// Returns the name that it got.
