@@ -1,9 +1,15 @@
-SUITES := stores chaos upgrade clients otlp memory hadoop cluster workloads
+SUITES := stores chaos upgrade clients otlp kafka objects memory hadoop cluster workloads
 SUITE ?= $(SUITES)
-DECODER ?= flume forward http syslog otlp otlp-json batch line
+DECODER ?= flume forward http syslog otlp otlp-json kafka-json kafka-flume batch line
 FUZZ_SECONDS ?= 600
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TOOL := e2e/servers/tool
+# Only the release build has OpenSSL, which takes minutes and Perl to build. Kafka needs it for TLS and SCRAM.
+WORKSPACE := --workspace --locked --no-default-features
+# librdkafka's configure script insists on a C++ compiler, but only asks it for its version.
+ifeq ($(shell command -v $(CXX)),)
+export CXX := $(CC)
+endif
 DEBUG := target/debug/millrace
 GENERATED := charts/millrace/files/crd.yaml charts/millrace/files/dashboards docs/reference.md docs/logpipeline.schema.json
 
@@ -19,18 +25,18 @@ demo: release ## Start a cluster and an OpenSearch, install the chart, and searc
 	e2e/run demo
 
 test: ## Unit tests, property tests, and the binary against mocks
-	cargo test --workspace --locked -- --test-threads 5
+	cargo test $(WORKSPACE) -- --test-threads 5
 
 check: debug ## Formatting, lints, dependency policy, alert tests, and whether generated files are current
 	cargo fmt --all --check && rustfmt --check --edition 2024 fuzz/main.rs
-	cargo clippy --workspace --locked --all-targets $(SUITES:%=--test %) --test scale -- -D warnings
+	cargo clippy $(WORKSPACE) --all-targets $(SUITES:%=--test %) --test scale -- -D warnings
 	$(TOOL) cargo-deny --locked check --deny warnings licenses sources bans
 	$(TOOL) shellcheck -x .ci/run e2e/run e2e/demo e2e/servers/* packaging/*
 	$(TOOL) actionlint
 	$(TOOL) helm lint --strict --quiet charts/millrace --set monitoring.podMonitors=true,monitoring.rules=true,monitoring.dashboards=true
 	$(TOOL) ruff format --no-cache --check charts/monitoring && $(TOOL) ruff check --no-cache charts/monitoring
 	$(TOOL) mypy --strict --cache-dir target/mypy charts/monitoring
-	e2e/servers/jars flume hbase hdfs hive otlp
+	e2e/servers/jars flume hbase hdfs hive otlp kafka
 	promtool test rules charts/monitoring/alerts.test.yaml
 	for alert in $$(sed -n 's/.*alert: //p' charts/millrace/files/alerts.yaml); do \
 	  grep -q "^### $$alert$$" docs/operations.md && grep -q $$alert charts/monitoring/alerts.test.yaml \
@@ -38,13 +44,14 @@ check: debug ## Formatting, lints, dependency policy, alert tests, and whether g
 	$(MAKE) --no-print-directory generate INTO=target/generated
 	for file in $(GENERATED); do diff -r $$file target/generated/$$file || { echo "run make generate"; exit 1; }; done
 
-e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, otlp, memory, hadoop, cluster or workloads picks one
+e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, otlp, kafka, objects, memory, hadoop, cluster or workloads picks one
 	for suite in $(SUITE); do e2e/run $$suite --show-output || exit 1; done
 
 chaos: release ## A million lines through 200 random faults into OpenSearch and files. MILLRACE_SEED picks others
 	CHAOS_LINES=1000000 CHAOS_FAULTS=200 e2e/run chaos --show-output random_faults
 
 bench: release ## Millrace beside Fluent Bit, or with AGAINST=released its last release. ROWS picks rows or groups
+	e2e/servers/jars kafka
 	$(if $(filter store,$(ROWS)),e2e/servers/search install opensearch-2)
 	$(if $(filter hadoop,$(ROWS)),e2e/servers/jars hbase hdfs)
 	cargo run --quiet --locked --profile harness --package millrace-e2e --bin bench -- $(ROWS)
@@ -73,7 +80,7 @@ generate: debug ## Rewrite the CRDs, the reference, the JSON Schema and the dash
 
 # With the tests, so that the two share their dependencies' builds.
 debug:
-	cargo build --quiet --locked --workspace --bins --test binary
+	cargo build --quiet $(WORKSPACE) --bins --test binary
 
 release:
 	cargo build --locked --release --package millrace

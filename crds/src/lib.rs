@@ -3,6 +3,7 @@
 //! Doc comments on the types become the descriptions that `kubectl explain` prints.
 
 mod agent;
+mod aws;
 mod cluster;
 mod component;
 mod condition;
@@ -10,6 +11,7 @@ pub mod contract;
 mod credential;
 mod hbase;
 mod injection;
+mod kafka;
 mod kinds;
 mod listener;
 mod metrics;
@@ -29,11 +31,13 @@ mod workload;
 pub mod yaml;
 
 pub use agent::*;
+pub use aws::*;
 pub use cluster::*;
 pub use condition::*;
 pub use credential::*;
 pub use hbase::*;
 pub use injection::*;
+pub use kafka::*;
 pub use listener::*;
 pub use metrics::*;
 pub use otlp::*;

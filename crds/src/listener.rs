@@ -109,7 +109,11 @@ impl Source {
             SourceKind::Netcat(source) => Some(source.listener()),
             SourceKind::Otlp(source) => Some(source.listener()),
             SourceKind::Syslog(source) => Some(source.listener()),
-            SourceKind::File(_) | SourceKind::Stdout(_) | SourceKind::Events(_) | SourceKind::Exec(_) => None,
+            SourceKind::File(_)
+            | SourceKind::Stdout(_)
+            | SourceKind::Events(_)
+            | SourceKind::Exec(_)
+            | SourceKind::Kafka(_) => None,
         }
     }
 

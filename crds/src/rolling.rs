@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClientTls, Size, Span, credential::credentials};
+use crate::{AccessKey, AwsSigning, ClientTls, Size, Span, credential::credentials};
 
 /// Declares a sink that writes rolling files. `serde(flatten)` would let unknown fields through.
 macro_rules! rolling_sink {
@@ -25,11 +25,11 @@ macro_rules! rolling_sink {
             /// The zone of that time, such as `Europe/Berlin`. Default: UTC.
             #[serde(default, skip_serializing_if = "Option::is_none")]
             pub zone: Option<String>,
-            /// `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
-            /// container files.
+            /// `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+            /// files, and `parquet` writes columns.
             #[serde(default)]
             pub format: FileFormat,
-            /// How files are compressed.
+            /// How files are compressed. Parquet always has zstd.
             #[serde(default)]
             pub compression: FileCompression,
             /// When a file is finished and gets its visible name.
@@ -64,7 +64,39 @@ rolling_sink!(HdfsSink {
 
 credentials!(HdfsSink { tls = "tls" });
 
-/// What the `file` and `hdfs` sinks share.
+rolling_sink!(S3Sink {
+    /// It must exist.
+    #[schemars(length(min = 3, max = 63))]
+    pub bucket: String,
+    /// For a store other than Amazon's, such as `http://minio:9000`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), pattern("^https?://"))]
+    pub endpoint: Option<String>,
+    /// The bucket's region. Default: the variable `AWS_REGION`, or else `us-east-1`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// Default: the identity of the aggregator's pod or process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<AccessKey>,
+    /// Settings for an `https` endpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<ClientTls>,
+});
+
+credentials!(S3Sink { credentials = "credentials", tls = "tls" });
+
+impl S3Sink {
+    pub fn signing(&self) -> AwsSigning {
+        AwsSigning { region: self.region.clone(), credentials: self.credentials.clone() }
+    }
+
+    /// With the bucket as the first folder of the path.
+    pub fn objects(&self) -> RollingFiles {
+        RollingFiles { path: format!("{}/{}", self.bucket, self.path.trim_start_matches('/')), ..self.files() }
+    }
+}
+
+/// What the `file`, `hdfs` and `s3` sinks share.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RollingFiles {
     pub path: String,
@@ -88,6 +120,7 @@ pub enum FileFormat {
     Json,
     Text,
     Avro,
+    Parquet,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

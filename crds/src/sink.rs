@@ -2,8 +2,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AvroCompression, Credential, FileSink, HbaseSink, HdfsSink, MetricsSink, NAME_PATTERN, OtlpSink, Span, When,
-    credential::credentials, kinds::kinds_with_credentials,
+    AvroCompression, AwsSigning, Credential, FileSink, HbaseSink, HdfsSink, KafkaSink, MetricsSink, NAME_PATTERN,
+    OtlpSink, S3Sink, Span, When, credential::credentials, kinds::kinds_with_credentials,
 };
 
 kinds_with_credentials! {
@@ -31,6 +31,10 @@ kinds_with_credentials! {
         Hbase(hbase: HbaseSink) = "hbase",
         /// Writes rolling files to HDFS, through WebHDFS or HttpFS.
         Hdfs(hdfs: HdfsSink) = "hdfs",
+        /// Writes rolling objects to Amazon S3, or to a store with its API.
+        S3(s3: S3Sink) = "s3",
+        /// Writes a record to Kafka for each event.
+        Kafka(kafka: KafkaSink) = "kafka",
         /// Sends OpenTelemetry's logs, as to a Collector, Loki, VictoriaLogs or a vendor.
         Otlp(otlp: OtlpSink) = "otlp",
         /// Sends to Flume agents, or to other pipelines' `avro` sources.
@@ -88,12 +92,15 @@ pub struct ElasticsearchSink {
     /// An API key, in the `encoded` form or as `id:key`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_key: Option<Credential>,
+    /// Signs requests, for Amazon OpenSearch Service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aws: Option<AwsSigning>,
     /// Settings for `https` hosts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ClientTls>,
 }
 
-credentials!(ElasticsearchSink { password = "password", api_key = "apiKey", tls = "tls" });
+credentials!(ElasticsearchSink { password = "password", api_key = "apiKey", aws = "aws", tls = "tls" });
 
 impl ElasticsearchSink {
     pub fn index(&self) -> &str {

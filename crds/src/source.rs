@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AvroSource, ForwardSource, HttpSource, NAME_PATTERN, NetcatSource, OtlpSource, Span, SyslogSource,
+    AvroSource, ForwardSource, HttpSource, KafkaSource, NAME_PATTERN, NetcatSource, OtlpSource, Span, SyslogSource,
     credential::credentials, kinds::kinds_with_credentials,
 };
 
@@ -36,6 +36,8 @@ kinds_with_credentials! {
         Otlp(otlp: OtlpSource) = "otlp",
         /// Listens for syslog, as in RFC 5424 and RFC 3164.
         Syslog(syslog: SyslogSource) = "syslog",
+        /// Reads Kafka's topics. The aggregators share their partitions.
+        Kafka(kafka: KafkaSource) = "kafka",
         /// Reads the Kubernetes events and OOM kills of the pipeline's namespace, or of a cluster pipeline's namespaces.
         Events(events: EventsSource) = "events",
     }

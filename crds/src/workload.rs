@@ -37,6 +37,10 @@ pub struct AggregatorSpec {
     /// The aggregator pods' priority class.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+    /// The aggregator pods' ServiceAccount, for its identity in a cloud. They get no token for Kubernetes' API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), pattern("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub service_account_name: Option<String>,
 }
 
 impl Default for AggregatorSpec {
@@ -52,6 +56,7 @@ impl Default for AggregatorSpec {
             node_selector: BTreeMap::new(),
             tolerations: Vec::new(),
             priority_class_name: None,
+            service_account_name: None,
         }
     }
 }

@@ -113,6 +113,17 @@ impl Process {
         serde_json::from_str(&eventually(60, || self.admin("/status"))).unwrap()
     }
 
+    /// Waits for its status to have a fault with these words.
+    #[track_caller]
+    pub fn until_fault(&self, words: &str) {
+        eventually(60, || crate::contains(self.status().to_string(), words));
+    }
+
+    #[track_caller]
+    pub fn until_no_fault(&self) {
+        self.until_metric("millrace_fault", 0);
+    }
+
     /// The [sum](metrics::sum) of the series that `selector` picks. Some series appear only with their first event,
     /// so it waits for one, and fails if none comes.
     #[track_caller]

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use millrace_common::{credential, error_chain, lock};
 use millrace_crds::{
-    ClientTls, Credential, Header, RequestCompression,
+    AwsSigning, ClientTls, Credential, Header, RequestCompression,
     validation::{Problem, require},
 };
 use millrace_transport::net::HANDSHAKE_TIME;
@@ -18,7 +18,10 @@ use std::{io::Write, sync::Mutex, time::Duration};
 
 pub use reqwest::{Method, StatusCode, Url, header::HeaderName};
 
-use crate::contract::{ErrorKind, RequestError, SetupError};
+use crate::{
+    aws,
+    contract::{ErrorKind, RequestError, SetupError},
+};
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -38,6 +41,7 @@ pub enum Authentication {
     },
     /// Encoded, or as `id:key`.
     ApiKey(Credential),
+    Aws(AwsSigning, aws::Service),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +96,7 @@ impl Response {
 
 pub struct Client {
     options: Options,
+    signer: Option<aws::Signer>,
     /// With the certificate authorities that it was built for.
     current: Mutex<(Option<String>, reqwest::Client)>,
 }
@@ -101,7 +106,11 @@ impl Client {
         options.headers()?;
         let certificates = options.certificates()?;
         let client = options.build(certificates.as_deref())?;
-        Ok(Self { options, current: Mutex::new((certificates, client)) })
+        let signer = match &options.authentication {
+            Some(Authentication::Aws(config, service)) => Some(aws::Signer::new(config, *service)?),
+            _ => None,
+        };
+        Ok(Self { options, signer, current: Mutex::new((certificates, client)) })
     }
 
     fn current(&self) -> Result<reqwest::Client, SetupError> {
@@ -131,8 +140,12 @@ impl Client {
             }
             request = request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, bytes.len()).body(bytes);
         }
+        let (client, mut request) = request.build_split();
+        if let (Some(signer), Ok(request)) = (&self.signer, &mut request) {
+            signer.sign(request).await?;
+        }
         let exchange = async {
-            let mut response = request.send().await?;
+            let mut response = client.execute(request?).await?;
             let status = response.status();
             let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
             let location = location.and_then(|location| response.url().join(location.to_str().ok()?).ok());
@@ -203,7 +216,7 @@ impl Options {
 
     fn authorization(&self) -> Result<Option<HeaderValue>, SetupError> {
         let text = match &self.authentication {
-            None => return Ok(None),
+            None | Some(Authentication::Aws(..)) => return Ok(None),
             Some(Authentication::Basic { user, password }) => {
                 format!("Basic {}", STANDARD.encode(format!("{user}:{}", credential::read(password)?)))
             }

@@ -20,8 +20,10 @@ fn config(kind: SinkKind<'_>) -> &dyn SinkConfig {
         SinkKind::File(config) => config,
         SinkKind::Hbase(config) => config,
         SinkKind::Hdfs(config) => config,
+        SinkKind::Kafka(config) => config,
         SinkKind::Metrics(config) => config,
         SinkKind::Otlp(config) => config,
+        SinkKind::S3(config) => config,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The sinks. Each kind is a folder that implements the [`contract`], and the `driver` runs them all.
 
+mod aws;
 pub mod contract;
 pub mod dead_letters;
 pub mod driver;
@@ -14,8 +15,10 @@ pub mod elasticsearch;
 mod file;
 mod hbase;
 mod hdfs;
+mod kafka;
 mod kinds;
 mod metrics;
 mod otlp;
+mod s3;
 
 pub use kinds::{prepare, validate, warnings};

@@ -118,6 +118,12 @@ impl Batcher {
         &mut self.batch
     }
 
+    /// That of the event which was begun.
+    #[inline]
+    pub fn batch(&mut self) -> &mut BatchBuilder {
+        &mut self.batch
+    }
+
     #[inline]
     pub fn end(&mut self, time: i64) -> Result<(), TooLarge> {
         if self.batch.fields() > self.event_room() / limits::BYTES_TO_FIELD {

@@ -19,6 +19,7 @@ fn config(kind: SourceKind<'_>) -> &dyn SourceConfig {
         SourceKind::File(config) => config,
         SourceKind::Forward(config) => config,
         SourceKind::Http(config) => config,
+        SourceKind::Kafka(config) => config,
         SourceKind::Netcat(config) => config,
         SourceKind::Otlp(config) => config,
         SourceKind::Stdout(config) => config,

@@ -16,6 +16,7 @@ mod exec;
 pub mod file;
 mod forward;
 mod http;
+mod kafka;
 mod kinds;
 mod netcat;
 mod otlp;

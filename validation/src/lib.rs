@@ -143,6 +143,11 @@ fn workloads(spec: &LogPipelineSpec) -> Checked {
         "aggregator.storage.size",
         format!("must be at least queueSize, which is {}", spec.aggregator.queue_size),
     )?;
+    require(
+        spec.aggregator.service_account_name.is_none() || spec.sources.iter().all(|source| source.events.is_none()),
+        "aggregator.serviceAccountName",
+        "cannot go with an events source, whose aggregators have an account of their own; give the identity to that",
+    )?;
     require(spec.transforms.len() <= 128, "transforms", "may have up to 128 entries")?;
     for (tier, resources) in [("aggregator", &spec.aggregator.resources), ("sidecar", &spec.sidecar.resources)] {
         let Some(Resources { requests, limits }) = resources else { continue };

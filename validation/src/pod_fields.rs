@@ -1,7 +1,7 @@
 //! A name under `kubernetes` that no pod has gives nothing, for every event and without a word.
 
 use millrace_crds::{
-    LogPipelineSpec,
+    LogPipelineSpec, Source,
     validation::{Checked, Problem},
 };
 use serde_json::{Value, json};
@@ -23,7 +23,8 @@ const FIELDS: [&str; 10] = [
 /// Looks at `${…}` in any text, and at the `field` of conditions and transforms.
 pub fn check(spec: &LogPipelineSpec) -> Checked {
     // Another collector's events come with a `kubernetes` of their own.
-    if spec.sources.iter().any(|source| source.listener().is_some() && !source.runs_on_sidecar()) {
+    let relays = |source: &Source| source.kafka.is_some() || source.listener().is_some() && !source.runs_on_sidecar();
+    if spec.sources.iter().any(relays) {
         return Ok(());
     }
     check_value(&json!(spec.transforms), "spec.transforms".into())?;

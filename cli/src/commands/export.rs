@@ -4,7 +4,7 @@ use millrace_crds::validation::Platform;
 use std::io::Write;
 
 use crate::{
-    export::{hive, kibana, schema},
+    export::{duckdb, hive, kibana, schema},
     pipeline_file::PipelineFile,
 };
 
@@ -20,8 +20,10 @@ pub struct Export {
 
 #[derive(Subcommand)]
 enum Format {
-    /// Hive's external tables for a pipeline's HBase and HDFS sinks
+    /// Hive's external tables for a pipeline's HBase, HDFS and S3 sinks
     Hive(PipelineFile),
+    /// DuckDB's views over a pipeline's S3 and file sinks
+    Duckdb(PipelineFile),
     /// A data view and a starter dashboard for each Elasticsearch sink, for Kibana's import of saved objects
     Kibana(PipelineFile),
     /// The JSON Schema of a pipeline file, for editors
@@ -36,6 +38,7 @@ impl Export {
     pub fn run(self) -> Result<()> {
         let text = match self.format {
             Format::Hive(file) => hive::tables(&file.load(Platform::Either)?)?,
+            Format::Duckdb(file) => duckdb::views(&file.load(Platform::Either)?)?,
             Format::Kibana(file) => kibana::saved_objects(&file.load(Platform::Either)?)?,
             Format::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
             Format::Crd => millrace_crds::yaml::crd(),

@@ -118,7 +118,8 @@ impl Destination {
         if let Some(elasticsearch) = &sink.elasticsearch {
             return Template::new(elasticsearch.index()).ok().map(Self::Index);
         }
-        let files = sink.file.as_ref().map(|file| file.files()).or(sink.hdfs.as_ref().map(|hdfs| hdfs.files()))?;
+        let files = sink.file.as_ref().map(|file| file.files()).or(sink.hdfs.as_ref().map(|hdfs| hdfs.files()));
+        let files = files.or(sink.s3.as_ref().map(|s3| s3.objects()))?;
         Some(Self::Folder(Template::new(&files.path).ok()?, NameTime::new(&files).ok()?))
     }
 

@@ -1,8 +1,8 @@
-//! Hive's external tables over what the HBase and HDFS sinks write.
+//! Hive's external tables over what the `hbase`, `hdfs` and `s3` sinks write.
 
 use anyhow::{Result, ensure};
 use millrace_crds::*;
-use millrace_sinks::rolling::paths;
+use millrace_sinks::rolling::{parquet, paths};
 use millrace_transform::{Processor, template::Template};
 
 const STRING_MAP: &str = "MAP<STRING, STRING>";
@@ -44,22 +44,26 @@ pub fn tables(pipeline: &LogPipeline) -> Result<String> {
         let name = identifier(&format!("{}_{}", pipeline.name(), sink.name));
         match sink.kind().ok() {
             Some(SinkKind::Hbase(hbase)) => tables.push(hbase_table(&name, hbase, &schema)),
-            Some(SinkKind::Hdfs(hdfs)) => tables.push(hdfs_table(&name, hdfs, &schema)),
+            Some(SinkKind::Hdfs(hdfs)) => tables.push(file_table(&name, "", &hdfs.files(), &schema)),
+            Some(SinkKind::S3(s3)) => tables.push(file_table(&name, "s3a://", &s3.objects(), &schema)),
             _ => {}
         }
     }
-    ensure!(!tables.is_empty(), "the pipeline has no hbase or hdfs sink");
+    ensure!(!tables.is_empty(), "the pipeline has no hbase, hdfs or s3 sink");
     Ok(tables.join("\n"))
 }
 
 impl EventSchema {
     fn of(pipeline: &LogPipeline) -> Self {
         let mut schema = Self { fields: vec![Field::text("message")], is_open: false };
-        for source in pipeline.spec.sources.iter().filter(|source| source.listener().is_some()) {
+        for source in
+            pipeline.spec.sources.iter().filter(|source| source.listener().is_some() || source.kafka.is_some())
+        {
             let names: &[&str] = match source.kind() {
                 Ok(SourceKind::Avro(_)) => &["level", "logger"],
                 Ok(SourceKind::Otlp(_)) => &["level", "trace_id", "span_id"],
                 Ok(SourceKind::Syslog(_)) => &["level", "facility", "severity", "host", "program"],
+                Ok(SourceKind::Kafka(_)) => &[],
                 _ => &["tag"],
             };
             schema.add_text(names);
@@ -87,6 +91,10 @@ impl EventSchema {
                 }
             }
             TransformKind::Json(_) | TransformKind::Logfmt(_) => self.is_open = true,
+            TransformKind::Parse(_) => {
+                self.add_text(["level", "logger"]);
+                self.is_open = true;
+            }
             _ => {}
         }
     }
@@ -118,7 +126,7 @@ fn removes(transform: TransformKind, field: &String) -> bool {
     }
 }
 
-fn identifier(name: &str) -> String {
+pub(super) fn identifier(name: &str) -> String {
     name.to_lowercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_")
 }
 
@@ -197,16 +205,21 @@ fn hbase_table(table: &str, sink: &HbaseSink, schema: &EventSchema) -> String {
     lines.join("\n") + "\n"
 }
 
-fn hdfs_table(table: &str, sink: &HdfsSink, schema: &EventSchema) -> String {
+fn file_table(table: &str, scheme: &str, sink: &RollingFiles, schema: &EventSchema) -> String {
     let base = paths::fixed_folder(&Template::new(&sink.path).expect("the pipeline was validated"));
-    let columns = file_columns(sink.format, schema);
+    let folders = sink.path.get(base.len()..).unwrap_or_default();
+    let mut columns = file_columns(sink.format, schema);
+    if sink.format == FileFormat::Parquet && partition_columns(folders, &Columns::default()).is_some() {
+        // Its columns are found by name, so a folder can stand for one.
+        columns.0.retain(|(name, _)| !folders.contains(&format!("/{name}=")));
+    }
     let create = columns.create(table);
-    let storage = storage_clause(sink.format, &quoted(&base));
+    let storage = storage_clause(sink.format, &quoted(&format!("{scheme}{base}")));
     let mut lines = Vec::new();
     if sink.format == FileFormat::Json && schema.is_open {
         lines.push("-- Events can have further fields. Add a column of the same name for each that you want.".into());
     }
-    match partition_columns(sink.path.get(base.len()..).unwrap_or_default(), &columns) {
+    match partition_columns(folders, &columns) {
         Some(partitions) if partitions.is_empty() => lines.extend([create, storage]),
         Some(partitions) => lines.extend([
             create,
@@ -238,6 +251,11 @@ fn file_columns(format: FileFormat, schema: &EventSchema) -> Columns {
             columns.add("message", "STRING");
             columns.add("fields", STRING_MAP);
         }
+        FileFormat::Parquet => {
+            // Hive 3 reads only its own kind of timestamp.
+            columns.add(parquet::TIME_COLUMN, "BIGINT COMMENT 'microseconds since 1970'");
+            parquet::TEXT_COLUMNS.iter().for_each(|name| columns.add(name, "STRING"));
+        }
         FileFormat::Json => {
             columns.add("@timestamp", "STRING");
             for field in &schema.fields {
@@ -261,6 +279,7 @@ fn storage_clause(format: FileFormat, location: &str) -> String {
             "ROW FORMAT DELIMITED\nSTORED AS TEXTFILE\nLOCATION {location}\n\
              TBLPROPERTIES ('serialization.last.column.takes.rest' = 'true');"
         ),
+        FileFormat::Parquet => format!("STORED AS PARQUET\nLOCATION {location};"),
         FileFormat::Avro => format!("STORED AS AVRO\nLOCATION {location};"),
         FileFormat::Json => format!(
             "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.JsonSerDe'\nSTORED AS TEXTFILE\nLOCATION {location};"

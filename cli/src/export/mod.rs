@@ -1,5 +1,6 @@
 //! Files for other tools, made from a pipeline or from the schema.
 
+pub mod duckdb;
 pub mod hive;
 pub mod kibana;
 pub mod schema;

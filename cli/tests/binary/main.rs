@@ -13,6 +13,7 @@ mod framing;
 mod held;
 mod hop;
 mod import;
+mod import_kafka_s3;
 mod listeners;
 mod metrics;
 mod model;
@@ -21,6 +22,7 @@ mod redaction;
 mod relay;
 mod retention;
 mod rolling;
+mod s3;
 mod shutdown;
 mod status;
 

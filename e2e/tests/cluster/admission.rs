@@ -78,8 +78,19 @@ fn a_pipeline_gives_its_author_nothing_that_they_lacked() {
     let with_events = with_password("{name: events, events: {}}");
     let refusal = tenant.try_kubectl("create --as=ann --dry-run=server -f -", &with_events).unwrap_err();
     contains(refusal, "spec.sources[0].events: ann may not list events").unwrap();
-    eventually(10, || tenant.try_kubectl("create --as=ann -f -", &text));
+    tenant.kubectl("create serviceaccount archive");
+    let with_account = tenant.pipeline(OUTPUT, "aggregator: {serviceAccountName: archive}");
+    let refusal = tenant.try_kubectl("create --as=ann --dry-run=server -f -", &with_account).unwrap_err();
+    contains(refusal, "spec.aggregator.serviceAccountName: ann may not act as the ServiceAccount archive").unwrap();
+    eventually(10, || tenant.try_kubectl("create --as=ann --dry-run=server -f -", &text));
+    grant("account", "--verb=impersonate --resource=serviceaccounts --resource-name=archive");
+    eventually(10, || tenant.try_kubectl("create --as=ann -f -", &with_account));
     tenant.until_ready("logs");
+    let aggregator = &tenant.get("pods -l millrace.dev/pipeline=logs")["items"][0]["spec"];
+    assert_eq!(
+        [&aggregator["serviceAccountName"], &aggregator["automountServiceAccountToken"]],
+        [&json!("archive"), &json!(false)]
+    );
     tenant.kubectl("create role scale --verb=get,patch --resource=logpipelines/scale");
     tenant.kubectl("create rolebinding scale --role=scale --user=ann --user=bob");
     let scale = |user: &str| {

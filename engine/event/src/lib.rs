@@ -12,4 +12,6 @@ pub mod protobuf;
 pub mod testing;
 pub mod time;
 
-pub use event::{Constants, Event, Exact, Field, FieldPath, Key, PatternUse, Reached, Span, Value, id_hash, parse_id};
+pub use event::{
+    Constants, Event, Exact, Field, FieldPath, Key, PIECE, PatternUse, Reached, Span, Value, id_hash, parse_id,
+};

@@ -28,6 +28,7 @@ enum Permission {
     ReadPodLogs,
     CreatePods,
     ReadSecret(String),
+    UseAccount(String),
     List(&'static str),
 }
 
@@ -50,6 +51,9 @@ impl Permission {
             Self::List(resource) => access("list", resource),
             Self::CreatePods => access("create", "pods"),
             Self::ReadSecret(name) => ResourceAttributes { name: Some(name.clone()), ..access("get", "secrets") },
+            Self::UseAccount(name) => {
+                ResourceAttributes { name: Some(name.clone()), ..access("impersonate", "serviceaccounts") }
+            }
         }
     }
 }
@@ -61,6 +65,7 @@ impl fmt::Display for Permission {
             Self::CreatePods => f.write_str("run pods (create pods)"),
             Self::List(resource) => write!(f, "list {resource}"),
             Self::ReadSecret(name) => write!(f, "read the Secret {name}"),
+            Self::UseAccount(name) => write!(f, "act as the ServiceAccount {name} (impersonate)"),
         }
     }
 }
@@ -176,6 +181,9 @@ fn required_permissions(spec: &LogPipelineSpec) -> Vec<(String, Permission)> {
         required.extend(
             ["events", "pods"].map(|resource| (format!("spec.sources[{at}].events"), Permission::List(resource))),
         );
+    }
+    if let Some(account) = spec.aggregator.service_account_name.clone() {
+        required.push(("spec.aggregator.serviceAccountName".into(), Permission::UseAccount(account)));
     }
     for (field, credential) in spec.clone().credentials_mut() {
         let Some(secret) = credential.secret_key_ref.take() else { continue };

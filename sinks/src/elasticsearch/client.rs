@@ -14,6 +14,7 @@ use std::{
 use tokio::sync::{Notify, Semaphore};
 
 use crate::{
+    aws,
     contract::{ErrorKind, RequestError, SetupError},
     http::{self, Authentication, Body, Method, Response, StatusCode, Url},
 };
@@ -105,6 +106,8 @@ impl Client {
             (Some(user), Some(password)) => Some(Authentication::Basic { user, password }),
             _ => config.api_key.clone().map(Authentication::ApiKey),
         };
+        let signing = config.aws.clone().map(|aws| Authentication::Aws(aws, aws::Service::OpenSearch));
+        let authentication = authentication.or(signing);
         let options = http::Options { tls: config.tls.clone(), authentication, ..http::Options::default() };
         Ok(Self {
             http: http::Client::new(options)?,
@@ -164,6 +167,11 @@ fn conclusive(response: Response) -> Result<Response, RequestError> {
 pub fn error_of(response: &Response) -> RequestError {
     let remedy = match response.status {
         StatusCode::UNAUTHORIZED => "; check the sink's username and password, or its apiKey",
+        StatusCode::FORBIDDEN
+            if response.header("x-amzn-requestid").is_some() && response.json()["error"].is_null() =>
+        {
+            "; check the sink's aws settings, and that the domain's policy lets this identity in"
+        }
         StatusCode::FORBIDDEN => "; the user needs create_doc and create_index on the sink's indices",
         StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
             "; check that hosts names Elasticsearch itself, with the right scheme"

@@ -41,6 +41,9 @@ impl SinkConfig for ElasticsearchSink {
         http::parse_urls(&self.hosts, "hosts")?;
         require(self.username.is_some() == self.password.is_some(), "password", "username and password go together")?;
         require(self.password.is_none() || self.api_key.is_none(), "apiKey", "takes password or apiKey, not both")?;
+        let has_login = self.password.is_some() || self.api_key.is_some();
+        require(self.aws.is_none() || !has_login, "aws", "cannot go with password or apiKey")?;
+        self.aws.iter().try_for_each(crate::aws::validate).at("aws")?;
         let name = Template::new(self.index()).at("index")?;
         if let Some(retention) = self.retention {
             require(retention.0.as_secs() > 0, "retention", "must be at least 1s")?;

@@ -10,6 +10,8 @@ use millrace_event::{
 };
 use std::io::Write;
 
+use super::parquet::{self, RowWriter};
+
 const IN_MEMORY: &str = "writing to memory";
 
 /// Writes one event at a time.
@@ -17,11 +19,12 @@ const IN_MEMORY: &str = "writing to memory";
 pub struct RecordWriter {
     format: FileFormat,
     entries: Vec<u8>,
+    rows: RowWriter,
 }
 
 impl RecordWriter {
     pub fn new(format: FileFormat) -> Self {
-        Self { format, entries: Vec::new() }
+        Self { format, entries: Vec::new(), rows: RowWriter::default() }
     }
 
     #[inline]
@@ -30,6 +33,7 @@ impl RecordWriter {
             FileFormat::Json => event.write_document(out),
             FileFormat::Text => event.write_body(out),
             FileFormat::Avro => return self.write_avro(event, out),
+            FileFormat::Parquet => return self.rows.write(event, out),
         }
         out.push(b'\n');
     }
@@ -60,6 +64,19 @@ impl RecordWriter {
     }
 }
 
+pub fn extension(format: FileFormat, compression: FileCompression) -> &'static str {
+    match (format, compression) {
+        (FileFormat::Avro, _) => ".avro",
+        (FileFormat::Parquet, _) => ".parquet",
+        (FileFormat::Json, FileCompression::None) => ".json",
+        (FileFormat::Json, FileCompression::Gzip) => ".json.gz",
+        (FileFormat::Json, FileCompression::Zstd) => ".json.zst",
+        (FileFormat::Text, FileCompression::None) => ".log",
+        (FileFormat::Text, FileCompression::Gzip) => ".log.gz",
+        (FileFormat::Text, FileCompression::Zstd) => ".log.zst",
+    }
+}
+
 /// Makes a block of a file from records.
 pub struct BlockWriter {
     format: FileFormat,
@@ -74,22 +91,11 @@ impl BlockWriter {
         Self { format, compression, marker: std::array::from_fn(|at| key.0[at % 12]) }
     }
 
-    pub fn extension(&self) -> &'static str {
-        match (self.format, self.compression) {
-            (FileFormat::Avro, _) => ".avro",
-            (FileFormat::Json, FileCompression::None) => ".json",
-            (FileFormat::Json, FileCompression::Gzip) => ".json.gz",
-            (FileFormat::Json, FileCompression::Zstd) => ".json.zst",
-            (FileFormat::Text, FileCompression::None) => ".log",
-            (FileFormat::Text, FileCompression::Gzip) => ".log.gz",
-            (FileFormat::Text, FileCompression::Zstd) => ".log.zst",
-        }
-    }
-
     /// The bytes to append for these records, to a file that is `file_length` long.
     pub fn block(&self, records: Bytes, events: u64, file_length: u64) -> Bytes {
         match (self.format, self.compression) {
             (FileFormat::Avro, _) => self.avro_block(records.to_vec(), events, file_length),
+            (FileFormat::Parquet, _) => parquet::block(&records),
             (_, FileCompression::None) => records,
             (_, FileCompression::Zstd) => zstd::bulk::compress(&records, 3).expect(IN_MEMORY).into(),
             (_, FileCompression::Gzip) => {

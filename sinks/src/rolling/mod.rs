@@ -1,16 +1,19 @@
 //! What sinks that write files share: naming, formats, rolling, and exactly once across restarts.
 //!
-//! A file grows in the writer's own hidden folder (`staging`) and is published by a rename. Each request is appended
+//! A file grows in the writer's own hidden folder (`staging`) and then appears whole. Each request is appended
 //! to its files, and then the writer's `state` is saved with their lengths and the last event written. After any
 //! failure or restart the files are cut back to that state, so each event is in them once and no line is torn.
 
 mod encoder;
 mod format;
+pub mod parquet;
 pub mod paths;
-mod staging;
-mod state;
+pub(crate) mod staging;
+pub(crate) mod state;
 pub(crate) mod store;
 mod writer;
+
+pub use format::extension;
 
 use millrace_common::{disk, lock};
 use millrace_crds::{RollingFiles, validation::At};
@@ -25,9 +28,14 @@ use crate::contract::{
     Endpoint, Limits, Maintenance, Request, RequestError, Response, Selection, SetupError, Sink, SinkEnvironment,
 };
 use encoder::FileEncoder;
+use staging::Backend;
 use state::State;
-use store::Store;
 use writer::Writer;
+
+/// For files that must be held whole: one to convert, or those that are to become objects.
+pub(crate) fn largest_in_memory(environment: &SinkEnvironment) -> u64 {
+    (environment.memory as u64 / 4).clamp(1 << 20, 64 << 20)
+}
 
 pub(crate) struct Rolling<S> {
     /// Ways to one file system, of which one works at a time.
@@ -49,7 +57,7 @@ struct Running {
     failures_in_a_row: usize,
 }
 
-impl<S: Store> Rolling<S> {
+impl<S: Backend> Rolling<S> {
     pub fn new(config: RollingFiles, stores: Vec<S>, environment: &SinkEnvironment) -> Result<Self, SetupError> {
         let state_path = environment.folder.join("files.json");
         disk::check_writable(&environment.folder)?;
@@ -82,7 +90,7 @@ impl<S: Store> Rolling<S> {
         Ok(running.writer.insert(writer))
     }
 
-    async fn step(&self, store: &S, step: writer::Step<'_>) -> Result<(), RequestError> {
+    async fn step(&self, store: Arc<S>, step: writer::Step<'_>) -> Result<(), RequestError> {
         let mut running = self.running.lock().await;
         let failures = running.failures_in_a_row + 1;
         let writer = self.open(&mut running)?;
@@ -96,7 +104,7 @@ impl<S: Store> Rolling<S> {
     }
 }
 
-impl<S: Store> Sink for Rolling<S> {
+impl<S: Backend> Sink for Rolling<S> {
     type Encoder = FileEncoder;
     type Target = Arc<S>;
 
@@ -124,7 +132,7 @@ impl<S: Store> Sink for Rolling<S> {
     }
 
     async fn send(&self, store: Arc<S>, request: Request<'_, FileEncoder>) -> Result<Response, RequestError> {
-        self.step(&store, writer::Step::Write(request)).await?;
+        self.step(store, writer::Step::Write(request)).await?;
         Ok(Response::new())
     }
 
@@ -145,6 +153,6 @@ impl<S: Store> Sink for Rolling<S> {
             Maintenance::Periodic => writer::Step::Roll,
             Maintenance::Close => writer::Step::Close,
         };
-        self.step(&store, step).await
+        self.step(store, step).await
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 use millrace_crds::{
-    RollingFiles,
+    FileCompression, FileFormat, RollingFiles,
     validation::{At, Checked, Problem, require},
 };
 use millrace_event::time::{self, SECOND};
@@ -74,6 +74,8 @@ impl NameTime {
 pub fn validate(config: &RollingFiles) -> Checked {
     let RollingFiles { path, file_prefix: prefix, file_suffix, roll, .. } = config;
     NameTime::new(config)?;
+    let is_gzipped_parquet = (config.format, config.compression) == (FileFormat::Parquet, FileCompression::Gzip);
+    require(!is_gzipped_parquet, "compression", "cannot be gzip, as Parquet is always written with zstd")?;
     require(roll.idle.is_none_or(|idle| !idle.0.is_zero()), "roll.idle", "must be more than 0s")?;
     let is_plain = |suffix: &String| suffix.len() <= 32 && !suffix.contains(['/', ':', '\0']);
     require(file_suffix.iter().all(is_plain), "fileSuffix", "must be up to 32 bytes without / or :")?;

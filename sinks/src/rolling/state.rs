@@ -5,6 +5,7 @@ use millrace_crds::{FileCompression, FileFormat};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, path::Path};
 
+use super::staging::Target;
 use crate::contract::SetupError;
 
 const VERSION: u32 = 1;
@@ -33,6 +34,9 @@ pub struct OpenFile {
     /// The fixed part of the `path` that it was begun under. Release 0.1.0 did not note it.
     #[serde(default)]
     pub base: Option<String>,
+    /// Of the store that it was begun in, for a bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Without it, the name tells.
     #[serde(default)]
     pub format: Option<FileFormat>,
@@ -81,6 +85,10 @@ impl State {
 }
 
 impl OpenFile {
+    pub fn target(&self) -> Target {
+        Target { path: self.destination.clone(), is_parquet: self.format == Some(FileFormat::Parquet) }
+    }
+
     /// Where its hidden folder may be.
     pub fn possible_bases(&self) -> Vec<&str> {
         match &self.base {

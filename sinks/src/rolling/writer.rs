@@ -1,24 +1,25 @@
 //! Puts each event in its file, and publishes the files that are due.
 
-use millrace_common::{alarm::Alarm, disk};
-use millrace_crds::{RollingFiles, report::Component};
+use millrace_common::{alarm::Alarm, disk, expiring_fault::ExpiringFault};
+use millrace_crds::{FileFormat, RollingFiles, report::Component};
 use millrace_event::time;
 use std::{
     collections::HashMap,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::{
     encoder::FileEncoder,
-    format::BlockWriter,
-    staging::{HEARTBEAT, Staging},
+    format::{BlockWriter, extension},
+    staging::{Backend, Block, HEARTBEAT, Place, Staging},
     state::{OpenFile, State},
-    store::{Store, StoreError},
+    store::StoreError,
 };
 use crate::{
     contract::{DiskThreads, NOT_QUEUED, Request, SetupError, SinkEnvironment},
-    naming,
+    naming::{self, NameNumbers},
 };
 
 /// Past this many unfinished files, those that have been idle longest are published.
@@ -42,8 +43,13 @@ pub struct Writer {
     state: State,
     state_path: PathBuf,
     threads: DiskThreads,
-    /// For files that are left behind. The sink's own alarm is the driver's.
-    alarm: Alarm,
+    largest_in_memory: u64,
+    address: Option<String>,
+    /// For files under an earlier path, those of dead writers, and those in an earlier store. The sink's own alarm is
+    /// the driver's.
+    left_behind: Alarm,
+    unadopted: Alarm,
+    stranded: ExpiringFault,
     /// The store is known to agree with `state`.
     is_restored: bool,
     next_heartbeat: Instant,
@@ -73,10 +79,14 @@ impl Writer {
             // This is another queue than the one that was counted in.
             state.written_to = 0;
         }
+        let are_back = state.left_behind.extract_if(.., |_, file| file.base.as_ref() == Some(&base));
+        state.open.extend(are_back);
         state_path.parent().map(disk::make_private_folder).transpose()?;
         state.save(&state_path)?;
         let blocks = BlockWriter::new(config.format, config.compression, state.writer);
         let now = Instant::now();
+        let alarm =
+            || Alarm::new(&environment.pipeline, Component::Other(format!("files of sink {}", environment.name)));
         Ok(Self {
             config,
             base,
@@ -84,7 +94,11 @@ impl Writer {
             state,
             state_path,
             threads: environment.disk_threads.clone(),
-            alarm: Alarm::new(&environment.pipeline, Component::Other(format!("files of sink {}", environment.name))),
+            largest_in_memory: super::largest_in_memory(environment),
+            address: None,
+            left_behind: alarm(),
+            unadopted: alarm(),
+            stranded: ExpiringFault::of_loss(alarm()),
             is_restored: false,
             next_heartbeat: now,
             adopt_from: now,
@@ -96,8 +110,10 @@ impl Writer {
         self.next_heartbeat.min(Instant::now() + soonest.unwrap_or(HEARTBEAT).min(HEARTBEAT))
     }
 
-    pub async fn step(&mut self, store: &impl Store, step: Step<'_>) -> Result<(), StoreError> {
-        let result = self.try_step(&Staging::new(store, self.base.clone(), self.state.writer), step).await;
+    pub async fn step(&mut self, backend: Arc<impl Backend>, step: Step<'_>) -> Result<(), StoreError> {
+        self.address = backend.address();
+        let place = Place { base: self.base.clone(), writer: self.state.writer, threads: self.threads.clone() };
+        let result = self.try_step(&backend.staging(place), step).await;
         self.is_restored &= result.is_ok();
         result
     }
@@ -106,14 +122,9 @@ impl Writer {
         self.adopt_from = Instant::now() + 3 * HEARTBEAT;
     }
 
-    async fn try_step(&mut self, staging: &Staging<'_, impl Store>, step: Step<'_>) -> Result<(), StoreError> {
+    async fn try_step(&mut self, staging: &impl Staging, step: Step<'_>) -> Result<(), StoreError> {
         if !self.is_restored {
-            let lengths = self.state.open.iter().map(|(&number, file)| (number, file.length)).collect();
-            let present = staging.restore(&lengths, self.state.next_number).await?;
-            // The others are under an earlier path, or were published by us or by a writer that took us for dead.
-            let absent = self.state.open.extract_if(.., |number, _| !present.contains(number));
-            self.state.left_behind.extend(absent.filter(|(_, file)| file.base.as_ref() != Some(&self.base)));
-            self.is_restored = true;
+            self.restore(staging).await?;
         }
         match step {
             Step::Write(request) => self.write(staging, &request).await?,
@@ -122,47 +133,76 @@ impl Writer {
                 self.publish(staging, self.state.open.keys().copied().collect()).await?;
                 self.publish_left_behind(staging).await;
                 staging.leave().await;
-                return Ok(());
+                return self.save(self.state.clone()).await;
             }
         }
-        self.publish(staging, self.due_files()).await?;
+        self.publish(staging, self.due_files(staging)).await?;
         if self.next_heartbeat <= Instant::now() {
             self.next_heartbeat = Instant::now() + HEARTBEAT;
             staging.heartbeat().await?;
             self.publish_left_behind(staging).await;
             if self.adopt_from <= Instant::now() {
-                staging.adopt_abandoned().await?;
+                self.unadopted.watch(staging.adopt_abandoned().await?.first().map_or(Ok(()), Err));
             }
         }
         Ok(())
     }
 
+    async fn restore(&mut self, staging: &impl Staging) -> Result<(), StoreError> {
+        let lengths = self.state.open.iter().map(|(&number, file)| (number, file.length)).collect();
+        let present = staging.restore(&lengths, self.state.next_number).await?;
+        // Those under this path and in this store were published by us, or by a writer that took us for dead.
+        for (number, file) in self.state.open.extract_if(.., |number, _| !present.contains(number)) {
+            if let Some(earlier) = file.address.as_ref().filter(|_| file.address != self.address) {
+                let base = file.base.unwrap_or_default();
+                self.stranded.raise(format_args!(
+                    "unfinished files may be left in {base}/.millrace at {earlier}; any sink that writes there publishes them"
+                ));
+            } else if file.base.as_ref() != Some(&self.base) {
+                self.state.left_behind.insert(number, file);
+            }
+        }
+        self.is_restored = true;
+        Ok(())
+    }
+
+    async fn save(&mut self, state: State) -> Result<(), StoreError> {
+        let path = self.state_path.clone();
+        self.state = self.threads.run(move || state.save(&path).map(|()| state)).await?;
+        Ok(())
+    }
+
     /// The earlier path may have been given up because it fails, so this holds up nothing else.
-    async fn publish_left_behind(&mut self, staging: &Staging<'_, impl Store>) {
+    async fn publish_left_behind(&mut self, staging: &impl Staging) {
         let published = staging.publish_from_earlier_paths(&self.state.left_behind).await;
         let describe = |error| format!("cannot publish the files that it began under an earlier path: {error}");
-        if self.alarm.watch(published.map_err(describe)).is_some() {
+        if self.left_behind.watch(published.map_err(describe)).is_some() {
             self.state.left_behind.clear();
         }
     }
 
-    async fn publish(&mut self, staging: &Staging<'_, impl Store>, numbers: Vec<u64>) -> Result<(), StoreError> {
+    async fn publish(&mut self, staging: &impl Staging, numbers: Vec<u64>) -> Result<(), StoreError> {
         for number in numbers {
             if let Some(file) = self.state.open.get(&number) {
-                staging.publish(number, file.length, &file.destination).await?;
+                staging.publish(number, file).await?;
             }
             self.state.open.remove(&number);
         }
         Ok(())
     }
 
-    fn due_files(&self) -> Vec<u64> {
+    fn due_files(&self, staging: &impl Staging) -> Vec<u64> {
         let mut idlest_first: Vec<_> = self.state.open.iter().collect();
         idlest_first.sort_by_key(|(_, file)| file.written_at);
         let excess = idlest_first.len().saturating_sub(MAX_OPEN);
         let ranked = idlest_first.into_iter().enumerate();
-        let due = ranked.filter(|&(rank, (_, file))| rank < excess || self.is_full(file) || self.is_old(file));
+        let due = ranked.filter(|&(rank, (&number, file))| rank < excess || self.is_due(staging, number, file));
         due.map(|(_, (&number, _))| number).collect()
+    }
+
+    fn is_due(&self, staging: &impl Staging, number: u64, file: &OpenFile) -> bool {
+        let fills_memory = file.format == Some(FileFormat::Parquet) && file.length >= self.largest_in_memory;
+        self.is_full(file) || self.is_old(file) || fills_memory || staging.is_due(number)
     }
 
     #[inline]
@@ -173,7 +213,7 @@ impl Writer {
     }
 
     fn suffix(&self) -> &str {
-        self.config.file_suffix.as_deref().unwrap_or(self.blocks.extension())
+        self.config.file_suffix.as_deref().unwrap_or(extension(self.config.format, self.config.compression))
     }
 
     fn is_old(&self, file: &OpenFile) -> bool {
@@ -192,31 +232,29 @@ impl Writer {
         if interval.is_zero() { while_idle } else { while_idle.min(interval.saturating_sub(since(file.opened_at))) }
     }
 
-    async fn write(
-        &mut self,
-        staging: &Staging<'_, impl Store>,
-        request: &Request<'_, FileEncoder>,
-    ) -> Result<(), StoreError> {
+    async fn write(&mut self, staging: &impl Staging, request: &Request<'_, FileEncoder>) -> Result<(), StoreError> {
         let mut state = self.state.clone();
-        let additions = self.assign(request, &mut state);
+        let additions = self.assign(staging, request, &mut state);
         if additions.is_empty() {
             return Ok(());
         }
+        let mut blocks = Vec::new();
         for Addition { number, mut file, indices } in additions {
             let events = indices.len() as u64;
-            let block = self.blocks.block(request.batch.gather(indices), events, file.length);
-            file.length = staging.append(number, file.length, block, &file.destination).await?;
+            let offset = file.length;
+            let bytes = self.blocks.block(request.batch.gather(indices), events, offset);
+            file.length += bytes.len() as u64;
+            blocks.push(Block { number, offset, bytes, target: file.target() });
             state.open.insert(number, file);
         }
-        let path = self.state_path.clone();
-        self.state = self.threads.run(move || state.save(&path).map(|()| state)).await?;
-        Ok(())
+        staging.append(blocks).await?;
+        self.save(state).await
     }
 
     /// Chooses the file of each event that is not yet written, and counts it in `state`.
-    fn assign(&self, request: &Request<'_, FileEncoder>, state: &mut State) -> Vec<Addition> {
-        let FileEncoder { stems, stem_of, .. } = &request.batch.encoder;
-        let usable = self.state.open.iter().filter(|(_, file)| !self.is_full(file) && !self.is_old(file));
+    fn assign(&self, staging: &impl Staging, request: &Request<'_, FileEncoder>, state: &mut State) -> Vec<Addition> {
+        let NameNumbers { names: stems, of_event: stem_of, .. } = &request.batch.encoder.stems;
+        let usable = self.state.open.iter().filter(|&(&number, file)| !self.is_due(staging, number, file));
         let mut usable: HashMap<_, _> = usable.map(|(&number, file)| (file.stem.as_bytes(), (number, file))).collect();
         let now = time::now();
         let mut additions = Vec::<Addition>::new();
@@ -259,6 +297,7 @@ impl Writer {
             destination: format!("{}/{name}", folder.trim_end_matches('/')),
             stem,
             base: Some(self.base.clone()),
+            address: self.address.clone(),
             format: Some(self.config.format),
             compression: self.config.compression,
             length: 0,

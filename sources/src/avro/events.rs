@@ -4,7 +4,7 @@ use bytes::Bytes;
 use millrace_event::{
     Exact,
     avro::{Malformed, Reader},
-    batch::{self, FieldKind},
+    batch::{self, FieldKind, StreamKey},
     id_hash, time,
 };
 use millrace_transport::flume::header;
@@ -61,34 +61,34 @@ impl Events {
         mut visit: impl FnMut(usize, FlumeEvent<'a>) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let mut places = 0..;
-        let mut one = |from: &mut Reader<'a>| {
-            let start = from.0;
-            let mut known = Known::default();
-            for_each_header(from, |key, value| match key {
-                header::TIMESTAMP => known.milliseconds = milliseconds(value).or(known.milliseconds),
-                b"timeStamp" | b"flume.client.log4j.timestamp" => {
-                    known.milliseconds = known.milliseconds.or(milliseconds(value));
-                    known.is_log4j = true;
-                }
-                header::NANOSECONDS => known.nanoseconds = number(value, 1),
-                header::ID => known.id = Some(value),
-                header::HOST => known.host = Some(value),
-                header::FILE => known.file = Some(value),
-                header::EXACT => known.exact = Some(value),
-                b"guId" => known.log4j2_id = Some(value),
-                _ => {}
-            })?;
-            let body = from.bytes()?;
-            visit(
-                places.next().unwrap_or_default(),
-                FlumeEvent { encoded: &start[..start.len() - from.0.len()], body, known },
-            )
-        };
+        let mut one = |from: &mut Reader<'a>| visit(places.next().unwrap_or_default(), FlumeEvent::read(from)?);
         if self.is_array { Reader(&self.parameters).items(one) } else { one(&mut Reader(&self.parameters)) }
     }
 }
 
-impl FlumeEvent<'_> {
+impl<'a> FlumeEvent<'a> {
+    #[inline]
+    pub fn read(from: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let start = from.0;
+        let mut known = Known::default();
+        for_each_header(from, |key, value| match key {
+            header::TIMESTAMP => known.milliseconds = milliseconds(value).or(known.milliseconds),
+            b"timeStamp" | b"flume.client.log4j.timestamp" => {
+                known.milliseconds = known.milliseconds.or(milliseconds(value));
+                known.is_log4j = true;
+            }
+            header::NANOSECONDS => known.nanoseconds = number(value, 1),
+            header::ID => known.id = Some(value),
+            header::HOST => known.host = Some(value),
+            header::FILE => known.file = Some(value),
+            header::EXACT => known.exact = Some(value),
+            b"guId" => known.log4j2_id = Some(value),
+            _ => {}
+        })?;
+        let body = from.bytes()?;
+        Ok(Self { encoded: &start[..start.len() - from.0.len()], body, known })
+    }
+
     pub fn is_named(&self) -> bool {
         self.known.id.is_some() || self.known.log4j2_id.is_some()
     }
@@ -128,6 +128,18 @@ pub struct Scratch {
 }
 
 pub fn add_event(batcher: &mut Batcher, event: &FlumeEvent, now: i64, scratch: &mut Scratch) -> Result<(), Rejection> {
+    let time = begin_event(batcher, event, None, scratch)?;
+    Ok(batcher.end(time.unwrap_or(now))?)
+}
+
+/// Leaves the event open for further fields, and returns its own time. `identity` is for one that has no name.
+#[inline]
+pub fn begin_event(
+    batcher: &mut Batcher,
+    event: &FlumeEvent,
+    identity: Option<(StreamKey, u64)>,
+    scratch: &mut Scratch,
+) -> Result<Option<i64>, Rejection> {
     let Scratch { inflated, content } = scratch;
     let known = &event.known;
     let mut message = event.body;
@@ -146,7 +158,7 @@ pub fn add_event(batcher: &mut Batcher, event: &FlumeEvent, now: i64, scratch: &
     let stream = exact.as_ref().and_then(|exact| exact.stream);
     let has_pod = batcher.set_origin(Origin { host: known.host, file: known.file, stream, kubernetes });
     let relayed = known.id.and_then(|id| batcher.relayed(id));
-    let identity = relayed.or(known.log4j2_id.map(|id| (batcher.named_stream(id), 0)));
+    let identity = relayed.or(known.log4j2_id.map(|id| (batcher.named_stream(id), 0))).or(identity);
     let batch = batcher.begin(identity);
     if let Some(exact) = exact {
         if exact.is_only_body() {
@@ -172,7 +184,7 @@ pub fn add_event(batcher: &mut Batcher, event: &FlumeEvent, now: i64, scratch: &
     }
     // An agent on the way may have set a new time, and then the nanoseconds are stale.
     let is_current = |&exact: &i64| known.milliseconds.is_none_or(|time| exact / 1_000_000 == time / 1_000_000);
-    Ok(batcher.end(known.nanoseconds.filter(is_current).or(known.milliseconds).unwrap_or(now))?)
+    Ok(known.nanoseconds.filter(is_current).or(known.milliseconds))
 }
 
 fn log4j1_level(number: &[u8]) -> &[u8] {

@@ -1,6 +1,6 @@
 //! Flume's Avro source: `append` and `appendBatch`, and what Log4j's appenders put in them.
 
-mod events;
+pub(crate) mod events;
 mod in_doubt;
 mod service;
 

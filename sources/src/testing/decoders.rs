@@ -1,22 +1,33 @@
 //! Each decoder as a function of any bytes. It panics only on a fault of ours, such as a document that is not JSON.
 
-use millrace_crds::{Transform, yaml};
-use millrace_event::{Event, batch::BatchGroup, testing::group_of};
+use millrace_crds::{KafkaFormat, Transform, yaml};
+use millrace_event::{
+    Event,
+    batch::{BatchGroup, Envelope, StreamKey},
+    testing::group_of,
+};
 use millrace_transform::Processor;
+use rdkafka::{
+    Timestamp,
+    message::{Header, OwnedHeaders, OwnedMessage},
+};
 use serde::de::IgnoredAny;
 
 use super::TestListener;
+use crate::{Batcher, kafka::records::RecordReader};
 
 pub type Decoder = Box<dyn FnMut(&[u8])>;
 type Named = (&'static str, fn() -> Decoder);
 
-pub const DECODERS: [Named; 8] = [
+pub const DECODERS: [Named; 10] = [
     ("flume", || listener("avro: {port: 1}")),
     ("forward", || listener("forward: {port: 1}")),
     ("http", || listener("http: {port: 1}")),
     ("syslog", || listener("syslog: {port: 1}")),
     ("otlp", || otlp("application/x-protobuf")),
     ("otlp-json", || otlp("application/json")),
+    ("kafka-json", || kafka(KafkaFormat::Json)),
+    ("kafka-flume", || kafka(KafkaFormat::Flume)),
     ("batch", group),
     ("line", line),
 ];
@@ -33,6 +44,24 @@ fn otlp(content_type: &'static str) -> Decoder {
         let head =
             format!("POST /v1/logs HTTP/1.1\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\r\n", body.len());
         decode(&[head.as_bytes(), body].concat());
+    })
+}
+
+/// The bytes are a record's value, once from any producer and once from a Millrace sink.
+fn kafka(format: KafkaFormat) -> Decoder {
+    let mut reader = RecordReader::new(Batcher::new(Envelope::default(), StreamKey([0; 12])), format);
+    let mut processor = Processor::new(&[]).unwrap();
+    Box::new(move |bytes| {
+        let records = ["other", "millrace.id"].map(|key| {
+            let headers = OwnedHeaders::new().insert(Header { key, value: Some("1ptpfUx5y0t1Fk2XAAAAABQAZnQY") });
+            let key = bytes.get(..3).map(Vec::from);
+            OwnedMessage::new(Some(bytes.into()), key, "t".into(), Timestamp::NotAvailable, 0, 0, Some(headers))
+        });
+        let groups = reader.read(&records);
+        assert_eq!(groups.iter().map(BatchGroup::events).sum::<usize>(), 2);
+        for batch in groups.iter().flat_map(BatchGroup::batches) {
+            processor.process(&batch, |event, _| check_document(event)).unwrap();
+        }
     })
 }
 

@@ -46,6 +46,8 @@ pub fn can_run(row: &Row) -> bool {
     let is_syslog = row.input.source == Source::Listener(Client::Syslog);
     (!is_otlp || has_plugin("opentelemetry"))
         && (!is_syslog || has_plugin("syslog"))
+        && (row.sink != Sink::Kafka || has_plugin("kafka"))
+        && (!matches!(row.sink, Sink::S3(_)) || has_plugin("s3"))
         && row.group != "flat"
         && !matches!(row.input.source, Source::Listener(Client::Flume | Client::Log4j))
         && !matches!(row.sink, Sink::Avro | Sink::Backlog)
@@ -85,6 +87,12 @@ fn start_with(rig: &Rig, main: &str) -> Process {
     rig.write("parsers.conf", indent(&parsers()));
     let mut command = Command::new("fluent-bit");
     command.args(["--quiet", "--config", "main.conf"]).current_dir(rig.path("."));
+    // Or its S3 output would ask a cloud's metadata service.
+    command.envs([
+        ("AWS_ACCESS_KEY_ID", "any"),
+        ("AWS_SECRET_ACCESS_KEY", "any"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ]);
     Process::start(command, &rig.path("fluent-bit"))
 }
 
@@ -154,6 +162,30 @@ fn outputs(setup: &Setup) -> String {
              logs_body_key_attributes true
              log_response_payload false",
             setup.store_port
+        ),
+        // Its default queue of 100,000 records would fill, and it would then wait a second and repeat records.
+        Sink::Kafka => format!(
+            "[OUTPUT]
+             match *
+             name kafka
+             brokers 127.0.0.1:{}
+             topics logs
+             rdkafka.queue.buffering.max.messages 0",
+            setup.store_port
+        ),
+        Sink::S3(compression) => format!(
+            "[OUTPUT]
+             match *
+             name s3
+             bucket archive
+             endpoint http://127.0.0.1:{}
+             use_put_object on
+             total_file_size 50M
+             upload_timeout 1s
+             store_dir buffer
+             {}",
+            setup.store_port,
+            if compression == "gzip" { "compression gzip" } else { "" }
         ),
         Sink::Files => TO_FILES.into(),
         Sink::Console => TO_CONSOLE.into(),

@@ -1,7 +1,7 @@
 //! Runs Millrace and another collector in turn on the same seeded input, and prints Markdown.
 //!
 //! Arguments are the names of rows or groups (`fleet`, `headline`, `wide`, `flat`, `quiet`, `one-core`, `parse`,
-//! `store`, `hadoop`); the default is the first five.
+//! `formats`, `store`, `hadoop`); the default is the first five.
 //! `RUNS` is how many runs each median is of. The other collector is Fluent Bit if it is on PATH,
 //! or with `AGAINST=released` the last release.
 
@@ -12,6 +12,7 @@ mod cost;
 mod endpoint;
 mod fleet;
 mod fluent_bit;
+mod formats;
 mod hadoop;
 mod input;
 mod measure;
@@ -33,7 +34,7 @@ use rows::Row;
 
 const DEFAULT_GROUPS: [&str; 5] = ["fleet", "headline", "wide", "flat", "quiet"];
 /// These print tables of their own.
-const OTHER_GROUPS: [&str; 5] = ["quiet", "one-core", "parse", "store", "hadoop"];
+const OTHER_GROUPS: [&str; 6] = ["quiet", "one-core", "parse", "formats", "store", "hadoop"];
 
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -64,6 +65,9 @@ fn main() {
     }
     if is_chosen("parse") {
         parsing::measure();
+    }
+    if is_chosen("formats") {
+        formats::measure();
     }
     if is_chosen("store") {
         opensearch::measure();

@@ -1,6 +1,6 @@
 //! Starts a collector on a row, waits until all is delivered, and says what that cost.
 
-use millrace_e2e::{Process, Rig, free_port, sleep};
+use millrace_e2e::{MockBucket, Process, Rig, free_port, java::Kafka, sleep};
 use std::{
     collections::HashMap,
     fs::{self, File},
@@ -23,7 +23,11 @@ const STALL: Duration = Duration::from_secs(15);
 pub fn run(collector: Collector, row: &Row, input: &Rig) -> Cost {
     let rig = collector.rig();
     let endpoint = Endpoint::closed();
-    let setup = Setup { row, rig: &rig, input, store_port: endpoint.port, listener_port: free_port() };
+    let mut kafka = (row.sink == Sink::Kafka).then(|| Kafka::start(&rig));
+    kafka.as_mut().map(|kafka| kafka.ask("create logs 3"));
+    let bucket = matches!(row.sink, Sink::S3(_)).then(MockBucket::start);
+    let store_port = kafka.as_ref().map(|it| it.port).or(bucket.as_ref().map(|it| it.port)).unwrap_or(endpoint.port);
+    let setup = Setup { row, rig: &rig, input, store_port, listener_port: free_port() };
     match row.sink {
         Sink::Backlog => {}
         Sink::SlowBulk => endpoint.open(50, row.marker),
@@ -53,6 +57,12 @@ pub fn run(collector: Collector, row: &Row, input: &Rig) -> Cost {
     let mut delivered = || match row.sink {
         Sink::Files => lines.count(&rig.files("out")),
         Sink::Console => lines.count(&[rig.path("aggregator.out"), rig.path("fluent-bit.out")]),
+        Sink::S3(_) => lines.count_objects(bucket.iter().flat_map(MockBucket::take_published)),
+        Sink::Kafka => {
+            // Asking costs the broker and its client a good deal.
+            sleep(100);
+            kafka.as_mut().and_then(|kafka| kafka.ask("end logs").as_u64()).unwrap_or(0) as usize
+        }
         _ => endpoint.count(),
     };
     let anonymous_kib = until_delivered(row, &processes[0], &mut delivered);
@@ -97,6 +107,17 @@ struct LineCounter {
 }
 
 impl LineCounter {
+    fn count_objects(&mut self, objects: impl Iterator<Item = Vec<u8>>) -> usize {
+        for mut bytes in objects {
+            if bytes.starts_with(&[0x1f, 0x8b]) {
+                let compressed = std::mem::take(&mut bytes);
+                flate2::read::MultiGzDecoder::new(&compressed[..]).read_to_end(&mut bytes).unwrap();
+            }
+            self.lines += memchr::memchr_iter(b'\n', &bytes).count();
+        }
+        self.lines
+    }
+
     fn count(&mut self, paths: &[PathBuf]) -> usize {
         for file in paths.iter().filter_map(|path| File::open(path).ok()) {
             self.files.entry(file.metadata().unwrap().ino()).or_insert(file);

@@ -1,6 +1,6 @@
 //! Millrace's two tiers, with default settings, and with a disk that dies with the aggregator, as in a cluster.
 
-use millrace_e2e::{Process, Rig, free_port, sleep};
+use millrace_e2e::{MockBucket, Process, Rig, free_port, sleep};
 use std::time::Instant;
 
 use crate::{
@@ -73,6 +73,11 @@ fn sinks(setup: &Setup) -> String {
         Sink::Files => "{name: out, file: {path: out}}".into(),
         Sink::Console => "{name: out, console: {}}".into(),
         Sink::Otlp => format!("{{name: out, otlp: {{endpoint: 'http://127.0.0.1:{}'}}}}", setup.store_port),
+        Sink::Kafka => format!("{{name: out, kafka: {{brokers: ['127.0.0.1:{}'], topic: logs}}}}", setup.store_port),
+        Sink::S3(compression) => format!(
+            "{{name: out, s3: {{{}, path: logs, compression: {compression}, roll: {{idle: 1500ms}}}}}}",
+            MockBucket::fields(setup.store_port)
+        ),
         Sink::Avro => format!("{{name: out, avro: {{hosts: [{{address: '127.0.0.1:{}'}}]}}}}", setup.listener_port),
     }
 }

@@ -20,6 +20,10 @@ pub enum Sink {
     Console,
     Avro,
     Otlp,
+    /// A real broker.
+    Kafka,
+    /// JSON, with this compression, to a stand-in for a bucket.
+    S3(&'static str),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -182,6 +186,15 @@ fn wide() -> Vec<Row> {
             marker: "duration_ms",
             ..row("otlp-json", "JSON, parsed, to OTLP", lines(Workload::Json, 1_000_000))
         },
+        Row { sink: Sink::Kafka, ..row("kafka-sink", "To Kafka", MILLION) },
+        Row {
+            sink: Sink::Kafka,
+            transforms: "{json: {}}, {timestamp: {}}",
+            fluent_bit: "parser json",
+            ..row("kafka-json", "JSON, parsed, to Kafka", lines(Workload::Json, 1_000_000))
+        },
+        Row { sink: Sink::S3("none"), ..row("s3-sink", "To S3", MILLION) },
+        Row { sink: Sink::S3("gzip"), ..row("s3-gzip", "To S3, with gzip", MILLION) },
         Row { hop: Hop::Tls, ..row("tls", "TLS on the hop", MILLION) },
         Row { sink: Sink::Bulk(3), ..row("three-sinks", "Three sinks at once", MILLION) },
         Row { sink: Sink::SlowBulk, ..row("slow-store", "A store that answers after 50 ms", MILLION) },

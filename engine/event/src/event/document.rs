@@ -137,6 +137,16 @@ impl Event {
         }
     }
 
+    /// Appends the fields but those named as a JSON object, or nothing if there are none.
+    pub fn write_fields_except(&self, names: &[&[u8]], out: &mut Vec<u8>) {
+        let start = out.len();
+        out.push(b'{');
+        for &field in self.fields.iter().filter(|field| !names.contains(&self.bytes(field.key))) {
+            self.write_field(out, field, &[]);
+        }
+        if out.len() == start + 1 { out.truncate(start) } else { close(out) }
+    }
+
     /// As [`Self::for_each_metadata`], without the pod.
     #[inline]
     pub fn for_each_own_metadata(&self, mut visit: impl FnMut(&[u8], &[u8])) {
@@ -212,20 +222,25 @@ impl Event {
 
     #[inline]
     fn write_fields(&self, out: &mut Vec<u8>, reserved: &[&[u8]]) {
-        for &Field { key, value } in &self.fields {
-            if self.write_short_field(out, key, value).is_some() {
-                continue;
-            }
-            out.push(b'"');
-            let name = self.bytes(key);
-            if name.first() == Some(&b'_') && reserved.contains(&name) {
-                out.extend_from_slice(b"app_");
-            }
-            self.copy(out, key);
-            out.extend_from_slice(b"\":");
-            self.write_value(out, value);
-            out.push(b',');
+        for &field in &self.fields {
+            self.write_field(out, field, reserved);
         }
+    }
+
+    #[inline(always)]
+    fn write_field(&self, out: &mut Vec<u8>, Field { key, value }: Field, reserved: &[&[u8]]) {
+        if self.write_short_field(out, key, value).is_some() {
+            return;
+        }
+        out.push(b'"');
+        let name = self.bytes(key);
+        if name.first() == Some(&b'_') && reserved.contains(&name) {
+            out.extend_from_slice(b"app_");
+        }
+        self.copy(out, key);
+        out.extend_from_slice(b"\":");
+        self.write_value(out, value);
+        out.push(b',');
     }
 
     /// Most keys and values are short and plain, and then copies of fixed length into one stretch of room do.

@@ -28,7 +28,8 @@ use crate::{
     time::Rfc3339,
 };
 
-const PIECE: &str = "split: part of an event that was over the size limit";
+/// How the error of a piece begins.
+pub const PIECE: &str = "split: part of an event that was over the size limit";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {

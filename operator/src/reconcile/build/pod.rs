@@ -47,7 +47,7 @@ pub fn template(
     node_selector.insert(names::LINUX.0.into(), names::LINUX.1.into());
     let spec = PodSpec {
         automount_service_account_token: Some(pipeline.reads_events()),
-        service_account_name: event_access::account(pipeline, settings),
+        service_account_name: event_access::account(pipeline, settings).or(aggregator.service_account_name.clone()),
         enable_service_links: Some(false),
         termination_grace_period_seconds: Some(GRACE_SECONDS),
         security_context: Some(security_context(disk, environment)),

@@ -1,0 +1,46 @@
+//! A record's headers as bytes. The `rdkafka` crate panics on a key that is not UTF-8, which any producer can write.
+
+use rdkafka::{
+    Message,
+    bindings::{rd_kafka_header_get_all, rd_kafka_message_headers},
+    message::{BorrowedMessage, Headers, OwnedMessage},
+};
+use std::{ffi::CStr, ptr, slice};
+
+pub trait Record: Message {
+    /// A null value is shown as empty.
+    fn for_each_header(&self, visit: impl FnMut(&[u8], &[u8]));
+}
+
+impl Record for BorrowedMessage<'_> {
+    #[expect(unsafe_code)]
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], &[u8])) {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the message is alive while it is borrowed.
+        if unsafe { rd_kafka_message_headers(self.ptr(), &mut headers) } as i32 != 0 {
+            return;
+        }
+        for index in 0.. {
+            let mut key = ptr::null();
+            let mut value = ptr::null();
+            let mut length = 0;
+            // SAFETY: the message owns `headers`. On success, `key` ends with a NUL and `value` is null or `length` long.
+            unsafe {
+                if rd_kafka_header_get_all(headers, index, &mut key, &mut value, &mut length) as i32 != 0 {
+                    return;
+                }
+                let value = if value.is_null() { &[] } else { slice::from_raw_parts(value.cast(), length) };
+                visit(CStr::from_ptr(key).to_bytes(), value);
+            }
+        }
+    }
+}
+
+/// Its keys were given as text.
+impl Record for OwnedMessage {
+    fn for_each_header(&self, mut visit: impl FnMut(&[u8], &[u8])) {
+        for header in self.headers().into_iter().flat_map(Headers::iter) {
+            visit(header.key.as_bytes(), header.value.unwrap_or_default());
+        }
+    }
+}
