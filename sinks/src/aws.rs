@@ -77,18 +77,19 @@ impl Signer {
         Ok(Credential { access_key_id, secret_access_key: read(&key.secret_access_key)?, ..Credential::default() })
     }
 
-    pub async fn sign(&self, request: &mut reqwest::Request) -> Result<(), RequestError> {
+    pub async fn sign(&self, request: &mut reqwest::Request, body: &[Bytes]) -> Result<(), RequestError> {
         let cannot_sign =
             |error: &dyn std::error::Error| ErrorKind::Failed.because(format_args!("cannot sign: {error}"));
         // As it is signed, so that no server need agree on what these stand for.
         let query = request.url().query().map(|query| query.replace('*', "%2A").replace('+', "%20"));
         request.url_mut().set_query(query.as_deref());
-        let body = request.body().and_then(reqwest::Body::as_bytes).unwrap_or_default();
         // TLS protects the body, and S3 lets that do.
         let hash = if self.service == Service::S3 && request.url().scheme() == "https" {
             "UNSIGNED-PAYLOAD".into()
         } else {
-            digest::digest(&digest::SHA256, body).as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+            let mut hash = digest::Context::new(&digest::SHA256);
+            body.iter().for_each(|part| hash.update(part));
+            hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>()
         };
         let head = http::Request::builder().method(request.method()).uri(request.url().as_str());
         let (mut head, ()) =

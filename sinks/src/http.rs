@@ -2,7 +2,8 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use millrace_common::{credential, error_chain, lock};
 use millrace_crds::{
     AwsSigning, ClientTls, Credential, Header, RequestCompression,
@@ -14,7 +15,7 @@ use reqwest::{
     header::{ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION},
     redirect,
 };
-use std::{io::Write, sync::Mutex, time::Duration};
+use std::{convert::Infallible, io::Write, sync::Mutex, time::Duration};
 
 pub use reqwest::{Method, StatusCode, Url, header::HeaderName};
 
@@ -54,13 +55,14 @@ pub enum Redirects {
 
 pub struct Body {
     pub content_type: &'static str,
-    pub bytes: Bytes,
+    /// Sent back to back.
+    pub parts: Vec<Bytes>,
     pub compression: RequestCompression,
 }
 
 impl Body {
     pub fn new(content_type: &'static str, bytes: impl Into<Bytes>) -> Self {
-        Self { content_type, bytes: bytes.into(), compression: RequestCompression::None }
+        Self { content_type, parts: vec![bytes.into()], compression: RequestCompression::None }
     }
 }
 
@@ -133,16 +135,19 @@ impl Client {
     ) -> Result<Response, RequestError> {
         let origin = url.origin();
         let mut request = self.current()?.request(method, url).timeout(timeout).headers(self.options.headers()?);
-        if let Some(Body { content_type, mut bytes, compression }) = body {
+        let mut sent = Vec::new();
+        if let Some(Body { content_type, parts, compression }) = body {
+            sent = parts;
             if compression == RequestCompression::Gzip {
                 request = request.header(CONTENT_ENCODING, "gzip");
-                bytes = gzip(&bytes);
+                sent = sent.iter().map(|part| gzip(part)).collect();
             }
-            request = request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, bytes.len()).body(bytes);
+            let length: usize = sent.iter().map(Bytes::len).sum();
+            request = request.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, length).body(body_of(&sent));
         }
         let (client, mut request) = request.build_split();
         if let (Some(signer), Ok(request)) = (&self.signer, &mut request) {
-            signer.sign(request).await?;
+            signer.sign(request, &sent).await?;
         }
         let exchange = async {
             let mut response = client.execute(request?).await?;
@@ -165,6 +170,15 @@ impl Client {
             kind.because(format_args!("no answer from {}: {}", origin.ascii_serialization(), root.unwrap_or(&error)))
         })
     }
+}
+
+fn body_of(parts: &[Bytes]) -> reqwest::Body {
+    // Only such a body can follow a redirect.
+    if let [whole] = parts {
+        return whole.clone().into();
+    }
+    let frames: Vec<_> = parts.iter().map(|part| Ok::<_, Infallible>(Frame::data(part.clone()))).collect();
+    reqwest::Body::wrap(StreamBody::new(futures::stream::iter(frames)))
 }
 
 pub fn gzip(bytes: &[u8]) -> Bytes {

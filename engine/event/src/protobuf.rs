@@ -58,7 +58,7 @@ fn field<'a>(reader: &mut Reader<'a>) -> Result<(u64, Wire<'a>), Malformed> {
     Ok((key >> 3, value))
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, number: u64, value: Wire) {
     match value {
         Wire::Varint(value) => {
@@ -81,7 +81,7 @@ pub fn put(out: &mut Vec<u8>, number: u64, value: Wire) {
 }
 
 /// What stands before a message or a string of this length.
-#[inline]
+#[inline(always)]
 pub fn put_header(out: &mut Vec<u8>, number: u64, length: usize) {
     put_varint(out, number << 3 | 2);
     put_varint(out, length as u64);
@@ -94,7 +94,7 @@ pub fn with_header(length: usize) -> usize {
 }
 
 /// With U+FFFD for bytes that are not UTF-8, for which a reader would refuse the whole message.
-#[inline]
+#[inline(always)]
 pub fn put_text(out: &mut Vec<u8>, number: u64, text: &[u8]) {
     if text.is_ascii() {
         put(out, number, Wire::Bytes(text));

@@ -1,8 +1,8 @@
 //! What the Kafka source and sink share: how librdkafka connects, and what its errors mean for the user.
 
-mod headers;
+mod native;
 
-pub use headers::Record;
+pub use native::{Record, flush};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use millrace_common::{

@@ -11,7 +11,7 @@ use std::{
 /// The position of an event that does not come from the queue, such as a dead letter.
 pub const NOT_QUEUED: u64 = u64::MAX;
 
-const LARGEST_POOLED: usize = 8 << 20;
+const LARGEST_POOLED: usize = 32 << 20;
 
 /// Buffers that come back when their batch is done. A fresh one costs a page fault for each 4 KiB.
 #[derive(Clone, Default)]

@@ -121,7 +121,7 @@ impl Client {
 
     pub async fn bulk(&self, host: &Url, bytes: Bytes, timeout: Duration) -> Result<Response, RequestError> {
         let url = http::url(host, &BulkParts::None.url(), &[("filter_path", BULK_FILTER)]);
-        let body = Body { content_type: "application/x-ndjson", bytes, compression: self.compression };
+        let body = Body { compression: self.compression, ..Body::new("application/x-ndjson", bytes) };
         self.http.send(Method::POST, url, Some(body), timeout).await
     }
 

@@ -79,6 +79,10 @@ impl Kafka {
         config
             .set("enable.idempotence", "true")
             .set("message.timeout.ms", "0")
+            // Each request ends with a flush, so batches are full and nothing waits this long.
+            .set("linger.ms", "1000")
+            .set("sticky.partitioning.linger.ms", "10")
+            .set("delivery.report.only.error", "true")
             .set("compression.codec", compression)
             // As Java's clients choose.
             .set("partitioner", "murmur2_random")
@@ -100,14 +104,12 @@ impl Kafka {
         }
     }
 
-    async fn outcome(&self, submission: &mut Submission, timeout: Duration) -> Result<Errors, RequestError> {
+    async fn outcome(&self, submission: &Submission, timeout: Duration) -> Result<Errors, RequestError> {
         let began = Instant::now();
         loop {
-            let waited = tokio::time::timeout(ERROR_SHOWN_AFTER, submission.outcome.wait_for(Option::is_some)).await;
-            if let Ok(Ok(errors)) = waited {
-                return Ok(errors.clone().unwrap_or_default());
+            if let Some(errors) = submission.outcome(ERROR_SHOWN_AFTER).await {
+                return Ok(errors);
             }
-            drop(waited);
             let producer = &submission.producer;
             if !Arc::ptr_eq(producer, &self.producer()?) {
                 producer.give_up();
@@ -163,12 +165,12 @@ impl Sink for Kafka {
     async fn send(&self, (): (), request: Request<'_, RecordEncoder>) -> Result<Response, RequestError> {
         let encoder = &request.batch.encoder;
         let earlier = lock(&encoder.in_flight).clone();
-        let mut submission = match earlier {
+        let submission = match earlier {
             Some(submission) => submission,
             None => self.producer()?.submit(request.indices.len(), request.events().map(|it| encoder.record(it))),
         };
         *lock(&encoder.in_flight) = Some(submission.clone());
-        let errors = self.outcome(&mut submission, request.timeout).await?;
+        let errors = self.outcome(&submission, request.timeout).await?;
         *lock(&encoder.in_flight) = None;
         let record = |at: usize| encoder.record(request.batch.event(request.indices[at]));
         let response = errors.into_iter().map(|(at, code)| (at, self.failure(code, &record(at), &submission.producer)));

@@ -12,13 +12,13 @@ use rdkafka::{
 };
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
-use tokio::sync::watch;
 
 use super::encoder::Record;
 use crate::contract::SetupError;
@@ -35,35 +35,32 @@ pub type InFlight = Mutex<Option<Submission>>;
 #[derive(Clone)]
 pub struct Submission {
     pub producer: Arc<Producer>,
-    pub outcome: watch::Receiver<Option<Errors>>,
+    /// Each record that the producer is given has a number.
+    numbers: Range<usize>,
 }
 
-struct Tally {
-    unreported: usize,
-    errors: Errors,
-    outcome: watch::Sender<Option<Errors>>,
+impl Submission {
+    /// `None` while any record of the producer's is under way.
+    pub async fn outcome(&self, timeout: Duration) -> Option<Errors> {
+        let producer = self.producer.clone();
+        let flush = tokio::task::spawn_blocking(move || kafka::flush(producer.client().client(), timeout));
+        flush.await.ok().filter(|&is_done| is_done)?;
+        let mut errors = lock(&self.producer.client().context().errors);
+        let own = errors.extract_if(self.numbers.clone(), |_, _| true);
+        Some(own.map(|(number, code)| (number - self.numbers.start, code)).collect())
+    }
 }
 
 #[derive(Default)]
 struct Reports {
     last_error: LastError,
-    /// Each record has a number, and each request is here under that of its first.
-    requests: Mutex<BTreeMap<usize, Tally>>,
+    errors: Mutex<BTreeMap<usize, Code>>,
     next_number: AtomicUsize,
 }
 
 impl Reports {
-    fn note(&self, number: usize, error: Option<&KafkaError>) {
-        let mut requests = lock(&self.requests);
-        let Some((&first, tally)) = requests.range_mut(..=number).next_back() else { return };
-        tally.errors.extend(error.map(|error| (number - first, error.rdkafka_error_code().unwrap_or(Code::Unknown))));
-        tally.unreported -= 1;
-        if tally.unreported == 0
-            && let Some(Tally { mut errors, outcome, .. }) = requests.remove(&first)
-        {
-            errors.sort_by_key(|(at, _)| *at);
-            outcome.send_replace(Some(errors));
-        }
+    fn note(&self, number: usize, error: &KafkaError) {
+        lock(&self.errors).insert(number, error.rdkafka_error_code().unwrap_or(Code::Unknown));
     }
 }
 
@@ -80,7 +77,9 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.note(number, result.as_ref().err().map(|(error, _)| error));
+        if let Err((error, _)) = result {
+            self.note(number, error);
+        }
     }
 }
 
@@ -126,12 +125,10 @@ impl Producer {
         self.client().purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 
-    /// There are `count` records, and at least one.
+    /// There are `count` records.
     pub fn submit<'a>(self: Arc<Self>, count: usize, records: impl Iterator<Item = Record<'a>>) -> Submission {
         let reports = self.client().context();
         let first = reports.next_number.fetch_add(count, Relaxed);
-        let (sender, outcome) = watch::channel(None);
-        lock(&reports.requests).insert(first, Tally { unreported: count, errors: Errors::new(), outcome: sender });
         for (number, Record { topic, id, time, key, value }) in (first..).zip(records) {
             let mut headers = with_header(OwnedHeaders::new_with_capacity(2), header::ID, id);
             if let Some(time) = time {
@@ -140,10 +137,10 @@ impl Producer {
             let record =
                 BaseRecord { key, ..BaseRecord::with_opaque_to(topic, number).payload(value).headers(headers) };
             if let Err((error, _)) = self.client().send(record) {
-                reports.note(number, Some(&error));
+                reports.note(number, &error);
             }
         }
-        Submission { producer: self, outcome }
+        Submission { producer: self, numbers: first..first + count }
     }
 }
 

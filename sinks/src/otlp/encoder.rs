@@ -16,6 +16,8 @@ use crate::contract::{EncodedBatch, Encoder};
 
 /// The owners that are compared with an event's, before it gets new ones.
 const RECENT_OWNERS: usize = 8;
+/// For the owners in a usual request.
+const HEADERS_ROOM: usize = 16 << 10;
 
 #[derive(Default)]
 pub struct RecordEncoder {
@@ -183,6 +185,7 @@ impl Encoder for RecordEncoder {
 /// An `ExportLogsServiceRequest` with these of the batch's events. Those of one owner stay in order.
 pub fn write_request(out: &mut Vec<u8>, batch: &EncodedBatch<RecordEncoder>, indices: &[usize]) {
     let RecordEncoder { owners, owners_of, .. } = &batch.encoder;
+    out.reserve(indices.iter().map(|&index| batch.event(index).bytes.len()).sum::<usize>() + HEADERS_ROOM);
     let mut indices = indices.to_vec();
     indices.sort_by_key(|&index| owners_of[index]);
     for run in indices.chunk_by(|&left, &right| owners_of[left] == owners_of[right]) {

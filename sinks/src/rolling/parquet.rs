@@ -96,16 +96,25 @@ pub(super) fn block(rows: &[u8]) -> Bytes {
     out.into()
 }
 
-/// The Parquet file of these blocks.
-pub(super) fn convert(blocks: &[u8]) -> Result<Bytes, ConvertError> {
+/// The Parquet file of the blocks in these parts.
+pub(super) fn convert(parts: &[Bytes]) -> Result<Bytes, ConvertError> {
     let mut file = new_file()?;
-    let mut blocks = Reader(blocks);
-    while !blocks.0.is_empty() {
-        let mut rows = Vec::new();
-        while rows.len() < ROW_GROUP_BYTES && !blocks.0.is_empty() {
-            rows.append(&mut lz4::block::decompress(blocks.bytes()?, None)?);
+    let mut group = Vec::new();
+    let mut size = 0;
+    for part in parts {
+        let mut blocks = Reader(part);
+        while !blocks.0.is_empty() {
+            let rows = lz4::block::decompress(blocks.bytes()?, None)?;
+            size += rows.len();
+            group.push(Bytes::from(rows));
+            if size >= ROW_GROUP_BYTES {
+                write_row_group(&mut file, &std::mem::take(&mut group))?;
+                size = 0;
+            }
         }
-        write_row_group(&mut file, &rows.into())?;
+    }
+    if size > 0 {
+        write_row_group(&mut file, &group)?;
     }
     Ok(file.into_inner()?.into())
 }
@@ -125,15 +134,19 @@ fn new_file() -> Result<SerializedFileWriter<Vec<u8>>, ParquetError> {
     SerializedFileWriter::new(Vec::new(), parse_message_type(&schema)?.into(), properties.build().into())
 }
 
-fn write_row_group(file: &mut SerializedFileWriter<Vec<u8>>, rows: &Bytes) -> Result<(), ConvertError> {
+/// A row's next column, and the block that it is in.
+type Cursor<'a> = (Reader<'a>, &'a Bytes);
+
+fn write_row_group(file: &mut SerializedFileWriter<Vec<u8>>, blocks: &[Bytes]) -> Result<(), ConvertError> {
     let mut times = Vec::new();
-    // Each at its row's next column.
     let mut cursors = Vec::new();
-    let mut rest = Reader(rows);
-    while !rest.0.is_empty() {
-        times.push(rest.long()?.div_euclid(1000));
-        cursors.push(rest);
-        TEXT_COLUMNS.iter().try_for_each(|_| rest.bytes().map(drop))?;
+    for rows in blocks {
+        let mut rest = Reader(rows);
+        while !rest.0.is_empty() {
+            times.push(rest.long()?.div_euclid(1000));
+            cursors.push((rest, rows));
+            TEXT_COLUMNS.iter().try_for_each(|_| rest.bytes().map(drop))?;
+        }
     }
     let mut group = file.next_row_group()?;
     if let Some(mut column) = group.next_column()? {
@@ -141,19 +154,19 @@ fn write_row_group(file: &mut SerializedFileWriter<Vec<u8>>, rows: &Bytes) -> Re
         column.close()?;
     }
     while let Some(column) = group.next_column()? {
-        write_texts(column, rows, &mut cursors)?;
+        write_texts(column, &mut cursors)?;
     }
     group.close()?;
     Ok(())
 }
 
-fn write_texts(mut column: SerializedColumnWriter, rows: &Bytes, cursors: &mut [Reader]) -> Result<(), ConvertError> {
+fn write_texts(mut column: SerializedColumnWriter, cursors: &mut [Cursor]) -> Result<(), ConvertError> {
     let mut values = Vec::new();
     let mut levels = Vec::new();
     for cursors in cursors.chunks_mut(VALUES_AT_A_TIME) {
         values.clear();
         levels.clear();
-        for cursor in cursors {
+        for (cursor, rows) in cursors {
             let text = cursor.bytes()?;
             levels.push(i16::from(!text.is_empty()));
             values.extend((!text.is_empty()).then(|| ByteArray::from(rows.slice_ref(text))));

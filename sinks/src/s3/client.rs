@@ -79,19 +79,26 @@ impl Client {
         text.parse().map_err(|error| StoreError::new(format_args!("the region {region:?} makes no URL: {error}")))
     }
 
-    async fn call(&self, method: Method, path: &str, query: Option<&str>, body: Option<Bytes>) -> StoreResult<Bytes> {
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        query: Option<&str>,
+        body: Option<Vec<Bytes>>,
+    ) -> StoreResult<Bytes> {
         let (bucket, key) = split(path);
         let mut url = self.url(bucket, key)?;
         url.set_query(query);
-        let length = body.as_ref().map_or(0, Bytes::len);
+        let length = body.iter().flatten().map(Bytes::len).sum::<usize>();
         let timeout = TIMEOUT + Duration::from_secs((length / SLOWEST_BYTES_PER_SECOND) as u64);
-        let body = body.map(|bytes| Body::new("application/octet-stream", bytes));
+        let body =
+            body.map(|parts| Body { content_type: "application/octet-stream", parts, compression: Default::default() });
         let response = self.http.send(method.clone(), url, body, timeout).await?;
         if response.status.is_success() { Ok(response.body) } else { Err(error_of(&response, &method, bucket)) }
     }
 
-    pub async fn put(&self, path: &str, bytes: Bytes) -> StoreResult {
-        self.call(Method::PUT, path, None, Some(bytes)).await.map(drop)
+    pub async fn put(&self, path: &str, parts: Vec<Bytes>) -> StoreResult {
+        self.call(Method::PUT, path, None, Some(parts)).await.map(drop)
     }
 
     pub async fn get(&self, path: &str) -> StoreResult<Bytes> {

@@ -113,7 +113,7 @@ impl Staging for Segments {
             own.in_doubt = Some(name);
             (name, own.unfinished.segment_for(blocks))
         };
-        self.bucket.client.put(&self.segment_path(name), segment.bytes.clone()).await?;
+        self.bucket.client.put(&self.segment_path(name), vec![segment.bytes.clone()]).await?;
         let mut own = lock(&self.bucket.own);
         own.unfinished.add(name, &segment);
         own.in_doubt = None;
@@ -147,7 +147,7 @@ impl Staging for Segments {
 
     async fn heartbeat(&self) -> StoreResult {
         let now = time::now();
-        self.bucket.client.put(&self.heartbeat_path(), Default::default()).await?;
+        self.bucket.client.put(&self.heartbeat_path(), vec![Default::default()]).await?;
         let mut own = lock(&self.bucket.own);
         own.seal_if_silent();
         own.last_heartbeat = now;
@@ -215,20 +215,19 @@ impl Segments {
         Ok((name, segment.ok_or_else(|| StoreError::new(format_args!("{path} is damaged, or from a newer release")))?))
     }
 
-    async fn put_whole(&self, File { target, blocks, .. }: File) -> StoreResult {
-        let mut bytes = bytes::Bytes::from(blocks.concat());
+    async fn put_whole(&self, File { target, mut blocks, .. }: File) -> StoreResult {
         if target.is_parquet {
-            bytes = self.place.convert_to_parquet(bytes).await?;
+            blocks = vec![self.place.convert_to_parquet(blocks).await?];
         }
         let client = &self.bucket.client;
         if self.place.contains(&target.path) {
-            match client.put(&target.path, bytes.clone()).await {
+            match client.put(&target.path, blocks.clone()).await {
                 Err(error) if error.is_refusal() => {}
                 result => return result,
             }
         }
         // If this works, the trouble is in the one name, as when it is too long.
-        client.put(&self.place.fallback_for(&target.path), bytes).await.inspect(|()| self.place.note_fallback())
+        client.put(&self.place.fallback_for(&target.path), blocks).await.inspect(|()| self.place.note_fallback())
     }
 
     async fn delete_segments(&self, Spent { in_order, then_any }: Spent) -> StoreResult {

@@ -161,7 +161,9 @@ impl<S: Store> Folder<S> {
         let mut path = format!("{folder}/.{number}.{length}");
         if target.is_parquet {
             let converted = format!("{folder}/.{number}.out");
-            self.store.create(&converted, self.place.convert_to_parquet(self.store.read(&path).await?).await?).await?;
+            self.store
+                .create(&converted, self.place.convert_to_parquet(vec![self.store.read(&path).await?]).await?)
+                .await?;
             // Unlike a deletion, this fails if another writer has taken the file meanwhile.
             let spent = format!("{folder}/.{number}.spent");
             self.store.rename(&path, &spent).await?;

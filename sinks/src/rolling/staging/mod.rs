@@ -139,8 +139,9 @@ impl Place {
         );
     }
 
-    pub async fn convert_to_parquet(&self, rows: Bytes) -> StoreResult<Bytes> {
-        let converted = self.threads.run(move || parquet::convert(&rows)).await;
+    /// Each part has whole blocks.
+    pub async fn convert_to_parquet(&self, parts: Vec<Bytes>) -> StoreResult<Bytes> {
+        let converted = self.threads.run(move || parquet::convert(&parts)).await;
         converted
             .map_err(|error| StoreError::new(format_args!("an unfinished file in {} is damaged: {error}", self.root())))
     }

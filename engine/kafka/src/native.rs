@@ -1,12 +1,22 @@
-//! A record's headers as bytes. The `rdkafka` crate panics on a key that is not UTF-8, which any producer can write.
+//! The calls of librdkafka that the `rdkafka` crate does not offer in a form that serves.
 
 use rdkafka::{
-    Message,
-    bindings::{rd_kafka_header_get_all, rd_kafka_message_headers},
+    ClientContext, Message,
+    bindings::{rd_kafka_flush, rd_kafka_header_get_all, rd_kafka_message_headers},
+    client::Client,
     message::{BorrowedMessage, Headers, OwnedMessage},
 };
-use std::{ffi::CStr, ptr, slice};
+use std::{ffi::CStr, ptr, slice, time::Duration};
 
+/// Sends what is queued at once, and waits until all is acknowledged or reported as failed. The crate's own `flush` gives
+/// up before librdkafka's threads have seen it.
+#[expect(unsafe_code)]
+pub fn flush(client: &Client<impl ClientContext>, timeout: Duration) -> bool {
+    // SAFETY: the client is alive while it is borrowed, and any thread may call this.
+    unsafe { rd_kafka_flush(client.native_ptr(), timeout.as_millis() as i32) as i32 == 0 }
+}
+
+/// A record's headers as bytes. The crate panics on a key that is not UTF-8, which any producer can write.
 pub trait Record: Message {
     /// A null value is shown as empty.
     fn for_each_header(&self, visit: impl FnMut(&[u8], &[u8]));
