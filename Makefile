@@ -1,4 +1,4 @@
-SUITES := stores chaos upgrade clients otlp kafka objects memory hadoop cluster workloads
+SUITES := stores chaos upgrade clients otlp kafka objects memory hadoop kerberos cluster workloads
 SUITE ?= $(SUITES)
 DECODER ?= flume forward http syslog otlp otlp-json kafka-json kafka-flume batch line
 FUZZ_SECONDS ?= 600
@@ -44,7 +44,7 @@ check: debug ## Formatting, lints, dependency policy, alert tests, and whether g
 	$(MAKE) --no-print-directory generate INTO=target/generated
 	for file in $(GENERATED); do diff -r $$file target/generated/$$file || { echo "run make generate"; exit 1; }; done
 
-e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, otlp, kafka, objects, memory, hadoop, cluster or workloads picks one
+e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, otlp, kafka, objects, memory, hadoop, kerberos, cluster or workloads picks one
 	for suite in $(SUITE); do e2e/run $$suite --show-output || exit 1; done
 
 chaos: release ## A million lines through 200 random faults into OpenSearch and files. MILLRACE_SEED picks others

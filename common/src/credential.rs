@@ -25,5 +25,9 @@ pub fn read(credential: &Credential) -> Result<String, CredentialError> {
 
 /// Fails if one of them is not there.
 pub fn check_all(owner: &(impl HasCredentials + Clone)) -> Result<(), CredentialError> {
-    owner.credentials().iter().try_for_each(|(_, credential)| read(credential).map(drop))
+    owner.credentials().iter().try_for_each(|(_, credential)| match &credential.file {
+        // A keytab is not text.
+        Some(path) => Ok(std::fs::read(path).map(drop).io_context("read", Path::new(path))?),
+        None => read(credential).map(drop),
+    })
 }

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-use crate::credential::credentials;
+use crate::{Kerberos, credential::credentials};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -16,11 +16,14 @@ pub struct HbaseSink {
     /// The user to write as, with simple authentication.
     #[serde(default = "user")]
     pub user: String,
+    /// Logs in with Kerberos.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kerberos: Option<Kerberos>,
     /// `name` or `namespace:name`.
     pub table: String,
     /// The family of every column.
     pub column_family: String,
-    /// Each column's qualifier, and the field that goes in it. Default: each field, under its own name.
+    /// Each column's qualifier, and the field that goes in it. Default: each field, under its own name, and the host and pod.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<String, String>,
     /// A template. `${millrace.salt}` is a hex digit that spreads rows evenly, and `${millrace.id}` keeps them apart.
@@ -34,7 +37,7 @@ pub struct HbaseSink {
     pub create_table: bool,
 }
 
-credentials!(HbaseSink {});
+credentials!(HbaseSink { kerberos = "kerberos" });
 
 fn znode() -> String {
     "/hbase".into()

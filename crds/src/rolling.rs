@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AccessKey, AwsSigning, ClientTls, Size, Span, credential::credentials};
+use crate::{AccessKey, AwsSigning, ClientTls, Credential, Kerberos, Size, Span, credential::credentials};
 
 /// Declares a sink that writes rolling files. `serde(flatten)` would let unknown fields through.
 macro_rules! rolling_sink {
@@ -51,18 +51,24 @@ rolling_sink!(FileSink {});
 credentials!(FileSink {});
 
 rolling_sink!(HdfsSink {
-    /// The WebHDFS or HttpFS URLs of the active and standby namenodes, such as `http://namenode:9870`.
-    #[schemars(length(min = 1, max = 64), inner(length(max = 2048), pattern("^https?://")))]
+    /// The active and standby namenodes, such as `hdfs://namenode:8020`, or for WebHDFS and HttpFS `http://namenode:9870`.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 2048), pattern("^(https?|hdfs)://")))]
     pub urls: Vec<String>,
-    /// The user to write as.
+    /// The user to write as. With `kerberos`, one whom the principal may act for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
+    /// The user's password, for a gateway with basic authentication.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub password: Option<Credential>,
+    /// Logs in with Kerberos.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kerberos: Option<Kerberos>,
     /// Settings for `https` URLs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<ClientTls>,
 });
 
-credentials!(HdfsSink { tls = "tls" });
+credentials!(HdfsSink { password = "password", kerberos = "kerberos", tls = "tls" });
 
 rolling_sink!(S3Sink {
     /// It must exist.

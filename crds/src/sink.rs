@@ -29,7 +29,7 @@ kinds_with_credentials! {
         Elasticsearch(elasticsearch: ElasticsearchSink) = "elasticsearch",
         /// Writes a row to HBase for each event, exactly once.
         Hbase(hbase: HbaseSink) = "hbase",
-        /// Writes rolling files to HDFS, through WebHDFS or HttpFS.
+        /// Writes rolling files to HDFS, by its own protocol or through WebHDFS.
         Hdfs(hdfs: HdfsSink) = "hdfs",
         /// Writes rolling objects to Amazon S3, or to a store with its API.
         S3(s3: S3Sink) = "s3",

@@ -8,6 +8,7 @@ mod container_log;
 mod environment;
 pub mod http;
 pub mod java;
+mod kdc;
 mod lines;
 pub mod metrics;
 mod mock_bucket;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use container_log::{ContainerLog, POD_LOGS};
 pub use environment::{example, last_release, repository, setting, tools};
+pub use kdc::Kdc;
 pub use lines::{LineCheck, numbered};
 pub use mock_bucket::MockBucket;
 pub use mock_store::{Document, MockReply, MockStore};

@@ -43,6 +43,7 @@ pub enum Authentication {
     /// Encoded, or as `id:key`.
     ApiKey(Credential),
     Aws(AwsSigning, aws::Service),
+    Spnego(millrace_kerberos::Login),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -134,7 +135,13 @@ impl Client {
         timeout: Duration,
     ) -> Result<Response, RequestError> {
         let origin = url.origin();
-        let mut request = self.current()?.request(method, url).timeout(timeout).headers(self.options.headers()?);
+        let mut headers = self.options.headers()?;
+        if let Some(Authentication::Spnego(login)) = &self.options.authentication {
+            let token = login.spnego_token(url.host_str().unwrap_or_default()).await;
+            let token = STANDARD.encode(token.map_err(|error| ErrorKind::Unavailable.because(error))?);
+            headers.insert(AUTHORIZATION, format!("Negotiate {token}").try_into().expect("it is printable ASCII"));
+        }
+        let mut request = self.current()?.request(method, url).timeout(timeout).headers(headers);
         let mut sent = Vec::new();
         if let Some(Body { content_type, parts, compression }) = body {
             sent = parts;
@@ -230,7 +237,7 @@ impl Options {
 
     fn authorization(&self) -> Result<Option<HeaderValue>, SetupError> {
         let text = match &self.authentication {
-            None | Some(Authentication::Aws(..)) => return Ok(None),
+            None | Some(Authentication::Aws(..) | Authentication::Spnego(_)) => return Ok(None),
             Some(Authentication::Basic { user, password }) => {
                 format!("Basic {}", STANDARD.encode(format!("{user}:{}", credential::read(password)?)))
             }

@@ -138,6 +138,12 @@ spec:
                         description: 'What the container is guaranteed, such as `cpu: 10m` or `memory: 16Mi`.'
                         type: object
                     type: object
+                  serviceAccountName:
+                    description: The aggregator pods' ServiceAccount, for its identity in a cloud. They get no token for Kubernetes' API.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
                   storage:
                     description: Gives each aggregator a PersistentVolume, so that sidecars need not keep their files until delivery.
                     nullable: true
@@ -391,6 +397,89 @@ spec:
                           x-kubernetes-validations:
                           - message: 'needs exactly one of: secretKeyRef, file, env'
                             rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                        aws:
+                          description: Signs requests, for Amazon OpenSearch Service.
+                          nullable: true
+                          properties:
+                            credentials:
+                              description: 'Default: the identity of the aggregator''s pod or process.'
+                              nullable: true
+                              properties:
+                                accessKeyId:
+                                  description: The key's id.
+                                  properties:
+                                    env:
+                                      description: An environment variable. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    file:
+                                      description: A file, which is read again when it changes. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    secretKeyRef:
+                                      description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key within the Secret.
+                                          maxLength: 253
+                                          pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                          type: string
+                                        name:
+                                          description: The Secret's name.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'needs exactly one of: secretKeyRef, file, env'
+                                    rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                                secretAccessKey:
+                                  description: The key's secret.
+                                  properties:
+                                    env:
+                                      description: An environment variable. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    file:
+                                      description: A file, which is read again when it changes. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    secretKeyRef:
+                                      description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key within the Secret.
+                                          maxLength: 253
+                                          pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                          type: string
+                                        name:
+                                          description: The Secret's name.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'needs exactly one of: secretKeyRef, file, env'
+                                    rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                              required:
+                              - accessKeyId
+                              - secretAccessKey
+                              type: object
+                            region:
+                              description: 'Such as `eu-west-1`. Default: the variable `AWS_REGION`, or else `us-east-1`.'
+                              nullable: true
+                              type: string
+                          type: object
                         backfill:
                           description: |-
                             How old an event may be on arrival and still choose its index by its own time. An older one, or one from the
@@ -521,7 +610,7 @@ spec:
                       properties:
                         compression:
                           default: none
-                          description: How files are compressed.
+                          description: How files are compressed. Parquet always has zstd.
                           enum:
                           - none
                           - gzip
@@ -538,12 +627,13 @@ spec:
                         format:
                           default: json
                           description: |-
-                            `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
-                            container files.
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
                           enum:
                           - json
                           - text
                           - avro
+                          - parquet
                           type: string
                         path:
                           description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
@@ -602,7 +692,7 @@ spec:
                         columns:
                           additionalProperties:
                             type: string
-                          description: 'Each column''s qualifier, and the field that goes in it. Default: each field, under its own name.'
+                          description: 'Each column''s qualifier, and the field that goes in it. Default: each field, under its own name, and the host and pod.'
                           type: object
                         counter:
                           description: A cell that is increased by one for each event. It can count too high after an aggregator was killed.
@@ -622,6 +712,62 @@ spec:
                           default: false
                           description: Creates the table if it is missing, with a region for each salt.
                           type: boolean
+                        kerberos:
+                          description: Logs in with Kerberos.
+                          nullable: true
+                          properties:
+                            kdcs:
+                              description: 'The realm''s KDCs, each `host` or `host:port`. Default: those in the host''s `krb5.conf`, or else in DNS.'
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            keytab:
+                              description: A keytab with that principal's keys.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            principal:
+                              description: Whom to log in as, with the realm, such as `logs@EXAMPLE.COM`.
+                              type: string
+                            servicePrincipal:
+                              description: |-
+                                The servers' principal, where `_HOST` stands for each one's name. Default: `hbase/_HOST` or `HTTP/_HOST` in the same
+                                realm, and for `hdfs://` the one that the namenode gives.
+                              nullable: true
+                              type: string
+                          required:
+                          - keytab
+                          - principal
+                          type: object
                         rowKey:
                           default: ${millrace.salt}:${millrace.id}
                           description: A template. `${millrace.salt}` is a hex digit that spreads rows evenly, and `${millrace.id}` keeps them apart.
@@ -650,12 +796,12 @@ spec:
                       - zookeeper
                       type: object
                     hdfs:
-                      description: Writes rolling files to HDFS, through WebHDFS or HttpFS.
+                      description: Writes rolling files to HDFS, by its own protocol or through WebHDFS.
                       nullable: true
                       properties:
                         compression:
                           default: none
-                          description: How files are compressed.
+                          description: How files are compressed. Parquet always has zstd.
                           enum:
                           - none
                           - gzip
@@ -672,13 +818,104 @@ spec:
                         format:
                           default: json
                           description: |-
-                            `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
-                            container files.
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
                           enum:
                           - json
                           - text
                           - avro
+                          - parquet
                           type: string
+                        kerberos:
+                          description: Logs in with Kerberos.
+                          nullable: true
+                          properties:
+                            kdcs:
+                              description: 'The realm''s KDCs, each `host` or `host:port`. Default: those in the host''s `krb5.conf`, or else in DNS.'
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            keytab:
+                              description: A keytab with that principal's keys.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            principal:
+                              description: Whom to log in as, with the realm, such as `logs@EXAMPLE.COM`.
+                              type: string
+                            servicePrincipal:
+                              description: |-
+                                The servers' principal, where `_HOST` stands for each one's name. Default: `hbase/_HOST` or `HTTP/_HOST` in the same
+                                realm, and for `hdfs://` the one that the namenode gives.
+                              nullable: true
+                              type: string
+                          required:
+                          - keytab
+                          - principal
+                          type: object
+                        password:
+                          description: The user's password, for a gateway with basic authentication.
+                          nullable: true
+                          properties:
+                            env:
+                              description: An environment variable. Plain hosts only.
+                              nullable: true
+                              type: string
+                            file:
+                              description: A file, which is read again when it changes. Plain hosts only.
+                              nullable: true
+                              type: string
+                            secretKeyRef:
+                              description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  maxLength: 253
+                                  pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'needs exactly one of: secretKeyRef, file, env'
+                            rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
                         path:
                           description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
                           maxLength: 2048
@@ -760,16 +997,16 @@ spec:
                           - ca
                           type: object
                         urls:
-                          description: The WebHDFS or HttpFS URLs of the active and standby namenodes, such as `http://namenode:9870`.
+                          description: The active and standby namenodes, such as `hdfs://namenode:8020`, or for WebHDFS and HttpFS `http://namenode:9870`.
                           items:
                             maxLength: 2048
-                            pattern: ^https?://
+                            pattern: ^(https?|hdfs)://
                             type: string
                           maxItems: 64
                           minItems: 1
                           type: array
                         user:
-                          description: The user to write as.
+                          description: The user to write as. With `kerberos`, one whom the principal may act for.
                           nullable: true
                           type: string
                         zone:
@@ -779,6 +1016,208 @@ spec:
                       required:
                       - path
                       - urls
+                      type: object
+                    kafka:
+                      description: Writes a record to Kafka for each event.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: '`host:port` of some brokers of one cluster, from which the others are found.'
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        compression:
+                          default: none
+                          description: How batches of records are compressed.
+                          enum:
+                          - none
+                          - gzip
+                          - snappy
+                          - lz4
+                          - zstd
+                          type: string
+                        format:
+                          default: json
+                          description: '`json` writes the whole event, `text` only its message, and `flume` what Flume''s Kafka source and channel read.'
+                          enum:
+                          - json
+                          - text
+                          - flume
+                          type: string
+                        key:
+                          description: 'A template for each record''s key, which chooses its partition. Default: none, so that all partitions are used.'
+                          nullable: true
+                          type: string
+                        sasl:
+                          description: Logs in with a user and a password.
+                          nullable: true
+                          properties:
+                            mechanism:
+                              description: One that the brokers have enabled.
+                              enum:
+                              - PLAIN
+                              - SCRAM-SHA-256
+                              - SCRAM-SHA-512
+                              type: string
+                            password:
+                              description: The user's password.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            username:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - mechanism
+                          - password
+                          - username
+                          type: object
+                        tls:
+                          description: Uses TLS. `{}` trusts the public certificate authorities.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the certificate authorities to trust, in place of the public ones.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            cert:
+                              description: A client certificate and its chain, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            key:
+                              description: The client certificate's private key, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          type: object
+                        topic:
+                          description: 'A template: `${field}`, `${field:-fallback}` and strftime of the event''s time in UTC.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - brokers
+                      - topic
                       type: object
                     metrics:
                       description: Makes counters and histograms of events, which each aggregator serves with its own metrics.
@@ -1035,6 +1474,214 @@ spec:
                       required:
                       - endpoint
                       type: object
+                    s3:
+                      description: Writes rolling objects to Amazon S3, or to a store with its API.
+                      nullable: true
+                      properties:
+                        bucket:
+                          description: It must exist.
+                          maxLength: 63
+                          minLength: 3
+                          type: string
+                        compression:
+                          default: none
+                          description: How files are compressed. Parquet always has zstd.
+                          enum:
+                          - none
+                          - gzip
+                          - zstd
+                          type: string
+                        credentials:
+                          description: 'Default: the identity of the aggregator''s pod or process.'
+                          nullable: true
+                          properties:
+                            accessKeyId:
+                              description: The key's id.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            secretAccessKey:
+                              description: The key's secret.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          required:
+                          - accessKeyId
+                          - secretAccessKey
+                          type: object
+                        endpoint:
+                          description: For a store other than Amazon's, such as `http://minio:9000`.
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^https?://
+                          type: string
+                        filePrefix:
+                          default: events
+                          description: How each file's name begins. A template.
+                          type: string
+                        fileSuffix:
+                          description: 'How each file''s name ends, such as `.txt.gz`. Default: what suits its format and compression.'
+                          nullable: true
+                          type: string
+                        format:
+                          default: json
+                          description: |-
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
+                          enum:
+                          - json
+                          - text
+                          - avro
+                          - parquet
+                          type: string
+                        path:
+                          description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        region:
+                          description: 'The bucket''s region. Default: the variable `AWS_REGION`, or else `us-east-1`.'
+                          nullable: true
+                          type: string
+                        roll:
+                          default:
+                            size: 128Mi
+                            count: 0
+                            interval: 10m
+                          description: When a file is finished and gets its visible name.
+                          properties:
+                            count:
+                              default: 0
+                              description: The number of events in a file. 0 sets no limit.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            idle:
+                              description: 'The time since a file''s last event. Default: an hour, or `interval` if that is longer.'
+                              nullable: true
+                              pattern: ^([0-9]+(ms|s|m|h|d))+$
+                              type: string
+                            interval:
+                              default: 10m
+                              description: The age of a file. `0s` sets no limit.
+                              pattern: ^([0-9]+(ms|s|m|h|d))+$
+                              type: string
+                            size:
+                              default: 128Mi
+                              description: The size of a file, before compression. 0 sets no limit.
+                              nullable: true
+                              pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        round:
+                          description: 'Rounds the time in `path` and `filePrefix` down, within its minute, hour or day: `10m` gives six an hour.'
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
+                        tls:
+                          description: Settings for an `https` endpoint.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the private certificate authorities to trust.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          required:
+                          - ca
+                          type: object
+                        zone:
+                          description: 'The zone of that time, such as `Europe/Berlin`. Default: UTC.'
+                          nullable: true
+                          type: string
+                      required:
+                      - bucket
+                      - path
+                      type: object
                     when:
                       description: Limits the sink to the events that pass this test, after the transforms.
                       nullable: true
@@ -1097,8 +1744,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'needs exactly one of: elasticsearch, hbase, hdfs, otlp, avro, file, console, metrics'
-                    rule: '[has(self.elasticsearch), has(self.hbase), has(self.hdfs), has(self.otlp), has(self.avro), has(self.file), has(self.console), has(self.metrics)].exists_one(isSet, isSet)'
+                  - message: 'needs exactly one of: elasticsearch, hbase, hdfs, s3, kafka, otlp, avro, file, console, metrics'
+                    rule: '[has(self.elasticsearch), has(self.hbase), has(self.hdfs), has(self.s3), has(self.kafka), has(self.otlp), has(self.avro), has(self.file), has(self.console), has(self.metrics)].exists_one(isSet, isSet)'
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -1616,6 +2263,210 @@ spec:
                       required:
                       - port
                       type: object
+                    kafka:
+                      description: Reads Kafka's topics. The aggregators share their partitions.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: '`host:port` of some brokers of one cluster, from which the others are found.'
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        format:
+                          default: text
+                          description: |-
+                            `text` makes each record a message, `json` takes an object's members as fields, and `flume` reads what Flume
+                            writes with `useFlumeEventFormat` or `parseAsFlumeEvent`.
+                          enum:
+                          - json
+                          - text
+                          - flume
+                          type: string
+                        group:
+                          description: 'The consumer group, which keeps the offsets. Default: `millrace.NAMESPACE.PIPELINE.SOURCE`.'
+                          nullable: true
+                          type: string
+                        sasl:
+                          description: Logs in with a user and a password.
+                          nullable: true
+                          properties:
+                            mechanism:
+                              description: One that the brokers have enabled.
+                              enum:
+                              - PLAIN
+                              - SCRAM-SHA-256
+                              - SCRAM-SHA-512
+                              type: string
+                            password:
+                              description: The user's password.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            username:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - mechanism
+                          - password
+                          - username
+                          type: object
+                        start:
+                          default: beginning
+                          description: Where to begin at the group's very first start. Later topics and partitions are always read whole.
+                          enum:
+                          - beginning
+                          - end
+                          type: string
+                        tls:
+                          description: Uses TLS. `{}` trusts the public certificate authorities.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the certificate authorities to trust, in place of the public ones.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            cert:
+                              description: A client certificate and its chain, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            key:
+                              description: The client certificate's private key, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          type: object
+                        topics:
+                          description: The topics to read.
+                          items:
+                            maxLength: 249
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - brokers
+                      - topics
+                      type: object
                     name:
                       description: Unique among the sources. Events carry it as `millrace.source`.
                       maxLength: 63
@@ -1983,8 +2834,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http, netcat, otlp, syslog, events'
-                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http), has(self.netcat), has(self.otlp), has(self.syslog), has(self.events)].exists_one(isSet, isSet)'
+                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http, netcat, otlp, syslog, kafka, events'
+                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http), has(self.netcat), has(self.otlp), has(self.syslog), has(self.kafka), has(self.events)].exists_one(isSet, isSet)'
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -2577,6 +3428,12 @@ spec:
                         description: 'What the container is guaranteed, such as `cpu: 10m` or `memory: 16Mi`.'
                         type: object
                     type: object
+                  serviceAccountName:
+                    description: The aggregator pods' ServiceAccount, for its identity in a cloud. They get no token for Kubernetes' API.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
                   storage:
                     description: Gives each aggregator a PersistentVolume, so that sidecars need not keep their files until delivery.
                     nullable: true
@@ -2871,6 +3728,89 @@ spec:
                           x-kubernetes-validations:
                           - message: 'needs exactly one of: secretKeyRef, file, env'
                             rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                        aws:
+                          description: Signs requests, for Amazon OpenSearch Service.
+                          nullable: true
+                          properties:
+                            credentials:
+                              description: 'Default: the identity of the aggregator''s pod or process.'
+                              nullable: true
+                              properties:
+                                accessKeyId:
+                                  description: The key's id.
+                                  properties:
+                                    env:
+                                      description: An environment variable. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    file:
+                                      description: A file, which is read again when it changes. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    secretKeyRef:
+                                      description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key within the Secret.
+                                          maxLength: 253
+                                          pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                          type: string
+                                        name:
+                                          description: The Secret's name.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'needs exactly one of: secretKeyRef, file, env'
+                                    rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                                secretAccessKey:
+                                  description: The key's secret.
+                                  properties:
+                                    env:
+                                      description: An environment variable. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    file:
+                                      description: A file, which is read again when it changes. Plain hosts only.
+                                      nullable: true
+                                      type: string
+                                    secretKeyRef:
+                                      description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key within the Secret.
+                                          maxLength: 253
+                                          pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                          type: string
+                                        name:
+                                          description: The Secret's name.
+                                          maxLength: 253
+                                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                          type: string
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: 'needs exactly one of: secretKeyRef, file, env'
+                                    rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                              required:
+                              - accessKeyId
+                              - secretAccessKey
+                              type: object
+                            region:
+                              description: 'Such as `eu-west-1`. Default: the variable `AWS_REGION`, or else `us-east-1`.'
+                              nullable: true
+                              type: string
+                          type: object
                         backfill:
                           description: |-
                             How old an event may be on arrival and still choose its index by its own time. An older one, or one from the
@@ -3001,7 +3941,7 @@ spec:
                       properties:
                         compression:
                           default: none
-                          description: How files are compressed.
+                          description: How files are compressed. Parquet always has zstd.
                           enum:
                           - none
                           - gzip
@@ -3018,12 +3958,13 @@ spec:
                         format:
                           default: json
                           description: |-
-                            `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
-                            container files.
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
                           enum:
                           - json
                           - text
                           - avro
+                          - parquet
                           type: string
                         path:
                           description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
@@ -3082,7 +4023,7 @@ spec:
                         columns:
                           additionalProperties:
                             type: string
-                          description: 'Each column''s qualifier, and the field that goes in it. Default: each field, under its own name.'
+                          description: 'Each column''s qualifier, and the field that goes in it. Default: each field, under its own name, and the host and pod.'
                           type: object
                         counter:
                           description: A cell that is increased by one for each event. It can count too high after an aggregator was killed.
@@ -3102,6 +4043,62 @@ spec:
                           default: false
                           description: Creates the table if it is missing, with a region for each salt.
                           type: boolean
+                        kerberos:
+                          description: Logs in with Kerberos.
+                          nullable: true
+                          properties:
+                            kdcs:
+                              description: 'The realm''s KDCs, each `host` or `host:port`. Default: those in the host''s `krb5.conf`, or else in DNS.'
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            keytab:
+                              description: A keytab with that principal's keys.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            principal:
+                              description: Whom to log in as, with the realm, such as `logs@EXAMPLE.COM`.
+                              type: string
+                            servicePrincipal:
+                              description: |-
+                                The servers' principal, where `_HOST` stands for each one's name. Default: `hbase/_HOST` or `HTTP/_HOST` in the same
+                                realm, and for `hdfs://` the one that the namenode gives.
+                              nullable: true
+                              type: string
+                          required:
+                          - keytab
+                          - principal
+                          type: object
                         rowKey:
                           default: ${millrace.salt}:${millrace.id}
                           description: A template. `${millrace.salt}` is a hex digit that spreads rows evenly, and `${millrace.id}` keeps them apart.
@@ -3130,12 +4127,12 @@ spec:
                       - zookeeper
                       type: object
                     hdfs:
-                      description: Writes rolling files to HDFS, through WebHDFS or HttpFS.
+                      description: Writes rolling files to HDFS, by its own protocol or through WebHDFS.
                       nullable: true
                       properties:
                         compression:
                           default: none
-                          description: How files are compressed.
+                          description: How files are compressed. Parquet always has zstd.
                           enum:
                           - none
                           - gzip
@@ -3152,13 +4149,104 @@ spec:
                         format:
                           default: json
                           description: |-
-                            `json` writes each event as one document a line, `text` writes only its message, and `avro` writes
-                            container files.
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
                           enum:
                           - json
                           - text
                           - avro
+                          - parquet
                           type: string
+                        kerberos:
+                          description: Logs in with Kerberos.
+                          nullable: true
+                          properties:
+                            kdcs:
+                              description: 'The realm''s KDCs, each `host` or `host:port`. Default: those in the host''s `krb5.conf`, or else in DNS.'
+                              items:
+                                type: string
+                              maxItems: 16
+                              type: array
+                            keytab:
+                              description: A keytab with that principal's keys.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            principal:
+                              description: Whom to log in as, with the realm, such as `logs@EXAMPLE.COM`.
+                              type: string
+                            servicePrincipal:
+                              description: |-
+                                The servers' principal, where `_HOST` stands for each one's name. Default: `hbase/_HOST` or `HTTP/_HOST` in the same
+                                realm, and for `hdfs://` the one that the namenode gives.
+                              nullable: true
+                              type: string
+                          required:
+                          - keytab
+                          - principal
+                          type: object
+                        password:
+                          description: The user's password, for a gateway with basic authentication.
+                          nullable: true
+                          properties:
+                            env:
+                              description: An environment variable. Plain hosts only.
+                              nullable: true
+                              type: string
+                            file:
+                              description: A file, which is read again when it changes. Plain hosts only.
+                              nullable: true
+                              type: string
+                            secretKeyRef:
+                              description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key within the Secret.
+                                  maxLength: 253
+                                  pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'needs exactly one of: secretKeyRef, file, env'
+                            rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
                         path:
                           description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
                           maxLength: 2048
@@ -3240,16 +4328,16 @@ spec:
                           - ca
                           type: object
                         urls:
-                          description: The WebHDFS or HttpFS URLs of the active and standby namenodes, such as `http://namenode:9870`.
+                          description: The active and standby namenodes, such as `hdfs://namenode:8020`, or for WebHDFS and HttpFS `http://namenode:9870`.
                           items:
                             maxLength: 2048
-                            pattern: ^https?://
+                            pattern: ^(https?|hdfs)://
                             type: string
                           maxItems: 64
                           minItems: 1
                           type: array
                         user:
-                          description: The user to write as.
+                          description: The user to write as. With `kerberos`, one whom the principal may act for.
                           nullable: true
                           type: string
                         zone:
@@ -3259,6 +4347,208 @@ spec:
                       required:
                       - path
                       - urls
+                      type: object
+                    kafka:
+                      description: Writes a record to Kafka for each event.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: '`host:port` of some brokers of one cluster, from which the others are found.'
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        compression:
+                          default: none
+                          description: How batches of records are compressed.
+                          enum:
+                          - none
+                          - gzip
+                          - snappy
+                          - lz4
+                          - zstd
+                          type: string
+                        format:
+                          default: json
+                          description: '`json` writes the whole event, `text` only its message, and `flume` what Flume''s Kafka source and channel read.'
+                          enum:
+                          - json
+                          - text
+                          - flume
+                          type: string
+                        key:
+                          description: 'A template for each record''s key, which chooses its partition. Default: none, so that all partitions are used.'
+                          nullable: true
+                          type: string
+                        sasl:
+                          description: Logs in with a user and a password.
+                          nullable: true
+                          properties:
+                            mechanism:
+                              description: One that the brokers have enabled.
+                              enum:
+                              - PLAIN
+                              - SCRAM-SHA-256
+                              - SCRAM-SHA-512
+                              type: string
+                            password:
+                              description: The user's password.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            username:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - mechanism
+                          - password
+                          - username
+                          type: object
+                        tls:
+                          description: Uses TLS. `{}` trusts the public certificate authorities.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the certificate authorities to trust, in place of the public ones.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            cert:
+                              description: A client certificate and its chain, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            key:
+                              description: The client certificate's private key, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          type: object
+                        topic:
+                          description: 'A template: `${field}`, `${field:-fallback}` and strftime of the event''s time in UTC.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - brokers
+                      - topic
                       type: object
                     metrics:
                       description: Makes counters and histograms of events, which each aggregator serves with its own metrics.
@@ -3515,6 +4805,214 @@ spec:
                       required:
                       - endpoint
                       type: object
+                    s3:
+                      description: Writes rolling objects to Amazon S3, or to a store with its API.
+                      nullable: true
+                      properties:
+                        bucket:
+                          description: It must exist.
+                          maxLength: 63
+                          minLength: 3
+                          type: string
+                        compression:
+                          default: none
+                          description: How files are compressed. Parquet always has zstd.
+                          enum:
+                          - none
+                          - gzip
+                          - zstd
+                          type: string
+                        credentials:
+                          description: 'Default: the identity of the aggregator''s pod or process.'
+                          nullable: true
+                          properties:
+                            accessKeyId:
+                              description: The key's id.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            secretAccessKey:
+                              description: The key's secret.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          required:
+                          - accessKeyId
+                          - secretAccessKey
+                          type: object
+                        endpoint:
+                          description: For a store other than Amazon's, such as `http://minio:9000`.
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^https?://
+                          type: string
+                        filePrefix:
+                          default: events
+                          description: How each file's name begins. A template.
+                          type: string
+                        fileSuffix:
+                          description: 'How each file''s name ends, such as `.txt.gz`. Default: what suits its format and compression.'
+                          nullable: true
+                          type: string
+                        format:
+                          default: json
+                          description: |-
+                            `json` writes each event as one document a line, `text` writes only its message, `avro` writes container
+                            files, and `parquet` writes columns.
+                          enum:
+                          - json
+                          - text
+                          - avro
+                          - parquet
+                          type: string
+                        path:
+                          description: 'The folder. A template: `${field}`, `${field:-fallback}` and strftime of the event''s time.'
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                        region:
+                          description: 'The bucket''s region. Default: the variable `AWS_REGION`, or else `us-east-1`.'
+                          nullable: true
+                          type: string
+                        roll:
+                          default:
+                            size: 128Mi
+                            count: 0
+                            interval: 10m
+                          description: When a file is finished and gets its visible name.
+                          properties:
+                            count:
+                              default: 0
+                              description: The number of events in a file. 0 sets no limit.
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            idle:
+                              description: 'The time since a file''s last event. Default: an hour, or `interval` if that is longer.'
+                              nullable: true
+                              pattern: ^([0-9]+(ms|s|m|h|d))+$
+                              type: string
+                            interval:
+                              default: 10m
+                              description: The age of a file. `0s` sets no limit.
+                              pattern: ^([0-9]+(ms|s|m|h|d))+$
+                              type: string
+                            size:
+                              default: 128Mi
+                              description: The size of a file, before compression. 0 sets no limit.
+                              nullable: true
+                              pattern: ^[0-9]+(\.[0-9]+)?(m|k|[MGT]|[KMGT]i)?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        round:
+                          description: 'Rounds the time in `path` and `filePrefix` down, within its minute, hour or day: `10m` gives six an hour.'
+                          nullable: true
+                          pattern: ^([0-9]+(ms|s|m|h|d))+$
+                          type: string
+                        tls:
+                          description: Settings for an `https` endpoint.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the private certificate authorities to trust.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          required:
+                          - ca
+                          type: object
+                        zone:
+                          description: 'The zone of that time, such as `Europe/Berlin`. Default: UTC.'
+                          nullable: true
+                          type: string
+                      required:
+                      - bucket
+                      - path
+                      type: object
                     when:
                       description: Limits the sink to the events that pass this test, after the transforms.
                       nullable: true
@@ -3577,8 +5075,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'needs exactly one of: elasticsearch, hbase, hdfs, otlp, avro, file, console, metrics'
-                    rule: '[has(self.elasticsearch), has(self.hbase), has(self.hdfs), has(self.otlp), has(self.avro), has(self.file), has(self.console), has(self.metrics)].exists_one(isSet, isSet)'
+                  - message: 'needs exactly one of: elasticsearch, hbase, hdfs, s3, kafka, otlp, avro, file, console, metrics'
+                    rule: '[has(self.elasticsearch), has(self.hbase), has(self.hdfs), has(self.s3), has(self.kafka), has(self.otlp), has(self.avro), has(self.file), has(self.console), has(self.metrics)].exists_one(isSet, isSet)'
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -4096,6 +5594,210 @@ spec:
                       required:
                       - port
                       type: object
+                    kafka:
+                      description: Reads Kafka's topics. The aggregators share their partitions.
+                      nullable: true
+                      properties:
+                        brokers:
+                          description: '`host:port` of some brokers of one cluster, from which the others are found.'
+                          items:
+                            maxLength: 300
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        format:
+                          default: text
+                          description: |-
+                            `text` makes each record a message, `json` takes an object's members as fields, and `flume` reads what Flume
+                            writes with `useFlumeEventFormat` or `parseAsFlumeEvent`.
+                          enum:
+                          - json
+                          - text
+                          - flume
+                          type: string
+                        group:
+                          description: 'The consumer group, which keeps the offsets. Default: `millrace.NAMESPACE.PIPELINE.SOURCE`.'
+                          nullable: true
+                          type: string
+                        sasl:
+                          description: Logs in with a user and a password.
+                          nullable: true
+                          properties:
+                            mechanism:
+                              description: One that the brokers have enabled.
+                              enum:
+                              - PLAIN
+                              - SCRAM-SHA-256
+                              - SCRAM-SHA-512
+                              type: string
+                            password:
+                              description: The user's password.
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            username:
+                              description: The user's name.
+                              type: string
+                          required:
+                          - mechanism
+                          - password
+                          - username
+                          type: object
+                        start:
+                          default: beginning
+                          description: Where to begin at the group's very first start. Later topics and partitions are always read whole.
+                          enum:
+                          - beginning
+                          - end
+                          type: string
+                        tls:
+                          description: Uses TLS. `{}` trusts the public certificate authorities.
+                          nullable: true
+                          properties:
+                            ca:
+                              description: PEM certificates of the certificate authorities to trust, in place of the public ones.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            cert:
+                              description: A client certificate and its chain, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                            key:
+                              description: The client certificate's private key, as PEM.
+                              nullable: true
+                              properties:
+                                env:
+                                  description: An environment variable. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                file:
+                                  description: A file, which is read again when it changes. Plain hosts only.
+                                  nullable: true
+                                  type: string
+                                secretKeyRef:
+                                  description: A key of a Secret in the pipeline's namespace, or for a `ClusterLogPipeline` the operator's. Clusters only.
+                                  nullable: true
+                                  properties:
+                                    key:
+                                      description: The key within the Secret.
+                                      maxLength: 253
+                                      pattern: ^\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*$
+                                      type: string
+                                    name:
+                                      description: The Secret's name.
+                                      maxLength: 253
+                                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                      type: string
+                                  required:
+                                  - key
+                                  - name
+                                  type: object
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'needs exactly one of: secretKeyRef, file, env'
+                                rule: '[has(self.secretKeyRef), has(self.file), has(self.env)].exists_one(isSet, isSet)'
+                          type: object
+                        topics:
+                          description: The topics to read.
+                          items:
+                            maxLength: 249
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                      required:
+                      - brokers
+                      - topics
+                      type: object
                     name:
                       description: Unique among the sources. Events carry it as `millrace.source`.
                       maxLength: 63
@@ -4463,8 +6165,8 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http, netcat, otlp, syslog, events'
-                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http), has(self.netcat), has(self.otlp), has(self.syslog), has(self.events)].exists_one(isSet, isSet)'
+                  - message: 'needs exactly one of: file, stdout, exec, avro, forward, http, netcat, otlp, syslog, kafka, events'
+                    rule: '[has(self.file), has(self.stdout), has(self.exec), has(self.avro), has(self.forward), has(self.http), has(self.netcat), has(self.otlp), has(self.syslog), has(self.kafka), has(self.events)].exists_one(isSet, isSet)'
                 maxItems: 64
                 minItems: 1
                 type: array

@@ -162,6 +162,7 @@ fn hbase_cells(sink: &HbaseSink, schema: &EventSchema) -> Vec<Field> {
     let mut cells = Vec::new();
     if sink.columns.is_empty() {
         cells.clone_from(&schema.fields);
+        cells.extend(millrace_sinks::hbase::ORIGIN.map(Field::text));
     } else {
         for (qualifier, field) in &sink.columns {
             cells.push(Field { name: qualifier.clone(), type_: schema.type_of(field) });

@@ -8,7 +8,7 @@ use super::{
     settings::{Section, Setting},
 };
 
-const NO_KERBEROS: &str = "Millrace has no Kerberos (GSSAPI), so the brokers would refuse it";
+const NO_KERBEROS: &str = "Millrace has no Kerberos (GSSAPI) for Kafka, so the brokers would refuse it";
 pub const NO_PATTERNS: &str = "topics cannot be chosen by a pattern; list them, and import again";
 pub const NO_PARTITIONS: &str = "only a record's key chooses its partition";
 pub const HOST_IS_CHECKED: &str = "each broker's name must be in its certificate";

@@ -357,6 +357,31 @@ fn flumes_hdfs_names_keep_their_meaning() {
 }
 
 #[test]
+fn flumes_kerberos_logins_are_carried_over() {
+    let agent = |principal: &str| {
+        format!(
+            "a.sources = r\na.channels = c\na.sinks = files rows\na.channels.c.type = memory
+             a.sources.r.type = netcat\na.sources.r.port = 4000\na.sources.r.channels = c
+             a.sinks.files.type = hdfs\na.sinks.files.channel = c\na.sinks.files.hdfs.path = hdfs://nn:8020/logs
+             a.sinks.files.hdfs.kerberosPrincipal = {principal}\na.sinks.files.hdfs.kerberosKeytab = /etc/files.keytab
+             a.sinks.rows.type = hbase2\na.sinks.rows.channel = c\na.sinks.rows.table = t\na.sinks.rows.columnFamily = f
+             a.sinks.rows.zookeeperQuorum = zk:2181
+             a.sinks.rows.kerberosPrincipal = rows@EXAMPLE.COM\na.sinks.rows.kerberosKeytab = /etc/rows.keytab"
+        )
+    };
+    let pipeline = import(&rig(), &agent("files/edge@EXAMPLE.COM")).replace(['"', '\''], "");
+    let pipeline = pipeline.split_whitespace().collect::<Vec<_>>().join(" ");
+    for text in [
+        "hdfs://nn:8020",
+        "kerberos: principal: files/edge@EXAMPLE.COM keytab: file: /etc/files.keytab",
+        "kerberos: principal: rows@EXAMPLE.COM keytab: file: /etc/rows.keytab",
+    ] {
+        assert!(pipeline.contains(text), "no {text} in {pipeline}");
+    }
+    assert!(import_with_code(&rig(), &agent("files/_HOST@EXAMPLE.COM"), 1).contains("in place of _HOST"));
+}
+
+#[test]
 fn what_cannot_be_imported_is_named_with_its_line() {
     let rig = rig();
     for (configuration, expected) in [

@@ -7,10 +7,12 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
+import java.util.concurrent.TimeUnit;
 import org.apache.hadoop.hbase.Cell;
 import org.apache.hadoop.hbase.CellUtil;
 import org.apache.hadoop.hbase.HRegionLocation;
@@ -25,6 +27,8 @@ import org.apache.hadoop.hbase.client.Put;
 import org.apache.hadoop.hbase.client.Result;
 import org.apache.hadoop.hbase.client.Scan;
 import org.apache.hadoop.hbase.client.TableDescriptorBuilder;
+import org.apache.hadoop.hbase.quotas.QuotaSettingsFactory;
+import org.apache.hadoop.hbase.quotas.ThrottleType;
 import org.apache.hadoop.hbase.util.Bytes;
 
 /** HBase's own client. It reads `COMMAND TABLE [ARGUMENT]` lines, and answers each with a line of JSON. */
@@ -61,6 +65,13 @@ public final class Client {
       case "add-family" -> admin.addColumnFamily(table, ColumnFamilyDescriptorBuilder.of(words[2]));
       case "limit-cells" -> admin.modifyTable(TableDescriptorBuilder.newBuilder(admin.getDescriptor(table))
           .setValue("hbase.server.keyvalue.maxsize", words[2]).build());
+      case "expire" -> admin.modifyColumnFamily(table,
+          ColumnFamilyDescriptorBuilder.newBuilder(Bytes.toBytes("cf")).setTimeToLive(Integer.parseInt(words[2])).build());
+      case "throttle" -> admin.setQuota(
+          QuotaSettingsFactory.throttleTable(table, ThrottleType.WRITE_NUMBER, Long.parseLong(words[2]), TimeUnit.SECONDS));
+      case "count" -> {
+        return count(connection, table);
+      }
       case "split" -> admin.splitRegionAsync(locate(connection, table, words[2]).getRegion().getRegionName(), Bytes.toBytes(words[2])).get();
       case "move" -> {
         HRegionLocation from = locate(connection, table, words[2]);
@@ -104,6 +115,17 @@ public final class Client {
       rows.add(Map.of("key", Bytes.toString(result.getRow()), "versions", versions, "cells", cells));
     }
     return rows;
+  }
+
+  /** The number of rows, and of the different numbers in their messages, which are `line N`. */
+  private static Object count(Connection connection, TableName table) throws Exception {
+    BitSet numbers = new BitSet();
+    int rows = 0;
+    for (Result result : connection.getTable(table).getScanner(Bytes.toBytes("cf"), Bytes.toBytes("message"))) {
+      numbers.set(Integer.parseInt(Bytes.toString(result.value()).substring("line ".length())));
+      rows++;
+    }
+    return List.of(rows, numbers.cardinality());
   }
 
   /** Writes a row for each line in the batch client's fastest way. Gives the CPU seconds and the seconds. */

@@ -20,22 +20,32 @@ import org.apache.hadoop.fs.LocatedFileStatus;
 import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.fs.RemoteIterator;
 import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.ha.HAServiceProtocol.RequestSource;
+import org.apache.hadoop.ha.HAServiceProtocol.StateChangeRequestInfo;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.HdfsConfiguration;
+import org.apache.hadoop.hdfs.protocol.HdfsConstants.DatanodeReportType;
+import org.apache.hadoop.hdfs.tools.NNHAServiceTarget;
 import org.apache.hadoop.io.compress.CompressionCodec;
 import org.apache.hadoop.io.compress.CompressionCodecFactory;
+import org.apache.hadoop.security.UserGroupInformation;
 
 /** Hadoop's own client. It reads `COMMAND PATH [ARGUMENT]` lines, and answers each with a line of JSON. */
 public final class Client {
-  private static final Configuration SETTINGS = new Configuration();
+  private static final Configuration SETTINGS = new HdfsConfiguration();
 
   private Client() {}
 
   public static void main(String[] arguments) throws Exception {
+    if (UserGroupInformation.isSecurityEnabled()) {
+      UserGroupInformation.loginUserFromKeytab("hdfs/localhost@TEST", "servers.keytab");
+    }
     PrintStream out = new PrintStream(System.out, true, StandardCharsets.UTF_8);
     BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line = in.readLine(); line != null; line = in.readLine()) {
       Object answer;
       try {
-        answer = run(FileSystem.get(SETTINGS), line.split(" "));
+        answer = run((DistributedFileSystem) FileSystem.get(SETTINGS), line.split(" "));
       } catch (java.io.IOException error) {
         answer = Map.of("error", error.toString());
       }
@@ -43,12 +53,31 @@ public final class Client {
     }
   }
 
-  private static Object run(FileSystem files, String[] words) throws Exception {
+  private static Object run(DistributedFileSystem files, String[] words) throws Exception {
     Path path = new Path(words[1]);
     switch (words[0]) {
       case "open-to-all" -> {
         files.mkdirs(path);
         files.setPermission(path, new FsPermission((short) 0777));
+      }
+      case "share" -> {
+        files.mkdirs(path);
+        files.setOwner(path, "logs", words[2]);
+        files.setPermission(path, new FsPermission((short) 0750));
+      }
+      case "permissions" -> {
+        return below(files, path).stream().map(file -> file.getPermission() + " " + file.getGroup()).toList();
+      }
+      case "erasure-code" -> {
+        files.mkdirs(path);
+        files.setPermission(path, new FsPermission((short) 0777));
+        files.enableErasureCodingPolicy("XOR-2-1-1024k");
+        files.setErasureCodingPolicy(path, "XOR-2-1-1024k");
+      }
+      case "activate" -> new NNHAServiceTarget(SETTINGS, "test", words[1]).getProxy(SETTINGS, 20_000)
+          .transitionToActive(new StateChangeRequestInfo(RequestSource.REQUEST_BY_USER));
+      case "datanodes" -> {
+        return files.getDataNodeStats(DatanodeReportType.LIVE).length;
       }
       case "age" -> {
         for (FileStatus file : below(files, path)) {

@@ -27,7 +27,7 @@ pub fn java(rig: &Rig, jars: &str, settings: &str, main: &str) -> Command {
     let class_path = [rig.path(settings), installed.join("classes"), installed.join("lib/*")];
     let mut command = Command::new("java");
     command.args(["-Xmx1g", "-XX:+UseSerialGC", "-Djava.net.preferIPv4Stack=true", "-Dfile.encoding=UTF-8"]);
-    command.arg("-cp").arg(std::env::join_paths(class_path).unwrap());
+    command.arg("-Djava.security.krb5.conf=site/krb5.conf").arg("-cp").arg(std::env::join_paths(class_path).unwrap());
     command.args(OPENED_PACKAGES.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")));
     command.args(main.split(' ')).current_dir(rig.path("."));
     command

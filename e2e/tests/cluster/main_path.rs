@@ -1,7 +1,7 @@
 //! From `kubectl apply` to searchable logs.
 
 use millrace_e2e::{
-    Process, ProxyMode, Rig,
+    Kdc, Process, ProxyMode, Rig,
     cluster::{self, KEEP_RUNNING, deployment, job, pod},
     contains, equal, eventually, example,
     java::Hbase,
@@ -104,13 +104,18 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
 }
 
 #[test]
-fn the_shop_example_takes_output_files_and_log4j_and_can_feed_hbase_too() {
+fn the_shop_example_takes_output_files_and_log4j_and_can_feed_a_kerberized_hbase_too() {
     let tenant = Tenant::privileged("shop");
     let rig = Rig::optimized();
-    let mut hbase = Hbase::start(&rig, cluster::host(), &format!("file://{}", rig.path("hbase").display()), 1);
+    let host = cluster::host().to_string();
+    let kdc = Kdc::start(&rig, cluster::host(), &host);
+    let root = format!("file://{}", rig.path("hbase").display());
+    let mut hbase = Hbase::start_with_kerberos(&rig, &host, &root, &["privacy"]);
+    tenant.kubectl(&format!("create secret generic hbase --from-file=keytab={}", rig.path("logs.keytab").display()));
     let rows = format!(
-        "    - {{name: rows, hbase: {{zookeeper: ['{}'], table: shop, columnFamily: cf, createTable: true}}}}\n",
-        hbase.zookeeper
+        "    - {{name: rows, hbase: {{zookeeper: ['{}'], table: shop, columnFamily: cf, createTable: true, {}}}}}\n",
+        hbase.zookeeper,
+        kdc.login("{secretKeyRef: {name: hbase, key: keytab}}")
     );
     let shop = example("shop-elasticsearch.yaml", &[("elasticsearch:9200", &tenant.store.address.to_string())]);
     tenant.apply(&(shop + &rows));

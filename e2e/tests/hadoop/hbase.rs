@@ -206,3 +206,21 @@ pub fn kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event(servers: 
     assert_eq!(rows.len(), 200_000);
     assert_eq!(hbase.client.ask("regions stormy").as_array().unwrap().len(), 2);
 }
+
+pub fn a_namespace_is_made_and_neither_a_quota_nor_a_ttl_loses_a_row(servers: &mut Servers) {
+    let rig = writing(servers, "table: 'shop:limited', createTable: true, rowKey: '${millrace.id}'");
+    rig.append("a.log", numbered(0..1));
+    rig.once("");
+    servers.hbase.client.ask("expire shop:limited 3600");
+    servers.hbase.client.ask("throttle shop:limited 500");
+    // For the region server to read the quota.
+    millrace_e2e::sleep(2500);
+    rig.append("a.log", numbered(1..2000) + &format!("{}\n", json!({"@timestamp": 1_700_000_000, "message": "old"})));
+    rig.once("");
+    let rows = servers.hbase.rows("shop:limited");
+    assert_eq!(rows.len(), 2001);
+    let old =
+        rows.iter().map(|row| &row["cells"]).find(|cells| cells["message"].as_str().unwrap().contains("old")).unwrap();
+    assert!(old["millrace.error"].as_str().unwrap().contains("older than the family's TTL"), "{old}");
+    assert!(rows[0]["cells"]["millrace.host"].is_string(), "{}", rows[0]);
+}

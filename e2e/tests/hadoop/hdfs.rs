@@ -73,6 +73,8 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
         ("json", "gzip", "message"),
         ("avro", "gzip", "message"),
         ("avro", "zstd", "message"),
+        ("json", "zstd", "message"),
+        ("parquet", "zstd", "message"),
     ] {
         let folder = format!("/user/logs/{format}-{compression}");
         let rig = writing(servers, &format!("path: '{folder}/day=%F', format: {format}, compression: {compression}"));
@@ -82,13 +84,15 @@ pub fn every_format_is_read_by_hadoop_and_hive(servers: &mut Servers) {
             "text" => line,
             _ => serde_json::from_str::<Value>(&line).unwrap()["message"].as_str().unwrap().into(),
         };
-        LineCheck::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
+        if format == "avro" || compression != "zstd" {
+            LineCheck::of_numbered(30_000, lines(servers, &folder).into_iter().map(message)).each_once().unwrap();
+        }
         // Hive 3's Avro is older than zstd.
-        if compression == "zstd" {
+        if (format, compression) == ("avro", "zstd") {
             continue;
         }
-        let query = format!("SELECT {column} FROM test_files WHERE {column} LIKE '% 29999'");
-        assert_eq!(servers.ask_hive(&rig, &query), json!(["line 29999"]), "{format}");
+        let rows = servers.ask_hive(&rig, &format!("SELECT {column} FROM test_files"));
+        LineCheck::of_numbered(30_000, serde_json::from_value::<Vec<String>>(rows).unwrap()).each_once().unwrap();
         servers.hive.ask("DROP TABLE test_files");
     }
 }
@@ -97,7 +101,7 @@ pub fn the_imported_flume_agent_writes_its_folder(servers: &mut Servers) {
     let rig = Rig::optimized();
     let flume = example("legacy/collectors.flume.conf", &[("/var/log/app/", ""), ("/data/", "/user/data/")]);
     let pipeline = rig.call("import - --agent to-hdfs", flume).out;
-    rig.write("pipeline.yaml", pipeline.replace("localhost:9870", &format!("127.0.0.1:{}", servers.hdfs.port)));
+    rig.write("pipeline.yaml", pipeline.replace("hdfs://localhost:9000", &servers.hdfs.urls("hdfs")[0]));
     rig.write("a.log", numbered(0..100));
     rig.once("");
     LineCheck::of_numbered(100, lines(servers, "/user/data")).each_once().unwrap();
@@ -107,7 +111,7 @@ pub fn the_imported_fluentd_configuration_writes_its_folder(servers: &mut Server
     let rig = Rig::optimized();
     let changes = [
         ("/var/log/haproxy/", ""),
-        ("50070", &servers.hdfs.port.to_string()),
+        ("50070", &servers.hdfs.namenodes[0].http_port.to_string()),
         ("/user/logs/", "/user/proxy/"),
         ("8888", &free_port().to_string()),
         ("@type forward", &format!("@type forward\n  port {}", free_port())),
@@ -149,7 +153,7 @@ pub fn a_million_lines_through_restarts_are_there_once_in_the_files_that_roll_im
     for round in 0..10 {
         rig.append("a.log", numbered(round * 100_000..(round + 1) * 100_000));
         sleep(200 + 70 * round as u64);
-        let restarted = if round == 4 { &mut servers.hdfs.namenode } else { &mut aggregator };
+        let restarted = if round == 4 { &mut servers.hdfs.namenodes[0].process } else { &mut aggregator };
         restarted.start_again();
     }
     sidecar.until_metric("millrace_sidecar_settled_events_total", 1_000_000);

@@ -2,6 +2,7 @@
 //!
 //! The servers are slow to start, so one test runs each scenario in turn.
 
+mod failover;
 mod hbase;
 mod hdfs;
 mod servers;
@@ -27,6 +28,7 @@ const SCENARIOS: &[Scenario] = named![
     hbase::events_that_are_written_again_add_no_row_and_no_version,
     hbase::a_row_that_is_refused_in_both_forms_is_a_dead_letter_and_can_be_replayed,
     hbase::on_an_empty_dir_a_row_that_is_too_large_is_stored_in_pieces,
+    hbase::a_namespace_is_made_and_neither_a_quota_nor_a_ttl_loses_a_row,
     hbase::the_imported_agent_writes_flumes_columns,
     hbase::kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event,
     hdfs::the_haproxy_example_is_hidden_while_in_progress_and_then_read_by_hive,

@@ -1,16 +1,10 @@
 //! The parts of HBase's RPC messages that the sink uses. Numbers and types follow `hbase-protocol-shaded` 2.6.
 
-/// Declares protobuf messages with one line for each field.
-macro_rules! messages {
-    ($($name:ident { $($tag:literal $field:ident: $type:ty = [$($how:tt)+];)* })+) => {$(
-        #[derive(Clone, PartialEq, prost::Message)]
-        pub struct $name { $(#[prost($($how)+, tag = $tag)] pub $field: $type,)* }
-    )+};
-}
+use crate::hadoop::messages;
 
 messages! {
     ConnectionHeader {
-        "1" user: User = [message, required];
+        "1" user: Option<User> = [message, optional];
         "2" service: String = [string, required];
         "3" cell_codec: String = [string, required];
     }
@@ -110,6 +104,19 @@ messages! {
     TableName {
         "1" namespace: String = [string, required];
         "2" name: String = [string, required];
+    }
+    CreateNamespaceRequest { "1" namespace: Namespace = [message, required]; }
+    Namespace { "1" name: String = [string, required]; }
+    DescribeRequest { "1" table: TableName = [message, required]; }
+    DescribeResponse { "1" tables: Vec<TableDescription> = [message, repeated]; }
+    TableDescription { "3" families: Vec<FamilyDescription> = [message, repeated]; }
+    FamilyDescription {
+        "1" name: Vec<u8> = [bytes];
+        "2" attributes: Vec<Attribute> = [message, repeated];
+    }
+    Attribute {
+        "1" name: Vec<u8> = [bytes];
+        "2" value: Vec<u8> = [bytes];
     }
     Ignored {}
 }

@@ -2,17 +2,20 @@
 
 mod cells;
 mod counter;
+mod master;
 mod messages;
 mod put;
 mod regions;
 mod rows;
 mod rpc;
 
+pub use rows::ORIGIN;
+
 use millrace_crds::{
     HbaseSink,
     validation::{At, Checked, Platform, Problem, require},
 };
-use millrace_event::FieldPath;
+use millrace_event::{FieldPath, time};
 use millrace_transform::template::{Piece, Template};
 use millrace_transport::{net, request_size::Size};
 
@@ -23,6 +26,7 @@ use crate::{
     driver::{PreparedSink, SinkConfig},
 };
 use counter::Counter;
+use master::Ttl;
 use regions::{Locator, Regions};
 use rows::RowEncoder;
 use rpc::HbaseError;
@@ -33,6 +37,7 @@ impl SinkConfig for HbaseSink {
         for (at, server) in self.zookeeper_servers().iter().enumerate() {
             net::split_address(server).at(format_args!("zookeeper[{at}]"))?;
         }
+        self.kerberos.iter().try_for_each(millrace_kerberos::validate).at("kerberos")?;
         require(self.znode.starts_with('/'), "znode", "must begin with /")?;
         let (namespace, table) = self.table_name();
         let is_part = |part: &str| {
@@ -72,7 +77,12 @@ impl SinkConfig for HbaseSink {
 
     fn prepare(&self, environment: &SinkEnvironment) -> Result<PreparedSink, SetupError> {
         let encoder = RowEncoder::new(self)?;
-        let sink = Hbase { locator: Locator::new(self, encoder.region_splits()), counter: Counter::new(self), encoder };
+        let sink = Hbase {
+            locator: Locator::new(self, encoder.region_splits()),
+            counter: Counter::new(self),
+            ttl: Ttl::default(),
+            encoder,
+        };
         Ok(PreparedSink::new(sink, environment))
     }
 }
@@ -81,6 +91,7 @@ struct Hbase {
     encoder: RowEncoder,
     locator: Locator,
     counter: Option<Counter>,
+    ttl: Ttl,
 }
 
 impl Sink for Hbase {
@@ -94,7 +105,8 @@ impl Sink for Hbase {
             batch_bytes: 2 << 20,
             // A region server warns of more rows in one call, and can be set to refuse them.
             request: Size { events: 5000, ..Size::UNLIMITED },
-            min_request_bytes: 64 << 10,
+            // A quota refuses any call that has more rows than it allows in a second.
+            min_request_bytes: 1 << 10,
             concurrency,
             max_concurrency: 2 * concurrency,
             // Regions split and move all the time, and a few tries see that through.
@@ -132,7 +144,11 @@ impl Sink for Hbase {
 impl Hbase {
     async fn write(&self, regions: &Regions, request: &Request<'_, RowEncoder>) -> Result<Response, HbaseError> {
         let connections = &self.locator.connections;
-        let mut failures = put::put(connections, regions, request).await;
+        // A table that is only being created has no settings yet.
+        let ttl = if regions.0.is_empty() { None } else { self.ttl.seconds(&self.locator).await };
+        let oldest =
+            ttl.map_or(i64::MIN, |seconds| (time::now() / time::SECOND).saturating_sub(seconds).saturating_mul(1000));
+        let mut failures = put::put(connections, regions, request, oldest).await;
         if failures.len() == request.indices.len() && !failures.iter().any(|(_, error)| error.is_about_row()) {
             return Err(failures.swap_remove(0).1);
         }

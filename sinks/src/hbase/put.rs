@@ -1,7 +1,7 @@
 //! Sends rows to their region servers.
 
 use futures::future::join_all;
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use super::{
     cells::{self, Cell},
@@ -17,14 +17,15 @@ type Failures = Vec<(usize, HbaseError)>;
 /// A row's place in the request, and its cells.
 type Row<'a> = (usize, &'a [u8]);
 
-/// The failures are in order.
+/// The failures are in order. A row from before `oldest`, in milliseconds, is refused.
 ///
 /// For one cell that is too large, HBase refuses all rows that came with it for that region. So rows that are refused
 /// together are sent again in halves, until only those are left that are refused by themselves.
-pub async fn put<E>(connections: &Connections, regions: &Regions, request: &Request<'_, E>) -> Failures {
+pub async fn put<E>(connections: &Connections, regions: &Regions, request: &Request<'_, E>, oldest: i64) -> Failures {
     let rows: Vec<Row> = request.events().map(|row| row.bytes).enumerate().collect();
-    let mut failures = Failures::new();
-    let mut groups = vec![Cow::from(&rows)];
+    let is_expired = |&&(_, cells): &&Row| Cell::read(&mut { cells }).is_some_and(|cell| cell.time < oldest);
+    let mut failures: Failures = rows.iter().filter(is_expired).map(|&(at, _)| (at, HbaseError::Expired)).collect();
+    let mut groups: Vec<Vec<Row>> = vec![rows.iter().filter(|row| !is_expired(row)).copied().collect()];
     while let Some(group) = groups.pop() {
         let failed = put_once(connections, regions, &group).await;
         let (refused, others): (Failures, Failures) = failed.into_iter().partition(|(_, error)| error.is_about_row());

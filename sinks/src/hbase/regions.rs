@@ -2,6 +2,7 @@
 
 use bytes::Buf;
 use millrace_crds::HbaseSink;
+use millrace_kerberos::Login;
 use millrace_transport::net;
 use prost::Message;
 use std::sync::Arc;
@@ -9,8 +10,9 @@ use tokio::sync::Mutex;
 
 use super::{
     cells::Cell,
+    master::Master,
     messages::*,
-    rpc::{Connections, HbaseError},
+    rpc::{Connections, HbaseError, Identity},
 };
 
 pub struct Location {
@@ -46,7 +48,9 @@ pub struct Locator {
 
 impl Locator {
     pub fn new(config: &HbaseSink, splits: Vec<Vec<u8>>) -> Self {
-        let connections = Connections::new(&config.user, "ClientService");
+        let login = config.kerberos.as_ref().map(Login::new);
+        let identity = login.map_or_else(|| Identity::User(config.user.clone()), Identity::Kerberos);
+        let connections = Connections::new(identity, "ClientService");
         Self { config: config.clone(), connections, splits, known: Mutex::default() }
     }
 
@@ -72,7 +76,7 @@ impl Locator {
             let table = &self.config.table;
             return Err(HbaseError::Setup(format!("the table {table} does not exist; create it, or set createTable")));
         }
-        self.create_table().await?;
+        self.master().await?.create_table(&self.splits).await?;
         Ok(regions.into())
     }
 
@@ -91,9 +95,9 @@ impl Locator {
                 )));
             }
             Err(zookeeper_client::Error::NoAuth) => {
-                return Err(HbaseError::Setup(
-                    "ZooKeeper demands authentication, such as Kerberos, which Millrace does not support".into(),
-                ));
+                return Err(HbaseError::Setup(format!(
+                    "ZooKeeper demands a login to read {path}, which HBase leaves open to all by default"
+                )));
             }
             Err(error) => return Err(HbaseError::Unreachable(format!("ZooKeeper at {servers}: {error}"))),
         };
@@ -156,19 +160,8 @@ impl Locator {
         }
     }
 
-    async fn create_table(&self) -> Result<(), HbaseError> {
-        let master = self.server_in_zookeeper("master").await?;
-        let (namespace, name) = self.config.table_name();
-        let schema = TableSchema {
-            name: TableName { namespace: namespace.into(), name: name.into() },
-            family: Family { name: self.config.column_family.clone().into() },
-        };
-        let splits = self.splits.clone();
-        let connections = Connections::new(&self.config.user, "MasterService");
-        match connections.call::<Ignored>(&master, "CreateTable", &CreateTableRequest { schema, splits }, &[]).await {
-            // Another aggregator was quicker.
-            Err(HbaseError::Refused { class, .. }) if class == "TableExistsException" => Ok(()),
-            created => created.map(|_| tracing::info!("creating the table {}", self.config.table)),
-        }
+    pub async fn master(&self) -> Result<Master<'_>, HbaseError> {
+        let connections = Connections::new(self.connections.identity.clone(), "MasterService");
+        Ok(Master { server: self.server_in_zookeeper("master").await?, connections, config: &self.config })
     }
 }

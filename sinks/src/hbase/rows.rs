@@ -16,6 +16,10 @@ const LARGEST_VALUE: usize = 8 << 20;
 /// For a server that has been set to take less.
 const LARGEST_RAW_VALUE: usize = 64 << 10;
 
+/// What a row has of its event's metadata, unless `columns` says otherwise.
+pub const ORIGIN: [&str; 4] =
+    ["millrace.host", "kubernetes.namespace_name", "kubernetes.pod_name", "kubernetes.container_name"];
+
 pub struct RowEncoder {
     layout: Layout,
     key: Vec<u8>,
@@ -116,20 +120,28 @@ impl Encoder for RowEncoder {
         let start = out.len();
         let mut row = RowWriter { out, key: &self.key, family, time: event.time, largest_value: LARGEST_VALUE };
         let mut has_line = false;
+        let mut has_fields = false;
         if columns.is_empty() {
             if let Some(message) = event.message().map(|value| event.text(value)) {
                 row.add(b"message", event.bytes(message));
                 has_line = true;
             }
             event.for_each_field(|name, value| row.add(name, value));
+            has_fields = row.out.len() > start;
+            event.for_each_metadata(|name, value| {
+                if ORIGIN.iter().any(|origin| origin.as_bytes() == name) {
+                    row.add(name, value);
+                }
+            });
         }
         for (qualifier, path) in columns {
             if let Some(text) = event.get_text(path) {
                 row.add(qualifier, event.bytes(text));
+                has_fields = true;
                 has_line |= path.name() == "message" || qualifier == b"message";
             }
         }
-        if row.out.len() == start || event.has_error() && !has_line {
+        if !has_fields || event.has_error() && !has_line {
             row.add_line(event);
         }
         row.add_error(event);

@@ -1,21 +1,22 @@
-//! HBase's native RPC, with simple authentication. Each connection has one call at a time.
+//! HBase's native RPC, with simple authentication or Kerberos. Each connection has one call at a time.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes};
 use millrace_common::lock;
+use millrace_kerberos::Login;
 use millrace_transport::net;
 use prost::Message;
 use std::{collections::HashMap, io, sync::Mutex, time::Duration};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
 
 use super::messages::{CellBlock, ConnectionHeader, Exception, RequestHeader, ResponseHeader, User};
+use crate::hadoop::{Channel, Protection};
 
-/// The version, and then simple authentication.
-const PREAMBLE: &[u8] = b"HBas\x00\x50";
+/// With the protocol's version. The kind of authentication follows.
+const PREAMBLE: &[u8] = b"HBas\0";
+const SIMPLE: u8 = 80;
+const KERBEROS: u8 = 81;
+/// In place of a SASL message's length.
+const SWITCH_TO_SIMPLE: i32 = -88;
 const TIMEOUT: Duration = Duration::from_secs(60);
-const LARGEST_RESPONSE: usize = 256 << 20;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HbaseError {
@@ -25,17 +26,17 @@ pub enum HbaseError {
     Refused { class: String, message: String },
     #[error("{0}")]
     Setup(String),
+    #[error("the event is older than the family's TTL")]
+    Expired,
 }
 
 fn remedy(class: &str, message: &str) -> &'static str {
     match class {
         "NoSuchColumnFamilyException" => "; add the family to the table, or correct columnFamily",
         "NotServingRegionException" => "; if this lasts, see whether the table is disabled",
-        _ if message.contains("Authentication is required") => {
-            "; the cluster demands Kerberos, which Millrace does not support"
-        }
+        _ if message.contains("Authentication is required") => "; the cluster demands Kerberos, so set kerberos",
         "AccessDeniedException" => "; grant the sink's user write access to the table",
-        _ => "",
+        _ => millrace_kerberos::remedy(message),
     }
 }
 
@@ -59,19 +60,27 @@ impl HbaseError {
 
     /// Whether it is about a row's own size or time, so that waiting would not help.
     pub fn is_about_row(&self) -> bool {
-        matches!(self, Self::Refused { class, message } if class == "FailedSanityCheckException" || message.contains("exceeds limit"))
+        matches!(self, Self::Expired)
+            || matches!(self, Self::Refused { class, message } if class == "FailedSanityCheckException" || message.contains("exceeds limit"))
     }
 }
 
+/// Whom the sink connects as.
+#[derive(Clone)]
+pub enum Identity {
+    User(String),
+    Kerberos(Login),
+}
+
 pub struct Connections {
-    user: String,
+    pub identity: Identity,
     service: &'static str,
-    idle: Mutex<HashMap<String, Vec<TcpStream>>>,
+    idle: Mutex<HashMap<String, Vec<Channel>>>,
 }
 
 impl Connections {
-    pub fn new(user: &str, service: &'static str) -> Self {
-        Self { user: user.into(), service, idle: Mutex::default() }
+    pub fn new(identity: Identity, service: &'static str) -> Self {
+        Self { identity, service, idle: Mutex::default() }
     }
 
     /// Returns the answer and its cells.
@@ -98,18 +107,17 @@ impl Connections {
         let length = head.len() - 4 + cells.len();
         (&mut head[..4]).put_u32(length as u32);
         let exchange = async {
-            // A server closes idle connections, which shows only when one is read.
-            let is_open = |stream: &TcpStream| {
-                stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-            };
-            let idle = std::iter::from_fn(|| lock(&self.idle).get_mut(server)?.pop()).find(is_open);
+            let idle = std::iter::from_fn(|| lock(&self.idle).get_mut(server)?.pop()).find(Channel::is_open);
             let mut stream = match idle {
                 Some(stream) => stream,
-                None => self.connect(server).await?,
+                None => match self.connect(server).await? {
+                    Ok(stream) => stream,
+                    Err(refusal) => return Ok(Err(refusal)),
+                },
             };
             // A server that refuses us says why and closes, so its answer matters more than a failed write.
-            let written = stream.write_all_buf(&mut Buf::chain(&head[..], cells)).await;
-            let mut body = read_frame(&mut stream).await.map_err(|error| written.err().unwrap_or(error))?;
+            let written = stream.write(&head, cells).await;
+            let mut body = stream.read_frame().await.map_err(|error| written.err().unwrap_or(error))?;
             let header = ResponseHeader::decode_length_delimited(&mut body)?;
             if let Some(exception) = &header.exception {
                 return Ok(Err(exception.into()));
@@ -123,14 +131,22 @@ impl Connections {
             .map_err(|error| HbaseError::Unreachable(format!("{server}: {error}")))?
     }
 
-    async fn connect(&self, server: &str) -> io::Result<TcpStream> {
-        let mut stream = net::with_timeout(net::HANDSHAKE_TIME, TcpStream::connect(server)).await?;
-        stream.set_nodelay(true)?;
-        let user = User { name: self.user.clone() };
+    async fn connect(&self, server: &str) -> io::Result<Result<Channel, HbaseError>> {
+        let mut channel = Channel::connect(server).await?;
+        let user = match &self.identity {
+            Identity::User(name) => {
+                channel.write(PREAMBLE, &[SIMPLE]).await?;
+                Some(User { name: name.clone() })
+            }
+            Identity::Kerberos(login) => match authenticate(&mut channel, login, server).await? {
+                Ok(()) => None,
+                Err(refusal) => return Ok(Err(refusal)),
+            },
+        };
         let cell_codec = "org.apache.hadoop.hbase.codec.KeyValueCodec".into();
-        let header = ConnectionHeader { user, service: self.service.into(), cell_codec }.encode_to_vec();
-        stream.write_all(&[PREAMBLE, &(header.len() as u32).to_be_bytes(), &header].concat()).await?;
-        Ok(stream)
+        write_frame(&mut channel, &ConnectionHeader { user, service: self.service.into(), cell_codec }.encode_to_vec())
+            .await?;
+        Ok(Ok(channel))
     }
 
     /// Closes the connections to servers that are no longer of use.
@@ -139,12 +155,32 @@ impl Connections {
     }
 }
 
-async fn read_frame(stream: &mut TcpStream) -> io::Result<Bytes> {
-    let length = stream.read_u32().await? as usize;
-    if length > LARGEST_RESPONSE {
-        return Err(io::Error::other("the answer is not that of an HBase server"));
+async fn write_frame(channel: &mut Channel, bytes: &[u8]) -> io::Result<()> {
+    channel.write(&(bytes.len() as u32).to_be_bytes(), bytes).await
+}
+
+async fn authenticate(channel: &mut Channel, login: &Login, server: &str) -> io::Result<Result<(), HbaseError>> {
+    let host = server.rsplit_once(':').map_or(server, |(host, _)| host);
+    let (mut sasl, first) = match login.sasl("hbase", host).await {
+        Ok(begun) => begun,
+        Err(error) => return Ok(Err(HbaseError::Setup(error.to_string()))),
+    };
+    channel.write(PREAMBLE, &[KERBEROS]).await?;
+    write_frame(channel, &first).await?;
+    while !sasl.is_complete() {
+        if channel.read_u32().await? != 0 {
+            let class = String::from_utf8_lossy(&channel.read_frame().await?).into();
+            return Ok(Err((&Exception { class, trace: channel.read_frame().await?.into() }).into()));
+        }
+        let length = channel.read_u32().await?;
+        if length as i32 == SWITCH_TO_SIMPLE {
+            return Ok(Err(HbaseError::Setup(format!("{server} does not use Kerberos; remove kerberos"))));
+        }
+        let answer = sasl.answer(&channel.read(length as usize).await?).map_err(io::Error::other)?;
+        write_frame(channel, &answer).await?;
     }
-    let mut body = vec![0; length];
-    stream.read_exact(&mut body).await?;
-    Ok(body.into())
+    if sasl.protects_messages() {
+        channel.protection = Protection::Kerberos(sasl);
+    }
+    Ok(Ok(()))
 }

@@ -1,12 +1,20 @@
 //! One namenode's WebHDFS, or an HttpFS gateway.
 
 use bytes::Bytes;
+use millrace_common::lock;
+use millrace_crds::HdfsSink;
+use millrace_kerberos::Login;
 use serde_json::Value;
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
+use super::{FILE_PERMISSIONS, exception, stem};
 use crate::{
-    contract::{ErrorKind, RequestError},
-    http::{self, Body, Method, Response, StatusCode, Url},
+    contract::{ErrorKind, RequestError, SetupError},
+    http::{self, Authentication, Body, Method, Redirects, Response, StatusCode, Url},
     rolling::store::{Entry, Store, StoreError, StoreResult},
 };
 
@@ -14,11 +22,33 @@ const NAMENODE_TIMEOUT: Duration = Duration::from_secs(20);
 const DATANODE_TIMEOUT: Duration = Duration::from_secs(120);
 const API: &str = "/webhdfs/v1";
 const OCTETS: &str = "application/octet-stream";
+const FEWER_REPLICAS_FOR: Duration = Duration::from_secs(3600);
 
 pub struct WebHdfs {
-    http: Arc<http::Client>,
+    shared: Arc<Shared>,
     namenode: Url,
-    user: Option<String>,
+}
+
+struct Shared {
+    with_login: http::Client,
+    /// A datanode is shown no password. Its URL has a token.
+    without_login: http::Client,
+    user: Option<(&'static str, String)>,
+    shortage: Mutex<Shortage>,
+}
+
+/// A datanode appends to a file with three replicas only while it can find three datanodes. So while it cannot, files
+/// are begun with two, and get the usual number as they are closed.
+#[derive(Default)]
+struct Shortage {
+    since: Option<Instant>,
+    stems: HashSet<String>,
+}
+
+impl Shortage {
+    fn lasts(&self) -> bool {
+        self.since.is_some_and(|since| since.elapsed() < FEWER_REPLICAS_FOR)
+    }
 }
 
 /// Hadoop answers 403 for nearly everything, so errors go by their exceptions' names.
@@ -28,29 +58,41 @@ fn checked(response: Response, path: &str) -> StoreResult<Response> {
         return Ok(response);
     }
     let remote = &response.json()["RemoteException"];
-    let exception = remote["exception"].as_str().unwrap_or_default();
-    let message = remote["message"].as_str().and_then(|message| message.lines().next()).unwrap_or_default();
-    let remedy = match exception {
-        _ if status == StatusCode::UNAUTHORIZED => {
-            "; set user, or if the cluster demands Kerberos, which is not supported, use a gateway"
+    if let Some(class) = remote["exception"].as_str().filter(|_| status != StatusCode::UNAUTHORIZED) {
+        return Err(exception(path, class, remote["message"].as_str().unwrap_or_default()));
+    }
+    let page = String::from_utf8_lossy(&response.body);
+    let remedy = match status {
+        StatusCode::UNAUTHORIZED if response.header("www-authenticate") == Some("Negotiate") => {
+            "; the cluster demands Kerberos, so set kerberos"
         }
-        "AccessControlException" => "; give the sink's user permission to write there, or set user",
-        _ => "",
+        StatusCode::UNAUTHORIZED => "; check user, and for a gateway password",
+        _ => millrace_kerberos::remedy(&page),
     };
-    let kind = match exception {
-        "StandbyException" | "ObserverRetryOnActiveException" => ErrorKind::Unavailable,
-        "" if status.is_server_error() => ErrorKind::Unavailable,
-        _ => ErrorKind::Failed,
-    };
-    let error = kind.because(format_args!("{path}: {status} {exception}: {message:.300}{remedy}"));
-    Err(StoreError { error, is_not_found: exception == "FileNotFoundException" })
+    let kind = if status.is_server_error() { ErrorKind::Unavailable } else { ErrorKind::Failed };
+    Err(kind.because(format_args!("{path}: {status}{remedy}")).into())
 }
 
 impl WebHdfs {
-    pub fn new(http: Arc<http::Client>, url: Url, user: Option<String>) -> Self {
-        let mut namenode = url.clone();
-        namenode.set_path(url.path().trim_end_matches('/').trim_end_matches(API));
-        Self { http, namenode, user }
+    /// One for each of the sink's URLs.
+    pub fn all(config: &HdfsSink) -> Result<Vec<Self>, SetupError> {
+        let basic = config.user.clone().zip(config.password.clone());
+        let basic = basic.map(|(user, password)| Authentication::Basic { user, password });
+        let spnego = config.kerberos.as_ref().map(|kerberos| Authentication::Spnego(Login::new(kerberos)));
+        let options =
+            http::Options { tls: config.tls.clone(), redirects: Redirects::Return, ..http::Options::default() };
+        let shared = Arc::new(Shared {
+            with_login: http::Client::new(http::Options { authentication: basic.or(spnego), ..options.clone() })?,
+            without_login: http::Client::new(options)?,
+            user: config.user.clone().map(|user| (if config.kerberos.is_some() { "doas" } else { "user.name" }, user)),
+            shortage: Mutex::default(),
+        });
+        let at = |mut namenode: Url| {
+            let prefix = namenode.path().trim_end_matches('/').trim_end_matches(API).to_owned();
+            namenode.set_path(&prefix);
+            Self { shared: shared.clone(), namenode }
+        };
+        Ok(http::parse_urls(&config.urls, "urls")?.into_iter().map(at).collect())
     }
 
     fn url(&self, path: &str, query: &[(&str, &str)]) -> Url {
@@ -59,13 +101,13 @@ impl WebHdfs {
             |part: &str| url::form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>().replace('+', "%20");
         let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).map(encode).collect();
         let mut query = query.to_vec();
-        query.extend(self.user.as_deref().map(|user| ("user.name", user)));
+        query.extend(self.shared.user.as_ref().map(|(key, user)| (*key, &**user)));
         http::url(&self.namenode, &format!("{API}/{}", parts.join("/")), &query)
     }
 
     async fn ask(&self, method: Method, path: &str, query: &[(&str, &str)]) -> StoreResult<Response> {
         let body = (method != Method::GET).then(|| Body::new(OCTETS, Bytes::new()));
-        checked(self.http.send(method, self.url(path, query), body, NAMENODE_TIMEOUT).await?, path)
+        checked(self.shared.with_login.send(method, self.url(path, query), body, NAMENODE_TIMEOUT).await?, path)
     }
 
     async fn ask_for_json(&self, method: Method, path: &str, query: &[(&str, &str)]) -> StoreResult<Value> {
@@ -88,7 +130,9 @@ impl WebHdfs {
             None => return Err(StoreError::new("the answer names no datanode; check urls")),
         };
         let body = bytes.map(|bytes| Body::new(OCTETS, bytes));
-        let sent = async { checked(self.http.send(method, datanode, body, DATANODE_TIMEOUT).await?, path) };
+        let is_gateway = datanode.origin() == self.namenode.origin();
+        let client = if is_gateway { &self.shared.with_login } else { &self.shared.without_login };
+        let sent = async { checked(client.send(method, datanode, body, DATANODE_TIMEOUT).await?, path) };
         // Another namenode would not help.
         let response = sent.await.map_err(|failed: StoreError| StoreError {
             error: RequestError { kind: ErrorKind::Failed, ..failed.error },
@@ -117,7 +161,48 @@ impl Store for WebHdfs {
     }
 
     async fn append(&self, path: &str, bytes: Bytes) -> StoreResult {
-        self.transfer(Method::POST, path, &[("op", "APPEND")], Some(bytes)).await.map(drop)
+        let appended = self.transfer(Method::POST, path, &[("op", "APPEND")], Some(bytes)).await;
+        let is_about_datanode = |cause: &str| cause.contains("bad datanode") || cause.starts_with("no answer from");
+        if appended.as_ref().is_err_and(|failed| failed.is_refusal() && is_about_datanode(&failed.error.cause)) {
+            let mut shortage = lock(&self.shared.shortage);
+            shortage.stems.remove(stem(path));
+            shortage.since = Some(Instant::now());
+        }
+        appended.map(drop)
+    }
+
+    async fn begin(&self, path: &str, bytes: Bytes) -> StoreResult {
+        // An erasure-coded file cannot be appended to or cut. Hadoop 2 has no such call, and no such files.
+        let folder = path.rsplit_once('/').map_or(path, |(folder, _)| folder);
+        let _ = self.ask(Method::PUT, folder, &[("op", "SETECPOLICY"), ("ecpolicy", "replication")]).await;
+        let mut query = vec![("op", "CREATE"), ("overwrite", "true")];
+        if lock(&self.shared.shortage).lasts() {
+            lock(&self.shared.shortage).stems.insert(stem(path).into());
+            query.push(("replication", "2"));
+        }
+        self.transfer(Method::PUT, path, &query, Some(bytes)).await.map(drop)
+    }
+
+    fn can_append(&self, stem: &str) -> bool {
+        let shortage = lock(&self.shared.shortage);
+        !shortage.lasts() || shortage.stems.contains(stem)
+    }
+
+    async fn close(&self, path: &str) -> StoreResult {
+        if lock(&self.shared.shortage).since.is_some() {
+            self.ask(Method::PUT, path, &[("op", "SETREPLICATION")]).await?;
+        }
+        lock(&self.shared.shortage).stems.remove(stem(path));
+        Ok(())
+    }
+
+    async fn follow_folder(&self, path: &str, folder: &str) {
+        let Ok(answer) = self.ask_for_json(Method::GET, folder, &[("op", "GETFILESTATUS")]).await else { return };
+        let status = |name| answer["FileStatus"][name].as_str().unwrap_or_default();
+        let Ok(permissions) = u32::from_str_radix(status("permission"), 8) else { return };
+        let permissions = format!("{:o}", permissions & FILE_PERMISSIONS);
+        let _ = self.ask(Method::PUT, path, &[("op", "SETPERMISSION"), ("permission", &permissions)]).await;
+        let _ = self.ask(Method::PUT, path, &[("op", "SETOWNER"), ("group", status("group"))]).await;
     }
 
     /// While a file is open its listed length is stale, and this fails until the namenode has taken the lease back.

@@ -87,6 +87,7 @@ impl Kafka {
             // As Java's clients choose.
             .set("partitioner", "murmur2_random")
             .set("batch.size", self.batch_bytes.load(Relaxed).to_string())
+            .set("batch.num.messages", "1000000")
             // The topic's limit decides, and the driver limits what is under way.
             .set("message.max.bytes", (2 * limits::RECORD_BYTES).to_string())
             .set("queue.buffering.max.messages", "0")
@@ -147,7 +148,8 @@ impl Sink for Kafka {
     type Target = ();
 
     fn limits(&self) -> Limits {
-        Limits { batch_bytes: 2 << 20, ..Limits::default() }
+        // One batch of the client's. It sends a partition one at a time, and spins while a second waits.
+        Limits { batch_bytes: BATCH_BYTES / 2, ..Limits::default() }
     }
 
     fn is_idempotent(&self) -> bool {

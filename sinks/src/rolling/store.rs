@@ -58,6 +58,25 @@ pub trait Store: Send + Sync + 'static {
 
     /// Makes or replaces a file, and the folders above it.
     fn create(&self, path: &str, bytes: Bytes) -> impl Future<Output = StoreResult> + Send;
+    /// As [`Self::create`], for a file that will be appended to. It may stay open until [`Self::close`].
+    fn begin(&self, path: &str, bytes: Bytes) -> impl Future<Output = StoreResult> + Send {
+        self.create(path, bytes)
+    }
+    /// For the file whose path is this, a dot and a number.
+    fn can_append(&self, _stem: &str) -> bool {
+        true
+    }
+    /// Called about every 20 s.
+    fn keep_open(&self) -> impl Future<Output = StoreResult> + Send {
+        async { Ok(()) }
+    }
+    fn close(&self, _path: &str) -> impl Future<Output = StoreResult> + Send {
+        async { Ok(()) }
+    }
+    /// Gives a file the group and the permissions that suit a folder, as far as it may.
+    fn follow_folder(&self, _path: &str, _folder: &str) -> impl Future<Output = ()> + Send {
+        async {}
+    }
     fn append(&self, path: &str, bytes: Bytes) -> impl Future<Output = StoreResult> + Send;
     fn truncate(&self, path: &str, length: u64) -> impl Future<Output = StoreResult> + Send;
     /// The folder of `to` exists.

@@ -219,7 +219,9 @@ fn webhdfs(settings: &Section, mut fields: Value) -> Result<Value, String> {
     fields["urls"] = namenodes.map(|address| format!("{scheme}://{address}")).collect();
     fields["user"] = settings.text("username").into();
     if settings.is_on("kerberos") {
-        settings.note(Severity::NeedsWork, "Millrace has no Kerberos, so HDFS would refuse it");
+        settings.note(Severity::NeedsWork, "write the keytab's principal in kerberos.principal");
+        let keytab = settings.text("kerberos_keytab").unwrap_or("/etc/krb5.keytab");
+        fields["kerberos"] = json!({"principal": "USER@REALM", "keytab": {"file": keytab}});
     }
     Ok(json!({"hdfs": fields}))
 }

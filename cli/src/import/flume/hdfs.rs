@@ -3,7 +3,7 @@
 use millrace_crds::{Size, Span};
 use serde_json::{Value, json};
 
-use super::sinks::format;
+use super::sinks::{format, kerberos};
 use crate::import::{
     Draft, Severity, aws, draft,
     settings::{Section, Setting, variable_name},
@@ -70,19 +70,27 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
         files["path"] = aws::folder_in_bucket(folder).into();
         return s3(files, namenode, after_keys.is_some(), path);
     }
-    settings.report("hdfs.kerberosPrincipal", Severity::NeedsWork, "Millrace has no Kerberos, so HDFS would refuse it");
-    let host = namenode.split(':').next().filter(|host| !host.is_empty()).unwrap_or("localhost");
     let url = match scheme {
         "file" => return Ok(json!({"file": files})),
         "webhdfs" => format!("http://{namenode}"),
+        "swebhdfs" => format!("https://{namenode}"),
         "hdfs" => {
-            path.warn(format_args!("WebHDFS is taken to be at http://{host}:9870; check it, and set user"));
-            format!("http://{host}:9870")
+            let namenode = if namenode.is_empty() { "localhost" } else { namenode };
+            if !namenode.contains(':') {
+                path.warn(format_args!(
+                    "the namenode is taken to be {namenode}:8020; for a nameservice, list its namenodes"
+                ));
+            }
+            format!("hdfs://{namenode}")
         }
         other => return Err(format!("Millrace does not write to {other}://")),
     };
     files["urls"] = json!([url]);
     files["user"] = user.into();
+    files["kerberos"] = kerberos(sink.get("kerberosPrincipal"), sink.get("kerberosKeytab"))?.into();
+    if user.is_none() && files["kerberos"].is_null() {
+        path.warn("Flume wrote as the user that it ran as; set user to that one");
+    }
     Ok(json!({"hdfs": files}))
 }
 

@@ -142,6 +142,20 @@ pub(super) fn format(serializer: Option<Setting>) -> Result<&'static str, String
     Ok(format)
 }
 
+pub(super) fn kerberos(principal: Option<Setting>, keytab: Option<Setting>) -> Result<Option<Value>, String> {
+    let Some(principal) = principal else { return Ok(None) };
+    let keytab = keytab.ok_or("it has a kerberosPrincipal, but no kerberosKeytab")?;
+    let mut name = principal.text().to_owned();
+    if name.contains("_HOST") {
+        principal.note(Severity::NeedsWork, "write the host's name in place of _HOST");
+    }
+    if !name.contains('@') {
+        principal.note(Severity::NeedsWork, "write the realm in place of REALM");
+        name += "@REALM";
+    }
+    Ok(Some(json!({"principal": name, "keytab": {"file": keytab.text()}})))
+}
+
 fn file_roll(settings: &Section) -> Result<Value, String> {
     let folder = settings.get_or_misspelled("sink.directory", "directory").ok_or("it has no sink.directory")?.text();
     let interval = Span::seconds(settings.number::<u32>("sink.rollInterval").unwrap_or(30).into());
@@ -167,6 +181,7 @@ fn hbase(sink: &Component, when: &Condition, draft: &mut Draft) -> Result<Value,
     let family = settings.require("columnFamily")?.text();
     let mut fields =
         json!({"zookeeper": zookeeper, "znode": settings.text("znodeParent"), "table": table, "columnFamily": family});
+    fields["kerberos"] = kerberos(settings.get("kerberosPrincipal"), settings.get("kerberosKeytab"))?.into();
     let serializer = settings.section("serializer");
     let class = settings.text("serializer").and_then(|class| class.rsplit('.').next()).unwrap_or("Simple");
     if class.starts_with("Simple") {

@@ -33,11 +33,13 @@ pub fn measure() {
 fn measure_hdfs() {
     let rig = Rig::optimized();
     let mut hdfs = Hdfs::start(&rig);
-    let url = hdfs.url();
-    compare("HDFS", 1_000_000, &mut hdfs.client, |_, run| Destinations {
-        sink: format!("hdfs: {{urls: ['{url}'], user: logs, path: /user/ours-{run}, format: text}}"),
-        of_client: format!("/user/theirs-{run}"),
-    });
+    for (name, scheme) in [("HDFS", "hdfs"), ("WebHDFS", "http")] {
+        let urls = hdfs.urls(scheme);
+        compare(name, 1_000_000, &mut hdfs.client, |_, run| Destinations {
+            sink: format!("hdfs: {{urls: {urls:?}, user: logs, path: /user/{scheme}-{run}, format: text}}"),
+            of_client: format!("/user/theirs-{scheme}-{run}"),
+        });
+    }
 }
 
 fn measure_hbase() {

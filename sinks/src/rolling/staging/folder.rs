@@ -8,6 +8,7 @@
 //! | `.alive` | Rewritten now and then, for as long as the writer runs |
 
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -21,6 +22,7 @@ use crate::rolling::{
 };
 
 const ALIVE: &str = ".alive";
+const FILES_AT_A_TIME: usize = 8;
 const PARQUET_MARK: &str = "\0parquet";
 
 impl<S: Store> Backend for S {
@@ -56,7 +58,7 @@ fn numbers(entries: &[Entry], ending: &str) -> Vec<u64> {
 
 impl<S: Store> Staging for Folder<S> {
     async fn restore(&self, lengths: &BTreeMap<u64, u64>, next_number: u64) -> StoreResult<BTreeSet<u64>> {
-        self.heartbeat().await?;
+        self.show_life().await?;
         let entries = self.store.list(&self.own).await?;
         self.finish_converted(&self.own, &entries).await?;
         let mut present = BTreeSet::new();
@@ -83,10 +85,13 @@ impl<S: Store> Staging for Folder<S> {
     }
 
     async fn append(&self, blocks: Vec<Block>) -> StoreResult {
-        for block in blocks {
-            self.append_block(block).await?;
-        }
-        Ok(())
+        let appends = stream::iter(blocks).map(|block| self.append_block(block)).buffer_unordered(FILES_AT_A_TIME);
+        // None may still be under way when the files are restored.
+        appends.collect::<Vec<_>>().await.into_iter().collect()
+    }
+
+    fn is_due(&self, number: u64) -> bool {
+        !self.store.can_append(&format!("{}/.{number}", self.own))
     }
 
     async fn publish(&self, number: u64, file: &OpenFile) -> StoreResult {
@@ -115,7 +120,8 @@ impl<S: Store> Staging for Folder<S> {
     }
 
     async fn heartbeat(&self) -> StoreResult {
-        self.store.create(&format!("{}/{ALIVE}", self.own), Bytes::new()).await
+        self.show_life().await?;
+        self.store.keep_open().await
     }
 
     async fn adopt_abandoned(&self) -> StoreResult<Vec<Unadopted>> {
@@ -144,13 +150,17 @@ impl<S: Store> Staging for Folder<S> {
 }
 
 impl<S: Store> Folder<S> {
+    async fn show_life(&self) -> StoreResult {
+        self.store.create(&format!("{}/{ALIVE}", self.own), Bytes::new()).await
+    }
+
     async fn append_block(&self, Block { number, offset, bytes, target }: Block) -> StoreResult {
         let path = format!("{}/.{number}.{offset}", self.own);
         let new_length = offset + bytes.len() as u64;
         if offset == 0 {
             let note = target.path + if target.is_parquet { PARQUET_MARK } else { "" };
             self.store.create(&format!("{}/.{number}.to", self.own), note.into()).await?;
-            self.store.create(&path, bytes).await?;
+            self.store.begin(&path, bytes).await?;
         } else {
             self.store.append(&path, bytes).await?;
         }
@@ -159,6 +169,7 @@ impl<S: Store> Folder<S> {
 
     async fn publish_from(&self, folder: &str, number: u64, length: u64, target: &Target) -> StoreResult {
         let mut path = format!("{folder}/.{number}.{length}");
+        self.store.close(&path).await?;
         if target.is_parquet {
             let converted = format!("{folder}/.{number}.out");
             self.store
@@ -178,7 +189,7 @@ impl<S: Store> Folder<S> {
         let mut moved = self.move_to(path, destination).await;
         if moved.as_ref().is_err_and(StoreError::is_refusal) {
             // If the store works and refuses again, the trouble is in this one destination.
-            self.heartbeat().await?;
+            self.show_life().await?;
             moved = self.move_to(path, destination).await;
         }
         if moved.as_ref().is_err_and(StoreError::is_refusal) {
@@ -189,7 +200,9 @@ impl<S: Store> Folder<S> {
     }
 
     async fn move_to(&self, path: &str, destination: &str) -> StoreResult {
-        self.store.make_folder(destination.rsplit_once('/').map_or(".", |(folder, _)| folder)).await?;
+        let folder = destination.rsplit_once('/').map_or(".", |(folder, _)| folder);
+        self.store.make_folder(folder).await?;
+        self.store.follow_folder(path, folder).await;
         self.store.rename(path, destination).await
     }
 
