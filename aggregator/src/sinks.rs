@@ -80,6 +80,7 @@ impl PreparedSinks {
         may_wait: impl Fn(&str) -> bool,
     ) -> Result<Self, Error> {
         let processor = Processor::new(&pipeline.spec.transforms)?.raising_faults(pipeline.name());
+        let processor = processor.shared_by(pipeline.spec.sinks.len(), memory::share(12, 48 << 20));
         let mut sinks = Vec::new();
         for config in &pipeline.spec.sinks {
             let place = settings.storage.dead_letter_place();

@@ -1,5 +1,6 @@
 //! Where things are on this machine, and the settings that tests take from it.
 
+use serde_json::{Map, Value};
 use std::{
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -36,7 +37,37 @@ pub fn setting(name: &str, default: usize) -> usize {
 
 /// One of `examples/`, with each of `changes` made to its text.
 pub fn example(name: &str, changes: &[(&str, &str)]) -> String {
-    let mut text = std::fs::read_to_string(repository().join("examples").join(name)).unwrap();
+    edited(&format!("examples/{name}"), changes)
+}
+
+/// A page of `docs/guides`, with the addresses and names of a test.
+pub struct Guide(String);
+
+impl Guide {
+    pub fn read(name: &str, changes: &[(&str, &str)]) -> Self {
+        Self(edited(&format!("docs/guides/{name}.md"), changes))
+    }
+
+    /// Its one code block that is marked so.
+    #[track_caller]
+    pub fn block(&self, mark: &str) -> &str {
+        let blocks = self.0.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+        match blocks.filter(|(own, _)| *own == mark).collect::<Vec<_>>()[..] {
+            [(_, block)] => block,
+            _ => panic!("the guide has not just one block of {mark}"),
+        }
+    }
+
+    /// Whether `document` has all that the guide's block of JSON has.
+    pub fn shows(&self, document: &Value) -> Result<(), String> {
+        let shown: Map<_, _> = serde_json::from_str(self.block("json")).unwrap();
+        let differs = shown.iter().any(|(name, value)| document[name] != *value);
+        if differs { Err(format!("{document} is not like {shown:?}")) } else { Ok(()) }
+    }
+}
+
+fn edited(name: &str, changes: &[(&str, &str)]) -> String {
+    let mut text = std::fs::read_to_string(repository().join(name)).unwrap();
     for (from, to) in changes {
         assert!(text.contains(from), "{name} has no {from}");
         text = text.replace(from, to);

@@ -21,7 +21,7 @@ mod search;
 mod wait;
 
 pub use container_log::{ContainerLog, POD_LOGS};
-pub use environment::{example, last_release, repository, setting, tools};
+pub use environment::{Guide, example, last_release, repository, setting, tools};
 pub use kdc::Kdc;
 pub use lines::{LineCheck, numbered};
 pub use mock_bucket::MockBucket;

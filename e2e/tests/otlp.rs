@@ -1,6 +1,6 @@
 //! OpenTelemetry's real SDKs and a real collector, and real syslog clients.
 
-use millrace_e2e::{LineCheck, Process, Rig, connect, eventually, free_port, java::java, numbered, tools};
+use millrace_e2e::{Guide, LineCheck, Process, Rig, connect, eventually, free_port, java::java, numbered, tools};
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -90,21 +90,36 @@ fn records_arrive_from_the_java_sdk_in_both_protocols() {
     }
 }
 
+/// A collector that listens on the first two ports, and passes everything on to the last.
+fn start_rotel(rig: &Rig, grpc: u16, http: u16, next: u16) -> Process {
+    let mut rotel = Command::new(tools().join("opentelemetry/bin/rotel-agent"));
+    rotel.env_clear().args(["start", "--exporter=otlp", &format!("--otlp-exporter-endpoint=http://127.0.0.1:{next}")]);
+    rotel.args([format!("--otlp-grpc-endpoint=127.0.0.1:{grpc}"), format!("--otlp-http-endpoint=127.0.0.1:{http}")]);
+    Process::start(rotel, &rig.path("rotel"))
+}
+
+#[test]
+fn the_guide_sends_its_line_through_a_real_collector() {
+    let (rig, last_rig) = (Rig::optimized(), Rig::optimized());
+    let [grpc, http, last_port] = [(); 3].map(|()| free_port());
+    let last = printing(&last_rig, &format!("otlp: {{port: {last_port}}}"), "");
+    let _rotel = start_rotel(&last_rig, grpc, http, last_port);
+    let collector = format!("127.0.0.1:{http}");
+    let guide =
+        Guide::read("otlp", &[("stdout: {}", "file: {paths: [a.log]}"), ("collector.observability:4318", &collector)]);
+    rig.write("pipeline.yaml", guide.block("yaml"));
+    rig.write("a.log", guide.block("log"));
+    let _run = rig.run();
+    eventually(60, || guide.shows(&last.documents().pop().unwrap_or_default()));
+}
+
 #[test]
 fn records_are_the_same_after_the_sink_and_a_real_collector() {
     for (protocol, compression) in [("grpc", "none"), ("grpc", "gzip"), ("http", "none"), ("http", "gzip")] {
         let (first_rig, last_rig) = (Rig::optimized(), Rig::optimized());
         let [first_port, last_port, grpc, http] = [(); 4].map(|()| free_port());
         let last = printing(&last_rig, &format!("otlp: {{port: {last_port}}}"), "");
-        let mut rotel = Command::new(tools().join("opentelemetry/bin/rotel-agent"));
-        rotel.env_clear().args([
-            "start",
-            "--exporter=otlp",
-            &format!("--otlp-exporter-endpoint=http://127.0.0.1:{last_port}"),
-        ]);
-        rotel
-            .args([format!("--otlp-grpc-endpoint=127.0.0.1:{grpc}"), format!("--otlp-http-endpoint=127.0.0.1:{http}")]);
-        let _rotel = Process::start(rotel, &last_rig.path("rotel"));
+        let _rotel = start_rotel(&last_rig, grpc, http, last_port);
         let port = if protocol == "grpc" { grpc } else { http };
         connect(port);
         let settings = format!("endpoint: 'http://127.0.0.1:{port}', protocol: {protocol}, compression: {compression}");

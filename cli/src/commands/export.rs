@@ -4,7 +4,7 @@ use millrace_crds::validation::Platform;
 use std::io::Write;
 
 use crate::{
-    export::{duckdb, hive, kibana, schema},
+    export::{duckdb, hive, kibana, reference, schema},
     pipeline_file::PipelineFile,
 };
 
@@ -42,7 +42,7 @@ impl Export {
             Format::Kibana(file) => kibana::saved_objects(&file.load(Platform::Either)?)?,
             Format::Schema => serde_json::to_string_pretty(&schema::for_editors())? + "\n",
             Format::Crd => millrace_crds::yaml::crd(),
-            Format::Reference => schema::reference(),
+            Format::Reference => reference::page(),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }

@@ -3,4 +3,5 @@
 pub mod duckdb;
 pub mod hive;
 pub mod kibana;
+pub mod reference;
 pub mod schema;

@@ -1,6 +1,6 @@
 //! `check`, `test` and `export`, and every pipeline in the examples and the docs.
 
-use millrace_e2e::{Rig, contains, example, repository};
+use millrace_e2e::{Guide, Rig, contains, example, repository};
 use serde_json::Value;
 
 use crate::rig;
@@ -78,10 +78,16 @@ fn kibanas_objects_refer_to_each_other_and_cover_the_sinks_indices() {
     }
 }
 
-/// The text of the README, and of each page of the docs.
+/// The README, the changelog, and each page of the docs.
+fn page_paths(rig: &Rig) -> Vec<std::path::PathBuf> {
+    let mut files = rig.files(repository().join("docs"));
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "md"));
+    files.extend(["README.md", "CHANGELOG.md"].map(|name| repository().join(name)));
+    files
+}
+
 fn pages(rig: &Rig) -> Vec<String> {
-    let files = rig.files(repository().join("docs")).into_iter();
-    files.chain([repository().join("README.md")]).map(|file| rig.read(file)).collect()
+    page_paths(rig).iter().map(|file| rig.read(file)).collect()
 }
 
 /// Fills up part of a spec to a whole pipeline.
@@ -144,4 +150,36 @@ fn every_command_in_the_docs_and_the_help_has_flags_that_exist() {
         let arguments = command.split(['|', '>', '#', '<']).next().unwrap();
         contains(rig.shell(&format!("{} {arguments} --help", env!("CARGO_BIN_EXE_millrace"))), "Usage:").unwrap();
     }
+}
+
+#[test]
+fn the_guides_sample_gives_the_event_that_it_shows() {
+    let (rig, guide) = (rig(), Guide::read("application-files", &[]));
+    rig.write("shop.yaml", guide.block("yaml"));
+    rig.write("sample.log", guide.block("log"));
+    guide.shows(&serde_json::from_str(&rig.call("test -f shop.yaml sample.log", "").out).unwrap()).unwrap();
+}
+
+#[test]
+fn every_link_in_the_docs_leads_to_a_page_and_a_heading() {
+    let rig = rig();
+    let anchor = |heading: &str| {
+        heading.trim().to_lowercase().replace(' ', "-").replace(|it: char| !it.is_alphanumeric() && it != '-', "")
+    };
+    let mut broken = Vec::new();
+    for page in page_paths(&rig) {
+        for link in rig.read(&page).split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                rig.read(&target)
+                    .lines()
+                    .any(|line| line.starts_with('#') && anchor(line.trim_start_matches('#')) == heading)
+            };
+            if !link.starts_with("http") && !(target.exists() && (heading.is_empty() || has_heading())) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }

@@ -91,6 +91,8 @@ fn write_settings(
         ("hbase.zookeeper.property.clientPort", &zookeeper_port.to_string()),
         ("zookeeper.session.timeout", "15000"),
         ("hbase.unsafe.stream.capability.enforce", "false"),
+        // The usual one for local files keeps the log's end in a buffer, which a kill would lose.
+        ("fs.file.impl", "org.apache.hadoop.fs.RawLocalFileSystem"),
         ("hbase.wal.provider", "filesystem"),
         ("hbase.master.hostname", host),
         ("hbase.master.ipc.address", host),

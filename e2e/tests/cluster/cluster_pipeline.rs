@@ -1,16 +1,13 @@
 //! A `ClusterLogPipeline`: one object for the pods of all namespaces.
 
 use millrace_e2e::{
-    cluster::{AGENTS, Namespace, PodSecurity, SYSTEM, cluster_pipeline, deployment, millrace, on_node, two_nodes},
+    Guide,
+    cluster::{AGENTS, Namespace, PodSecurity, SYSTEM, deployment, millrace, on_node, two_nodes},
     contains, equal, eventually,
 };
 use serde_json::{Value, json};
 
-use crate::{
-    agent::expect_pod_fields,
-    scripts::print_lines,
-    tenant::{OUTPUT, Tenant},
-};
+use crate::{agent::expect_pod_fields, scripts::print_lines, tenant::Tenant};
 
 const LINES: usize = 500;
 const PASSWORD: &str = "only-for-the-platform";
@@ -52,11 +49,13 @@ fn pods_that_are_running_anywhere_arrive_after_one_apply() {
 
     let system = Namespace::system();
     system.kubectl(&format!("create secret generic {name} --from-literal=password={PASSWORD}"));
-    let credentials = format!("username: platform, password: {{secretKeyRef: {{name: {name}, key: password}}}}");
-    let store = format!("{{hosts: ['http://{}'], index: {name}, {credentials}}}", team.store.address);
-    let sinks = format!("sinks: [{{name: search, elasticsearch: {store}}}]");
-    let pipeline =
-        cluster_pipeline(name, &format!("selector: {{matchLabels: {{app: {name}}}}}, sources: [{OUTPUT}], {sinks}"));
+    let changes = [
+        ("name: all\nspec:", &*format!("name: {name}\nspec:\n  selector: {{matchLabels: {{app: {name}}}}}")),
+        ("https://opensearch.logging:9200", &format!("http://{}", team.store.address)),
+        ("pods-%Y.%m.%d", name),
+        ("name: opensearch", &format!("name: {name}")),
+    ];
+    let pipeline = Guide::read("cluster-to-opensearch", &changes).block("yaml").to_owned();
     system.apply(&pipeline);
 
     eventually(180, || equal(team.search.total(name), 8 * LINES as u64));

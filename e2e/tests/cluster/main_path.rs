@@ -1,7 +1,7 @@
 //! From `kubectl apply` to searchable logs.
 
 use millrace_e2e::{
-    Kdc, Process, ProxyMode, Rig,
+    Guide, Kdc, Process, ProxyMode, Rig,
     cluster::{self, KEEP_RUNNING, deployment, job, pod},
     contains, equal, eventually, example,
     java::Hbase,
@@ -147,4 +147,19 @@ fn the_shop_example_takes_output_files_and_log4j_and_can_feed_a_kerberized_hbase
     eventually(90, || {
         sorted(hbase.rows("shop").iter().map(|row| row["cells"]["message"].as_str().unwrap().into()).collect())
     });
+}
+
+#[test]
+fn the_guide_for_an_applications_files_gives_the_event_that_it_shows() {
+    let tenant = Tenant::restricted("guide");
+    let store = tenant.store.address.to_string();
+    let guide = Guide::read("application-files", &[("elasticsearch:9200", &store), ("shop-%Y.%m.%d", &tenant.name)]);
+    tenant.apply(&guide.block("yaml"));
+    tenant.until_ready("shop");
+    tenant.apply(&pod(
+        "cart",
+        "shop",
+        &format!("printf '{}' >/var/log/shop/a.log; {KEEP_RUNNING}", guide.block("log")),
+    ));
+    eventually(120, || guide.shows(&tenant.search.documents(&tenant.name).pop().unwrap_or_default()));
 }

@@ -1,6 +1,6 @@
 //! Two namenodes, three datanodes and three replicas, by both protocols.
 
-use millrace_e2e::{LineCheck, Rig, eventually, free_port, java::Hdfs, numbered};
+use millrace_e2e::{LineCheck, Rig, equal, eventually, free_port, java::Hdfs, numbered};
 use serde_json::json;
 use std::time::Instant;
 
@@ -61,7 +61,9 @@ fn a_failover_a_dead_datanode_and_kills_lose_and_double_nothing() {
         }
         rig.append("a.log", numbered(round * ROUND + ROUND / 2..(round + 1) * ROUND));
         let times = SCHEMES.map(|scheme| {
-            aggregator.until_metric(&format!("{DELIVERED} sink=\"{scheme}\""), (round + 1) * ROUND);
+            // WebHDFS waits a minute for the lease of a broken append.
+            let delivered = || aggregator.metric(&format!("{DELIVERED} sink=\"{scheme}\""));
+            eventually(180, || equal(delivered(), ((round + 1) * ROUND) as u64));
             began.elapsed()
         });
         println!("round {round}: {times:.1?}");

@@ -1,5 +1,5 @@
 use millrace_e2e::{
-    LineCheck, Rig, contains, equal, eventually, example, free_port, java::log_with_log4j1, numbered, sleep,
+    Guide, LineCheck, Rig, contains, equal, eventually, example, free_port, java::log_with_log4j1, numbered, sleep,
 };
 use serde_json::{Value, json};
 
@@ -67,6 +67,7 @@ pub fn the_profiles_example_is_read_by_hive(servers: &mut Servers) {
         "birthday": "1990-04-02",
         "lastLoginTime": "2026-12-14 09:00:00",
     });
+    assert!(cells[0].as_object_mut().unwrap().remove("millrace.host").is_some());
     assert_eq!(cells[0], login);
     assert_eq!(cells[1]["message"], "not a login");
     let query = "SELECT userid, province, lastlogintime FROM profiles_users WHERE gender = 'f'";
@@ -165,7 +166,23 @@ pub fn the_imported_agent_writes_flumes_columns(servers: &mut Servers) {
     eventually(60, || equal(cells(&servers.hbase.rows("imported")), &expected));
 }
 
-pub fn kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event(servers: &mut Servers) {
+pub fn the_guide_leads_from_flumes_configuration_to_hive(servers: &mut Servers) {
+    let rig = Rig::optimized();
+    let port = free_port().to_string();
+    let changes = [("0.0.0.0", "127.0.0.1"), ("41414", &port), ("zookeeper:2181", &servers.hbase.zookeeper)];
+    let guide = Guide::read("flume-to-hbase", &changes);
+    rig.write("flume.conf", guide.block("properties"));
+    let imported = rig.call("import flume.conf", "");
+    assert_eq!(imported.code, 0, "{}", imported.out);
+    rig.write("pipeline.yaml", imported.out);
+    servers.hbase.client.ask("create logins cf");
+    let run = rig.run();
+    rig.call(&format!("send -H localhost -p {port}"), "u17 Hangzhou\n");
+    run.until_metric("millrace_sink_delivered_events_total", 1);
+    assert_eq!(servers.ask_hive(&rig, guide.block("sql").trim()), json!([guide.block("text").trim()]));
+}
+
+pub fn kills_a_split_a_move_and_a_servers_death_leave_one_row_for_each_event(servers: &mut Servers) {
     let rig = writing(servers, "table: stormy");
     let hbase = &mut servers.hbase;
     hbase.client.ask("create stormy cf");
@@ -185,9 +202,6 @@ pub fn kills_a_split_a_move_and_a_restart_leave_one_row_for_each_event(servers: 
             6 => {
                 let serving = hbase.client.ask("regions stormy")[0][1].take();
                 let (_, server) = hbase.region_servers.iter_mut().find(|(port, _)| serving == *port).unwrap();
-                // Its log is on a local disk, which only a clean stop is sure to flush.
-                server.signal(rustix::process::Signal::TERM);
-                server.wait(120);
                 server.start_again();
             }
             _ => {

@@ -3,7 +3,7 @@
 mod identity;
 mod minio;
 
-use millrace_e2e::{Proxy, ProxyMode, free_port, numbered, sleep, until_reaches};
+use millrace_e2e::{Guide, Proxy, ProxyMode, free_port, numbered, sleep, until_reaches};
 use serde_json::json;
 
 use minio::Minio;
@@ -87,6 +87,27 @@ fn events_are_delivered_long_before_their_object_appears_with_typed_columns() {
     assert_eq!(rows[0], expected);
     assert_eq!(rows[1]["message"], "not \u{fffd} text");
     assert_eq!(minio.objects().len(), 3);
+}
+
+#[test]
+fn the_guides_query_finds_its_line() {
+    let minio = Minio::start().with_bucket();
+    let endpoint = format!("endpoint: 'http://127.0.0.1:{}'", minio.port);
+    let changes = [
+        ("stdout: {}", "file: {paths: [a.log]}"),
+        ("shop-logs", "archive"),
+        ("region: eu-west-1", &endpoint),
+        ("secretKeyRef: {name: s3, key: id}", "file: id"),
+        ("secretKeyRef: {name: s3, key: secret}", "file: secret"),
+    ];
+    let guide = Guide::read("archive-in-s3", &changes);
+    minio.rig.write("pipeline.yaml", guide.block("yaml"));
+    minio.rig.write("a.log", guide.block("log"));
+    minio.rig.once("");
+    assert_eq!(
+        minio.query(guide.block("sql")),
+        serde_json::from_str::<serde_json::Value>(guide.block("json")).unwrap()
+    );
 }
 
 #[test]

@@ -13,5 +13,6 @@ pub mod testing;
 pub mod time;
 
 pub use event::{
-    Constants, Event, Exact, Field, FieldPath, Key, PIECE, PatternUse, Reached, Span, Value, id_hash, parse_id,
+    Constants, Event, Exact, Field, FieldPath, Key, PIECE, PatternUse, Reached, Snapshot, Span, Value, id_hash,
+    parse_id,
 };

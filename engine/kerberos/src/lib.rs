@@ -34,14 +34,17 @@ pub enum Error {
     Refused(String),
 }
 
+/// A Java server does not tell its client why.
+pub const TICKET_REFUSED: &str =
+    "; for Kerberos, the clocks of this machine, the KDC and the server must agree, and the server's key be current";
+
 /// For what the library or a server says.
 pub fn remedy(message: &str) -> &'static str {
     let says = |words: &str| message.contains(words);
     if says("Clock skew") || says("not yet valid") {
         "; the clocks of this machine, the KDC and the server must agree within five minutes"
     } else if says("GSS initiate failed") {
-        // A Java server tells its client no more.
-        "; the clocks of this machine, the KDC and the server must agree within five minutes, and the server's key be current"
+        TICKET_REFUSED
     } else if says("Cannot find KDC") || says("does not match expectations") || says("Realm not local") {
         "; check the realm in kerberos.principal, and kerberos.kdcs"
     } else if says("Cannot contact any KDC") || says("Cannot resolve") {

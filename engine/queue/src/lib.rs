@@ -114,6 +114,7 @@ struct Shared {
     id: watch::Sender<u64>,
     alarm: Alarm,
     damaged_bytes: prometheus::IntCounter,
+    written_bytes: prometheus::IntCounter,
     _lock: std::fs::File,
 }
 

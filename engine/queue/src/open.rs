@@ -26,6 +26,7 @@ use super::{
 
 millrace_common::metrics! {
     DAMAGED: IntCounterVec = "millrace_queue_damaged_bytes_total", "Bytes of a queue that could not be read.", ["pipeline", "queue"];
+    WRITTEN: IntCounterVec = "millrace_queue_written_bytes_total", "Bytes that were appended to a queue.", ["pipeline", "queue"];
 }
 
 fn segment_start(name: &str) -> Option<Position> {
@@ -92,6 +93,7 @@ pub(super) fn recover(
         progress: watch::Sender::new(Progress { queue_id: id, delivered: 0, mark: 0, furthest: 0 }),
         id: watch::Sender::new(id),
         damaged_bytes: DAMAGED.with_label_values(&[pipeline, &component.to_string()]),
+        written_bytes: WRITTEN.with_label_values(&[pipeline, &component.to_string()]),
         alarm: Alarm::new(pipeline, component),
         _lock: lock_file,
     });

@@ -229,7 +229,7 @@ impl Writer {
         true
     }
 
-    fn commit(&mut self, Commit { records, replies, is_final, .. }: Commit) {
+    fn commit(&mut self, Commit { records, replies, bytes, is_final }: Commit) {
         let Some(last) = records.last() else { return };
         let mut written = self.write(&records, is_final);
         // The disk may be smaller than the queue's capacity.
@@ -239,6 +239,7 @@ impl Writer {
         let written = written.map_err(Arc::new);
         match &written {
             Ok(()) => {
+                self.shared.written_bytes.inc_by(bytes);
                 for record in &records {
                     if let Some(key) = record.dedup_key {
                         lock(&self.shared.recent).add(key, record.end().event);

@@ -9,11 +9,13 @@ pub mod pattern;
 mod presets;
 mod rate;
 mod redact;
+mod shared;
 pub mod template;
 mod text;
 mod withheld;
 
 pub use condition::Condition;
+pub use shared::BatchKey;
 
 use millrace_common::alarm::Alarm;
 use millrace_crds::{
@@ -26,6 +28,7 @@ use std::sync::Arc;
 
 use originals::{Effect, Originals};
 use pattern::throttle::{Site, StreamThrottle, Throttle};
+use shared::{SharedBatches, Transformed};
 use withheld::WithheldText;
 
 /// The transforms with a workspace to run them in. Each thread needs a clone of its own.
@@ -36,6 +39,7 @@ pub struct Processor {
     originals: Originals,
     throttle: Arc<Throttle>,
     withheld: Option<Arc<WithheldText>>,
+    shared: Option<Arc<SharedBatches>>,
 }
 
 #[derive(Clone)]
@@ -64,9 +68,8 @@ enum Action {
 
 /// Whether a batch's events have been through the transforms before.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pass {
+enum Pass {
     First,
-    /// No `throttle` drops any, so the caller must leave out those that it was not shown the first time.
     Repeated,
 }
 
@@ -167,7 +170,14 @@ impl Processor {
         let mut originals = Originals::new(transforms);
         let compile = |(at, transform)| Step::new(at, transform, &mut constants, &mut originals);
         let steps = transforms.iter().enumerate().map(compile).collect::<Result<_, _>>()?;
-        Ok(Self { steps, event: Event::new(constants), originals, throttle: Arc::default(), withheld: None })
+        Ok(Self {
+            steps,
+            event: Event::new(constants),
+            originals,
+            throttle: Arc::default(),
+            withheld: None,
+            shared: None,
+        })
     }
 
     /// Makes it a fault of `pipeline` when a stream's events keep running a pattern into its limit, or text is withheld.
@@ -175,6 +185,14 @@ impl Processor {
         let alarm = Alarm::new(pipeline, Component::Other("patterns".into()));
         let withheld = Some(WithheldText::new(pipeline).into());
         Self { throttle: Throttle::with_alarm(alarm).into(), withheld, ..self }
+    }
+
+    /// Lets the clones of this many sinks use each other's results, within `memory` bytes.
+    pub fn shared_by(self, sinks: usize, memory: usize) -> Self {
+        // A sink's buckets must see all of its events.
+        let has_throttle = self.steps.iter().any(|step| matches!(step.action, Action::Throttle(_)));
+        let is_shared = sinks > 1 && self.has_steps() && !has_throttle;
+        Self { shared: is_shared.then(|| SharedBatches::new(sinks, memory).into()), ..self }
     }
 
     /// A clone whose `throttle` steps count by themselves, for one who reads all events again.
@@ -216,14 +234,73 @@ impl Processor {
         self.process_in(Pass::First, batch, visit)
     }
 
+    /// For a sink that reads a batch for the first time. It takes another's results if there are any.
     #[inline]
-    pub fn process_in(
+    pub fn process_first(
+        &mut self,
+        key: BatchKey,
+        batch: &Batch,
+        mut visit: impl FnMut(&mut Event, Disposition),
+    ) -> Result<(), Malformed> {
+        let Some((shared, slot)) = self.shared.clone().and_then(|shared| shared.slot(key).map(|slot| (shared, slot)))
+        else {
+            return self.process(batch, visit);
+        };
+        let mut own_outcome = None;
+        let transformed = slot.get_or_init(|| {
+            let mut kept = Some(Transformed::default());
+            let outcome = own_outcome.insert(self.process(batch, |event, disposition| {
+                kept.take_if(|kept| kept.events.size() > shared.largest_batch());
+                if let Some(Transformed { events, dispositions }) = &mut kept {
+                    events.push(event);
+                    dispositions.push(disposition);
+                }
+                visit(event, disposition);
+            }));
+            shared.note_filled(key, kept.as_ref().map_or(0, |kept| kept.events.size()));
+            kept.filter(|_| outcome.is_ok())
+        });
+        match (own_outcome, transformed) {
+            (Some(outcome), _) => outcome,
+            (None, Some(transformed)) => self.replay(batch, transformed, visit),
+            (None, None) => self.process(batch, visit),
+        }
+    }
+
+    fn replay(
+        &mut self,
+        batch: &Batch,
+        transformed: &Transformed,
+        mut visit: impl FnMut(&mut Event, Disposition),
+    ) -> Result<(), Malformed> {
+        let Self { event, throttle, .. } = self;
+        let mut of_stream = None;
+        let mut dispositions = transformed.dispositions.iter();
+        event.read_snapshot(batch, &transformed.events, |event| {
+            let throttle = of_stream.get_or_insert_with(|| StreamThrottle::new(throttle, event.envelope()));
+            let disposition = *dispositions.next().expect("each event has one");
+            throttle.run(Site::Sinks, event, |event| visit(event, disposition));
+        })
+    }
+
+    /// For a batch that this sink has been shown before. No `throttle` drops any event, so the caller must leave out those
+    /// that it was not shown then.
+    pub fn process_again(
+        &mut self,
+        batch: &Batch,
+        visit: impl FnMut(&mut Event, Disposition),
+    ) -> Result<(), Malformed> {
+        self.process_in(Pass::Repeated, batch, visit)
+    }
+
+    #[inline]
+    fn process_in(
         &mut self,
         pass: Pass,
         batch: &Batch,
         mut visit: impl FnMut(&mut Event, Disposition),
     ) -> Result<(), Malformed> {
-        let Self { steps, event, originals, throttle, withheld } = self;
+        let Self { steps, event, originals, throttle, withheld, .. } = self;
         let mut of_stream = None;
         event.read_batch(batch, |event| {
             let throttle = of_stream.get_or_insert_with(|| {

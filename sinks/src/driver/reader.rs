@@ -9,7 +9,7 @@ use millrace_common::{
 use millrace_crds::report::HostCounts;
 use millrace_event::{Event, time};
 use millrace_queue::{Chunk, Consumer, Counts, Position, ReadResult};
-use millrace_transform::Pass;
+use millrace_transform::BatchKey;
 use std::{
     collections::HashMap,
     sync::{Arc, LazyLock, Mutex},
@@ -165,7 +165,6 @@ impl SinkBatch {
     fn select(&self, mut visit: impl FnMut(&mut Event, u64)) -> Findings {
         let context = &*self.context;
         let mut selector = lock(&context.idle_selectors).pop().unwrap_or_else(|| context.selector.clone());
-        let kind = if self.first_pass.is_some() { Pass::Repeated } else { Pass::First };
         let mut pass = Findings { shown: vec![0; self.len().div_ceil(64)], ..Findings::default() };
         for record in &self.chunk.records {
             if !record.group.is_for(context.consumer.name()) {
@@ -175,7 +174,9 @@ impl SinkBatch {
             let mut start = record.start.event;
             for batch in record.group.batches() {
                 let mut counts = HostCounts::default();
-                let selected = selector.select(kind, &batch, &mut counts, |event, place| {
+                let key =
+                    self.first_pass.is_none().then_some(BatchKey { position: start, stored_at: record.stored_at });
+                let selected = selector.select(key, &batch, &mut counts, |event, place| {
                     let at = (start + place).wrapping_sub(self.first_position()) as usize;
                     let bit = 1 << (at % 64);
                     let before = self.first_pass.as_ref().and_then(|first| first.shown.get(at / 64));

@@ -4,7 +4,7 @@ use millrace_crds::{
     validation::{At, Problem},
 };
 use millrace_event::{Event, avro::Malformed, batch::Batch};
-use millrace_transform::{Condition, Disposition, Pass, Processor};
+use millrace_transform::{BatchKey, Condition, Disposition, Processor};
 
 /// What lies between the queue and one sink: the pipeline's transforms, and then the sink's `when`.
 #[derive(Clone)]
@@ -28,16 +28,17 @@ impl Selector {
     }
 
     /// Shows `visit` each event that is for the sink, with its place in the batch. Damage ends the batch early.
+    /// `key` is given only the first time.
     #[inline]
     pub(super) fn select(
         &mut self,
-        pass: Pass,
+        key: Option<BatchKey>,
         batch: &Batch,
         counts: &mut HostCounts,
         mut visit: impl FnMut(&mut Event, u64),
     ) -> Result<(), Malformed> {
         let mut place = 0;
-        self.processor.process_in(pass, batch, |event, disposition| {
+        let mut count = |event: &mut Event, disposition| {
             match disposition {
                 Disposition::Dropped(transform) => *counts.dropped.entry(transform).or_default() += 1,
                 Disposition::Kept if !self.when.as_mut().is_none_or(|when| when.admits(event)) => counts.unwanted += 1,
@@ -47,6 +48,12 @@ impl Selector {
                 }
             }
             place += 1;
-        })
+        };
+        // One copy of the steps' code serves every sink and every way to them.
+        let count: &mut dyn FnMut(&mut Event, Disposition) = &mut count;
+        match key {
+            Some(key) => self.processor.process_first(key, batch, count),
+            None => self.processor.process_again(batch, count),
+        }
     }
 }

@@ -103,7 +103,7 @@ impl Sink for Elasticsearch {
             request: Size { bytes: 8 << 20, ..Size::UNLIMITED },
             min_request_bytes: 64 << 10,
             concurrency,
-            max_concurrency: 2 * concurrency,
+            max_concurrency: 4 * concurrency,
             ..Limits::default()
         }
     }

@@ -1,5 +1,6 @@
 //! Rolling files in HDFS.
 
+mod avoided;
 mod native;
 mod webhdfs;
 

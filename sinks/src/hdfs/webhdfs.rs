@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{FILE_PERMISSIONS, exception, stem};
+use super::{FILE_PERMISSIONS, avoided::Avoided, exception, stem};
 use crate::{
     contract::{ErrorKind, RequestError, SetupError},
     http::{self, Authentication, Body, Method, Redirects, Response, StatusCode, Url},
@@ -22,6 +22,8 @@ const NAMENODE_TIMEOUT: Duration = Duration::from_secs(20);
 const DATANODE_TIMEOUT: Duration = Duration::from_secs(120);
 const API: &str = "/webhdfs/v1";
 const OCTETS: &str = "application/octet-stream";
+/// The namenode chooses by chance, and cannot be told of a datanode by its URL.
+const TRIES_FOR_A_DATANODE: usize = 10;
 const FEWER_REPLICAS_FOR: Duration = Duration::from_secs(3600);
 
 pub struct WebHdfs {
@@ -35,6 +37,7 @@ struct Shared {
     without_login: http::Client,
     user: Option<(&'static str, String)>,
     shortage: Mutex<Shortage>,
+    avoided: Avoided<url::Origin>,
 }
 
 /// A datanode appends to a file with three replicas only while it can find three datanodes. So while it cannot, files
@@ -61,13 +64,13 @@ fn checked(response: Response, path: &str) -> StoreResult<Response> {
     if let Some(class) = remote["exception"].as_str().filter(|_| status != StatusCode::UNAUTHORIZED) {
         return Err(exception(path, class, remote["message"].as_str().unwrap_or_default()));
     }
-    let page = String::from_utf8_lossy(&response.body);
     let remedy = match status {
         StatusCode::UNAUTHORIZED if response.header("www-authenticate") == Some("Negotiate") => {
             "; the cluster demands Kerberos, so set kerberos"
         }
         StatusCode::UNAUTHORIZED => "; check user, and for a gateway password",
-        _ => millrace_kerberos::remedy(&page),
+        StatusCode::FORBIDDEN => millrace_kerberos::TICKET_REFUSED,
+        _ => "",
     };
     let kind = if status.is_server_error() { ErrorKind::Unavailable } else { ErrorKind::Failed };
     Err(kind.because(format_args!("{path}: {status}{remedy}")).into())
@@ -86,6 +89,7 @@ impl WebHdfs {
             without_login: http::Client::new(options)?,
             user: config.user.clone().map(|user| (if config.kerberos.is_some() { "doas" } else { "user.name" }, user)),
             shortage: Mutex::default(),
+            avoided: Avoided::new(),
         });
         let at = |mut namenode: Url| {
             let prefix = namenode.path().trim_end_matches('/').trim_end_matches(API).to_owned();
@@ -123,20 +127,29 @@ impl WebHdfs {
         query: &[(&str, &str)],
         bytes: Option<Bytes>,
     ) -> StoreResult<Bytes> {
-        let answer = self.ask(method.clone(), path, query).await?;
+        let avoided = self.shared.avoided.list();
+        let mut answer = self.ask(method.clone(), path, query).await?;
+        for _ in 1..TRIES_FOR_A_DATANODE {
+            if answer.location.as_ref().is_some_and(|url| avoided.contains(&url.origin())) {
+                answer = self.ask(method.clone(), path, query).await?;
+            }
+        }
         let datanode = match answer.location {
             Some(url) => url,
             None if bytes.is_none() => return Ok(answer.body),
             None => return Err(StoreError::new("the answer names no datanode; check urls")),
         };
         let body = bytes.map(|bytes| Body::new(OCTETS, bytes));
-        let is_gateway = datanode.origin() == self.namenode.origin();
+        let origin = datanode.origin();
+        let is_gateway = origin == self.namenode.origin();
         let client = if is_gateway { &self.shared.with_login } else { &self.shared.without_login };
         let sent = async { checked(client.send(method, datanode, body, DATANODE_TIMEOUT).await?, path) };
-        // Another namenode would not help.
-        let response = sent.await.map_err(|failed: StoreError| StoreError {
-            error: RequestError { kind: ErrorKind::Failed, ..failed.error },
-            ..failed
+        let response = sent.await.map_err(|failed: StoreError| {
+            if failed.error.kind == ErrorKind::Unreachable && !is_gateway {
+                self.shared.avoided.add(origin);
+            }
+            // Another namenode would not help.
+            StoreError { error: RequestError { kind: ErrorKind::Failed, ..failed.error }, ..failed }
         })?;
         if !response.status.is_success() {
             return Err(StoreError::new(format_args!("{path}: the datanode answered {}", response.status)));

@@ -13,12 +13,14 @@ mod from_document;
 mod id;
 mod nested;
 mod path;
+mod snapshot;
 
 pub use exact::Exact;
 pub use fields::{Constants, Key};
 pub use id::{id_hash, parse_id};
 pub use nested::Reached;
 pub use path::FieldPath;
+pub use snapshot::Snapshot;
 
 use std::{fmt::Display, io::Write, ops::Range, sync::Arc};
 

@@ -6,7 +6,7 @@ pub use members::{Invalid, is_one_line_value, items, members};
 
 use serde::de::{Deserializer as _, Visitor};
 use std::fmt;
-use wide::{i8x16, u8x16};
+use wide::u8x16;
 
 const LANES: usize = 16;
 
@@ -16,7 +16,7 @@ fn classify(chunk: [u8; LANES]) -> (u32, u32) {
     let bytes = u8x16::from_array(chunk);
     let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
     let special = control | bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'));
-    (special.to_bitmask(), i8x16::from_array(chunk.map(u8::cast_signed)).to_bitmask())
+    (special.to_bitmask(), bytes.to_bitmask())
 }
 
 /// Whether `padded[..length]` is ASCII that needs no escaping.

@@ -86,7 +86,7 @@ pub fn is_month_or_weekday(word: &[u8]) -> bool {
 }
 
 /// What a text said about a time.
-#[derive(Default)]
+#[derive(Debug, Default, PartialEq)]
 struct Parts<'a> {
     year: Option<i16>,
     month_day: Option<(i8, i8)>,
@@ -164,7 +164,11 @@ impl Rfc3339 {
                 write_digits(&mut self.text[start..start + 2], value as u32);
             }
         }
-        write_digits(&mut self.text[20..29], time.rem_euclid(SECOND) as u32);
+        // Three short chains of divisions run side by side.
+        let fraction = time.rem_euclid(SECOND) as u32;
+        write_digits(&mut self.text[20..23], fraction / 1_000_000);
+        write_digits(&mut self.text[23..26], fraction / 1000 % 1000);
+        write_digits(&mut self.text[26..29], fraction % 1000);
         self.time = time;
         &self.text
     }

@@ -35,8 +35,9 @@ fn number(digits: &[u8]) -> i64 {
 /// The digits after a decimal point, in billionths.
 #[inline]
 fn billionths(digits: &[u8]) -> i64 {
+    const SCALES: [i64; 10] = [0, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100, 10, 1];
     let digits = &digits[..digits.len().min(9)];
-    number(digits) * 10i64.pow(9 - digits.len() as u32)
+    number(digits) * SCALES[digits.len()]
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds since 1970, told apart by their size.
@@ -71,7 +72,41 @@ fn scientific(whole: &[u8], mut rest: &[u8]) -> Option<Result<i64, TimeError>> {
 }
 
 #[inline]
-pub(super) fn read(mut text: &[u8]) -> Result<Parts<'_>, TimeError> {
+pub(super) fn read(text: &[u8]) -> Result<Parts<'_>, TimeError> {
+    rfc3339(text).map_or_else(|| any_spelling(text), Ok)
+}
+
+/// Most times are like `2027-01-02T09:00:00.123Z`, whose digits have fixed places.
+#[inline]
+pub(super) fn rfc3339(text: &[u8]) -> Option<Parts<'_>> {
+    let (head, mut rest) = text.split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = head else { return None };
+    let pair = |at: usize| {
+        let [tens, ones] = [head[at].wrapping_sub(b'0'), head[at + 1].wrapping_sub(b'0')];
+        (tens < 10 && ones < 10).then(|| (tens * 10 + ones) as i8)
+    };
+    let mut fraction = 0;
+    if let [b'.' | b',', b'0'..=b'9', ..] = rest {
+        rest = &rest[1..];
+        fraction = billionths(take_while(&mut rest, u8::is_ascii_digit));
+    }
+    let offset = match rest {
+        [] => None,
+        [b'Z'] => Some(Offset::UTC),
+        [b'+' | b'-', b'0'..=b'9', ..] => Some(offset(&mut rest).ok().filter(|_| rest.is_empty())?),
+        _ => return None,
+    };
+    Some(Parts {
+        year: Some(i16::from(pair(0)?) * 100 + i16::from(pair(2)?)),
+        month_day: Some((pair(5)?, pair(8)?)),
+        clock: Time::new(pair(11)?, pair(14)?, pair(17)?, fraction as i32).ok()?,
+        has_seconds: true,
+        offset,
+        abbreviation: None,
+    })
+}
+
+pub(super) fn any_spelling(mut text: &[u8]) -> Result<Parts<'_>, TimeError> {
     let mut parts = Parts::default();
     let mut numbers: [&[u8]; 3] = [&[]; 3];
     let mut count = 0;

@@ -110,3 +110,14 @@ proptest! {
         prop_assert!(parse(text.as_bytes(), &TimeZone::UTC, NEAR).map_or(true, |time| time >= 0));
     }
 }
+
+proptest! {
+    #![proptest_config(millrace_common::testing::seeded(5000))]
+
+    #[test]
+    fn the_usual_spelling_is_read_as_any_other_is(
+        text in "20[0-9]{2}-[01][0-9]-[0-3][0-9][T ][01][0-9]:[0-5][0-9]:[0-5][0-9]([.,][0-9]{1,11})?(Z|[+-]0[0-9]:?[03]0)?",
+    ) {
+        prop_assert_eq!(spelling::rfc3339(text.as_bytes()), Some(spelling::any_spelling(text.as_bytes()).unwrap()));
+    }
+}

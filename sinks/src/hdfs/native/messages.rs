@@ -123,7 +123,10 @@ messages! {
         "7" storage_types: Vec<i32> = [int32, repeated, packed = "false"];
         "8" storage_ids: Vec<String> = [string, repeated];
     }
-    Datanode { "1" id: DatanodeId = [message, required]; }
+    Datanode {
+        "1" id: DatanodeId = [message, required];
+        "8" rack: Option<String> = [string, optional];
+    }
     DatanodeId {
         "1" ip: String = [string, required];
         "2" host: String = [string, required];

@@ -20,15 +20,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{FILE_PERMISSIONS, exception, stem};
+use super::{FILE_PERMISSIONS, avoided::Avoided, exception, stem};
 use crate::{
     contract::SetupError,
     rolling::store::{Entry, Store, StoreError, StoreResult},
 };
+use datanode::DatanodeError;
 use handshake::Handshake;
 use messages::*;
 use namenode::Namenode;
-use writer::{Avoided, FileWriter};
+use writer::FileWriter;
 
 /// Datanodes are told to recover a block with their next heartbeat.
 const RECOVERY_TIME: Duration = Duration::from_secs(30);
@@ -44,13 +45,13 @@ struct Shared {
     client: String,
     /// By the stems of their paths. One is taken out while it is used, and comes back only if that went well.
     open: Mutex<HashMap<String, FileWriter>>,
-    avoided: Avoided,
+    avoided: Avoided<Datanode>,
 }
 
 impl Native {
     pub fn all(config: &HdfsSink, addresses: Vec<String>) -> Result<Vec<Self>, SetupError> {
         let client = format!("millrace-{:016x}", millrace_common::random_id());
-        let shared = Arc::new(Shared { client, open: Mutex::default(), avoided: Avoided::default() });
+        let shared = Arc::new(Shared { client, open: Mutex::default(), avoided: Avoided::new() });
         let login = config.kerberos.as_ref().map(Login::new);
         let at =
             |address| Ok(Self { namenode: Namenode::new(address, config, login.clone())?, shared: shared.clone() });
@@ -59,6 +60,12 @@ impl Native {
 
     fn client(&self) -> &str {
         &self.shared.client
+    }
+
+    fn avoid(&self, error: DatanodeError) -> StoreError {
+        let failure = StoreError::new(&error);
+        self.shared.avoided.add(*error.datanode);
+        failure
     }
 
     fn take(&self, path: &str) -> Option<FileWriter> {
@@ -150,7 +157,7 @@ impl Store for Native {
     async fn keep_open(&self) -> StoreResult {
         let files = std::mem::take(&mut *lock(&self.shared.open));
         let kept = files.into_iter().map(|(stem, mut file)| async { file.keep_open().await.map(|()| (stem, file)) });
-        let kept = futures::future::try_join_all(kept).await.map_err(|error| self.shared.avoided.note(error))?;
+        let kept = futures::future::try_join_all(kept).await.map_err(|error| self.avoid(error))?;
         lock(&self.shared.open).extend(kept);
         self.namenode
             .call::<Empty>("renewLease", "/", RenewLeaseRequest { client: self.client().into() })

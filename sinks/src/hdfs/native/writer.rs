@@ -1,49 +1,22 @@
 //! A file that is being written: its blocks, and the datanodes that they avoid.
 
-use millrace_common::{backoff::Backoff, lock};
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use millrace_common::backoff::Backoff;
+use std::time::Duration;
 
 use super::{
     Native,
     datanode::{BlockWriter, DatanodeError},
     messages::*,
 };
-use crate::rolling::store::{StoreError, StoreResult};
+use crate::rolling::store::StoreResult;
 
 const CREATE: u32 = 1;
 const OVERWRITE: u32 = 2;
 /// Also in an erasure-coded folder, since such a file can be neither synced nor cut.
 const REPLICATE: u32 = 128;
-/// About as long as a namenode takes to see that a datanode is dead.
-const AVOIDED_FOR: Duration = Duration::from_secs(600);
 const TRIES_FOR_A_BLOCK: usize = 8;
 /// For the datanodes' reports on a block to reach the namenode.
 const REPORT_TIME: Duration = Duration::from_secs(20);
-
-/// The datanodes that have failed lately.
-#[derive(Default)]
-pub struct Avoided(Mutex<Vec<(Instant, Datanode)>>);
-
-impl Avoided {
-    fn list(&self) -> Vec<Datanode> {
-        let mut avoided = lock(&self.0);
-        avoided.retain(|(since, _)| since.elapsed() < AVOIDED_FOR);
-        avoided.iter().map(|(_, datanode)| datanode.clone()).collect()
-    }
-
-    pub fn note(&self, error: DatanodeError) -> StoreError {
-        let failure = StoreError::new(&error);
-        lock(&self.0).push((Instant::now(), *error.datanode));
-        failure
-    }
-
-    fn forgive_all(&self) -> bool {
-        !std::mem::take(&mut *lock(&self.0)).is_empty()
-    }
-}
 
 /// The namenode knows it by its id, so it can be renamed meanwhile. After an error it is of no further use.
 pub struct FileWriter {
@@ -81,7 +54,7 @@ impl FileWriter {
             };
             let block = self.current.insert(block);
             let (now, later) = bytes.split_at(bytes.len().min((self.block_size - block.block.length) as usize));
-            block.write(now).await.map_err(|error| hdfs.shared.avoided.note(error))?;
+            block.write(now).await.map_err(|error| hdfs.avoid(error))?;
             bytes = later;
         }
         Ok(())
@@ -102,7 +75,7 @@ impl FileWriter {
 
     async fn close_block(&mut self, hdfs: &Native) -> StoreResult<Option<Block>> {
         let Some(block) = self.current.take() else { return Ok(None) };
-        block.close().await.map(Some).map_err(|error| hdfs.shared.avoided.note(error))
+        block.close().await.map(Some).map_err(|error| hdfs.avoid(error))
     }
 
     async fn add_block(&mut self, hdfs: &Native, path: &str, previous: Option<Block>) -> StoreResult<BlockWriter> {
@@ -126,7 +99,7 @@ impl FileWriter {
                     continue;
                 }
                 // None may be left. The last of them to fail says more than the namenode does.
-                Err(error) if error.is_refusal() && avoided.forgive_all() && failure.is_none() => {
+                Err(error) if error.is_refusal() && avoided.clear() && failure.is_none() => {
                     failure = Some(error);
                     continue;
                 }
@@ -134,7 +107,7 @@ impl FileWriter {
             };
             match BlockWriter::open(&located, &hdfs.handshake().await?, hdfs.client()).await {
                 Ok(block) => return Ok(block),
-                Err(error) => failure = Some(avoided.note(error)),
+                Err(error) => failure = Some(hdfs.avoid(error)),
             }
             let request = AbandonRequest {
                 block: located.block,
