@@ -1,4 +1,8 @@
-SUITES := stores chaos upgrade clients otlp kafka objects memory hadoop kerberos cluster workloads
+# The suites of the two lanes mostly wait, so the lanes run side by side. Those on a cluster have the machine to themselves.
+LANE_0 := stores chaos upgrade clients otlp memory
+LANE_1 := hadoop kerberos kafka objects
+ON_CLUSTER := cluster workloads
+SUITES := $(LANE_0) $(LANE_1) $(ON_CLUSTER)
 SUITE ?= $(SUITES)
 DECODER ?= flume forward http syslog otlp otlp-json kafka-json kafka-flume batch line
 FUZZ_SECONDS ?= 600
@@ -45,7 +49,13 @@ check: debug ## Formatting, lints, dependency policy, alert tests, and whether g
 	for file in $(GENERATED); do diff -r $$file target/generated/$$file || { echo "run make generate"; exit 1; }; done
 
 e2e: release ## Tests on real servers. SUITE=stores, chaos, upgrade, clients, otlp, kafka, objects, memory, hadoop, kerberos, cluster or workloads picks one
-	for suite in $(SUITE); do e2e/run $$suite --show-output || exit 1; done
+	$(MAKE) --no-print-directory --jobs 2 --keep-going --output-sync lane-0 lane-1
+	$(call run_suites,$(filter-out $(LANE_0) $(LANE_1),$(SUITE)))
+
+lane-%:
+	export MILLRACE_E2E_LANE=$*; $(call run_suites,$(filter $(LANE_$*),$(SUITE)))
+
+run_suites = for suite in $(1); do e2e/run $$suite --show-output || exit 1; done
 
 chaos: release ## A million lines through 200 random faults into OpenSearch and files. MILLRACE_SEED picks others
 	CHAOS_LINES=1000000 CHAOS_FAULTS=200 e2e/run chaos --show-output random_faults
@@ -53,6 +63,7 @@ chaos: release ## A million lines through 200 random faults into OpenSearch and 
 bench: release ## Millrace beside Fluent Bit, or with AGAINST=released its last release. ROWS picks rows or groups
 	e2e/servers/jars kafka
 	$(if $(filter store,$(ROWS)),e2e/servers/search install opensearch-2)
+	$(if $(filter real-flume,$(ROWS)),e2e/servers/jars flume)
 	$(if $(filter hadoop,$(ROWS)),e2e/servers/jars hbase hdfs)
 	cargo run --quiet --locked --profile harness --package millrace-e2e --bin bench -- $(ROWS)
 

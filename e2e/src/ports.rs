@@ -10,11 +10,14 @@ use std::{
     time::Duration,
 };
 
-use crate::eventually;
+use crate::{eventually, setting};
 
 /// Below the range that the kernel gives to clients, so that it stays free while its server restarts.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..21_000)));
+    // Suites that run side by side have a range each.
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| {
+        AtomicU16::new(10_000 + 6000 * setting("MILLRACE_E2E_LANE", 0) as u16 + fastrand::u16(..4000))
+    });
     let taken = ports_in_use();
     loop {
         let port = NEXT.fetch_add(1, Ordering::Relaxed);

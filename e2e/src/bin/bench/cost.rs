@@ -9,6 +9,8 @@ pub struct Cost {
     /// The most that the first had of its own, without the pages of the binary, which all pods of a node share.
     pub anonymous_mib: f64,
     pub seconds: f64,
+    /// As the aggregator queued them.
+    pub hop_bytes: u64,
 }
 
 impl Cost {

@@ -4,7 +4,10 @@ use fastrand::Rng;
 use millrace_e2e::{Rig, setting};
 use std::io::{BufWriter, Write};
 
-use crate::{clients::Client, workloads::Workload};
+use crate::{
+    clients::Client,
+    workloads::{Shape, Workload},
+};
 
 pub const POD_FOLDER: &str = "shop_cart-0_uid";
 pub const REQUESTS_FILE: &str = "requests";
@@ -22,18 +25,19 @@ pub enum Source {
 pub struct Input {
     pub source: Source,
     pub workload: Workload,
+    pub shape: Shape,
     pub events: usize,
 }
 
 impl Input {
     /// Plain lines in one file.
     pub const fn plain(events: usize) -> Self {
-        Self { source: Source::Files(1), workload: Workload::Plain, events }
+        Self { source: Source::Files(1), workload: Workload::Plain, shape: Shape::A, events }
     }
 
     pub fn generate(self) -> impl Iterator<Item = String> {
         let mut random = Rng::with_seed(setting("MILLRACE_SEED", 1) as u64);
-        (0..self.events).map(move |number| self.workload.event(&mut random, number))
+        (0..self.events).map(move |number| self.workload.event(self.shape, &mut random, number))
     }
 
     /// Returns the folder that has it.

@@ -1,8 +1,9 @@
 //! Runs Millrace and another collector in turn on the same seeded input, and prints Markdown.
 //!
 //! Arguments are the names of rows or groups (`fleet`, `headline`, `wide`, `flat`, `quiet`, `one-core`, `parse`,
-//! `formats`, `store`, `hadoop`); the default is the first five.
-//! `RUNS` is how many runs each median is of. The other collector is Fluent Bit if it is on PATH,
+//! `real-flume`, `formats`, `store`, `hadoop`); the default is the first five.
+//! `RUNS` is how many runs each median is of, and `SHAPES=1` leaves out each row's second input.
+//! The other collector is Fluent Bit if it is on PATH,
 //! or with `AGAINST=released` the last release.
 
 mod chart;
@@ -12,6 +13,7 @@ mod cost;
 mod endpoint;
 mod fleet;
 mod fluent_bit;
+mod flume;
 mod formats;
 mod hadoop;
 mod input;
@@ -27,14 +29,15 @@ mod workloads;
 
 use collector::Collector;
 use cost::Cost;
-use input::Inputs;
+use input::{Input, Inputs};
 use millrace_e2e::{Rig, setting};
 use report::Measured;
 use rows::Row;
+use workloads::Shape;
 
 const DEFAULT_GROUPS: [&str; 5] = ["fleet", "headline", "wide", "flat", "quiet"];
 /// These print tables of their own.
-const OTHER_GROUPS: [&str; 6] = ["quiet", "one-core", "parse", "formats", "store", "hadoop"];
+const OTHER_GROUPS: [&str; 7] = ["quiet", "one-core", "parse", "real-flume", "formats", "store", "hadoop"];
 
 fn main() {
     let mut chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -66,6 +69,9 @@ fn main() {
     if is_chosen("parse") {
         parsing::measure();
     }
+    if is_chosen("real-flume") {
+        flume::measure();
+    }
     if is_chosen("formats") {
         formats::measure();
     }
@@ -79,13 +85,23 @@ fn main() {
 
 fn measure_rows(rows: &[Row], baseline: Option<Collector>) {
     report::print_heading(baseline);
+    let mut results: Vec<Measured> = Vec::new();
+    let shapes = &[Shape::A, Shape::B][..setting("SHAPES", 2).clamp(1, 2)];
+    let shaped = |row: &Row, shape| Row { input: Input { shape, ..row.input }, ..*row };
     let mut inputs = Inputs::default();
-    let mut results = Vec::new();
     for (index, row) in rows.iter().enumerate() {
-        let measured = measure_row(row, inputs.get(row.input), baseline);
-        inputs.keep_only(rows[index + 1..].iter().map(|row| row.input));
-        report::print_row(&measured, baseline);
-        results.push(measured);
+        // These are about size, and large.
+        let shapes = if row.group == "flat" { &shapes[..1] } else { shapes };
+        let each = shapes
+            .iter()
+            .map(|&shape| shaped(row, shape))
+            .map(|row| measure_row(&row, inputs.get(row.input), baseline));
+        let worse = each.min_by(|left, right| left.lead().total_cmp(&right.lead())).expect("there is a shape");
+        inputs.keep_only(
+            rows[index + 1..].iter().flat_map(|row| [Shape::A, Shape::B].map(|shape| shaped(row, shape).input)),
+        );
+        report::print_row(&worse, baseline);
+        results.push(worse);
     }
     match baseline {
         Some(Collector::FluentBit) => {

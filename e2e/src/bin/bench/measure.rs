@@ -67,6 +67,9 @@ pub fn run(collector: Collector, row: &Row, input: &Rig) -> Cost {
     };
     let anonymous_kib = until_delivered(row, &processes[0], &mut delivered);
     let mut cost = Cost { anonymous_mib: anonymous_kib as f64 / 1024.0, ..Cost::of(&processes, began) };
+    if collector == Collector::Millrace {
+        cost.hop_bytes = processes[1].metric("millrace_queue_written_bytes_total");
+    }
     if matches!(row.input.source, Source::Sidecars(_)) {
         cost.cpu_seconds[0] = 0.0;
     }

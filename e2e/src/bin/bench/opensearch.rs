@@ -9,7 +9,7 @@ use crate::{
     workloads::Workload,
 };
 
-const INPUT: Input = Input { source: Source::Container, workload: Workload::JsonInContainer, events: 300_000 };
+const INPUT: Input = Input { source: Source::Container, workload: Workload::JsonInContainer, ..Input::plain(300_000) };
 
 /// Ordered by the rate.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

@@ -13,6 +13,11 @@ impl Measured {
         self.row.input.events as f64 / seconds / 1000.0
     }
 
+    /// The baseline's CPU time over ours, or without one, the inverse of ours.
+    pub fn lead(&self) -> f64 {
+        self.theirs.map_or(1.0, |theirs| theirs.cpu()) / self.ours.cpu()
+    }
+
     fn nanoseconds_by_tier(&self, cost: Cost) -> String {
         let [sidecar, aggregator] = cost.cpu_seconds.map(|seconds| seconds * 1e9 / self.row.input.events as f64);
         format!("{sidecar:.0} + {aggregator:.0}")
@@ -48,11 +53,13 @@ pub fn print_heading(baseline: Option<Collector>) {
     let theirs = baseline.unwrap_or(Collector::FluentBit).name();
     let mut columns = vec![
         "Row",
+        "Input",
         "Thousand events a CPU-second",
         theirs,
         "Ratio",
         "Ratio by the clock",
         "Thousand a second",
+        "Bytes an event on the hop",
         "ns an event, sidecar + aggregator",
     ];
     if baseline == Some(Collector::LastRelease) {
@@ -67,11 +74,13 @@ pub fn print_row(measured: &Measured, baseline: Option<Collector>) {
     let their_cell = |cell: &dyn Fn(Cost) -> String| theirs.map(cell).unwrap_or_default();
     let mut cells = vec![
         row.title.into(),
+        format!("{:?}", row.input.shape),
         format!("{:.0}", measured.thousands_per(ours.cpu())),
         their_cell(&|theirs| format!("{:.0}", measured.thousands_per(theirs.cpu()))),
         their_cell(&|theirs| format!("{:.2}", theirs.cpu() / ours.cpu())),
         their_cell(&|theirs| format!("{:.2}", theirs.seconds / ours.seconds)),
         format!("{:.0}", measured.thousands_per(ours.seconds)),
+        (ours.hop_bytes / row.input.events as u64).to_string(),
         measured.nanoseconds_by_tier(*ours),
     ];
     if baseline == Some(Collector::LastRelease) {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::store::now;
-use crate::workloads::Workload;
+use crate::workloads::{Shape, Workload};
 
 /// A faster pod is a flood, and its delays are not of interest.
 const TIMED_UP_TO: f64 = 1000.0;
@@ -41,7 +41,7 @@ impl Pods {
         let mut due: BinaryHeap<_> = (0..rates.len()).map(|pod| Reverse((pause(&mut self.random, pod), pod))).collect();
         while let Some(Reverse((at, pod))) = due.pop().filter(|Reverse((at, _))| *at < period) {
             std::thread::sleep(at.saturating_sub(began.elapsed()));
-            let line = Workload::Json.event(&mut self.random, self.written);
+            let line = Workload::Json.event(Shape::A, &mut self.random, self.written);
             let is_timed = rates[pod] <= TIMED_UP_TO;
             let key = if is_timed { "sent" } else { "made" };
             self.logs[pod].write(format!("{{\"{key}\":{},{}\n", now().as_micros(), &line[1..]));
