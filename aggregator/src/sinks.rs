@@ -179,6 +179,10 @@ impl Running {
         let exited = match tokio::time::timeout(timeout, &mut self.task).await {
             Ok(exited) => exited,
             Err(_) => {
+                if timeout == TIME_TO_FINISH {
+                    let part = self.context.alarm.part();
+                    tracing::warn!("{part}: stopped before it had finished; the next start goes on from there");
+                }
                 self.control.abort.cancel();
                 self.task.await
             }

@@ -156,6 +156,7 @@ fn hdfs_takes_a_million_lines_once_by_both_protocols_at_each_protection_through_
     assert!(run.terminate().success());
     for (scheme, _) in urls {
         let files = hdfs.files(&format!("/user/{scheme}"));
+        assert!(files.keys().all(|path| !path.contains("/.")), "not published: {:?}", files.keys());
         LineCheck::of_numbered(LINES, files.into_values().flatten()).each_once().unwrap();
     }
 }

@@ -42,7 +42,9 @@ pub fn declare(realm: &str, kdcs: &[String]) -> io::Result<()> {
          udp_preference_limit = 1\n[realms]\n"
     );
     for (realm, kdcs) in &*all {
-        text += &format!("{realm} = {{\n{}}}\n", kdcs.iter().map(|kdc| format!("kdc = {kdc}\n")).collect::<String>());
+        // After each answer the library looks for the realm's master, and would wait for DNS if it had none here.
+        let lines: String = kdcs.iter().map(|kdc| format!("kdc = {kdc}\nmaster_kdc = {kdc}\n")).collect();
+        text += &format!("{realm} = {{\n{lines}}}\n");
     }
     file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64))
 }
