@@ -56,6 +56,17 @@ fn check_wrong_logins(kdc: &Kdc, servers: &Rig, sink: impl Fn(&str) -> String) {
     }
 }
 
+/// A realm whose KDCs are given needs no DNS, which may be slow to say that it knows nothing.
+fn check_that_dns_is_not_asked(sink: &str) {
+    let rig = writing(sink);
+    rig.write("a.log", numbered(0..1));
+    let mut command = rig.command("run --once -f pipeline.yaml --data-dir run");
+    command.env("KRB5_TRACE", rig.path("trace"));
+    Process::start(command, &rig.path("run")).until_success();
+    let trace = rig.read("trace");
+    assert!(trace.contains("Getting initial credentials") && !trace.contains("DNS"), "{trace}");
+}
+
 #[test]
 fn hbase_takes_a_million_lines_once_at_each_protection_through_an_expiry_and_a_restart_of_the_kdc() {
     let servers = Rig::optimized();
@@ -71,7 +82,9 @@ fn hbase_takes_a_million_lines_once_at_each_protection_through_an_expiry_and_a_r
         )
     };
     check_wrong_logins(&kdc, &servers, sink);
-    let rig = writing(&sink(&kdc.login(&keytab(&servers, "logs.keytab"))));
+    let sink = sink(&kdc.login(&keytab(&servers, "logs.keytab")));
+    check_that_dns_is_not_asked(&sink.replace("table: logs", "table: traced"));
+    let rig = writing(&sink);
     let run = rig.run();
     deliver(&rig, &run, 1, 0);
     let logged_in = Instant::now();

@@ -369,7 +369,7 @@ fn flumes_kerberos_logins_are_carried_over() {
              a.sinks.rows.kerberosPrincipal = rows@EXAMPLE.COM\na.sinks.rows.kerberosKeytab = /etc/rows.keytab"
         )
     };
-    let pipeline = import(&rig(), &agent("files/edge@EXAMPLE.COM")).replace(['"', '\''], "");
+    let pipeline = rig().call("import -", agent("files/edge@EXAMPLE.COM")).out.replace(['"', '\''], "");
     let pipeline = pipeline.split_whitespace().collect::<Vec<_>>().join(" ");
     for text in [
         "hdfs://nn:8020",
