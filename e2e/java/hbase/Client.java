@@ -138,7 +138,9 @@ public final class Client {
       long number = 100_000_000_000L;
       for (String line = in.readLine(); line != null; line = in.readLine(), number++) {
         byte[] key = Bytes.toBytes(Character.forDigit((int) (number % 16), 16) + ":" + prefix + number);
-        mutator.mutate(new Put(key, true).addColumn(Bytes.toBytes("cf"), Bytes.toBytes("message"), Bytes.toBytes(line)));
+        mutator.mutate(new Put(key, true)
+            .addColumn(Bytes.toBytes("cf"), Bytes.toBytes("message"), Bytes.toBytes(line))
+            .addColumn(Bytes.toBytes("cf"), Bytes.toBytes("millrace.host"), Bytes.toBytes("host")));
       }
     }
     return List.of((system.getProcessCpuTime() - cpu) / 1e9, (System.nanoTime() - began) / 1e9);
