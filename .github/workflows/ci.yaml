@@ -9,7 +9,7 @@ permissions:
 jobs:
   all:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         # The upgrade tests build the last release from the history.
