@@ -18,7 +18,7 @@ pub fn page() -> String {
     reference.write_section("ClusterLogPipeline", &json!({"properties": cluster_fields()}));
     reference.page
         + "\nThese are in its `spec`. Its `selector` may be left out, and its name has up to 31 characters. It takes `stdout`,\n\
-           which the node agent reads, and listeners with `listenOn: aggregator`. It takes no `sidecar`, and no `autoscaling`\n\
+           which the node agent reads, `events`, `kafka`, and listeners with `listenOn: aggregator`. It takes no `sidecar`, and no `autoscaling`\n\
            together with `storage`. Its aggregators, and the Secrets that it names, are in the operator's namespace. There, and\n\
            in metrics, it is called `cluster--NAME`.\n"
 }
