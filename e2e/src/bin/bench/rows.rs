@@ -197,6 +197,13 @@ fn wide() -> Vec<Row> {
         Row { sink: Sink::S3("gzip"), ..row("s3-gzip", "To S3, with gzip", MILLION) },
         Row { hop: Hop::Tls, ..row("tls", "TLS on the hop", MILLION) },
         Row { sink: Sink::Bulk(3), ..row("three-sinks", "Three sinks at once", MILLION) },
+        Row {
+            group: "wide",
+            name: "three-parsed",
+            title: "HAProxy, parsed, to three sinks",
+            sink: Sink::Bulk(3),
+            ..headline()[2]
+        },
         Row { sink: Sink::SlowBulk, ..row("slow-store", "A store that answers after 50 ms", MILLION) },
         Row { sink: Sink::Backlog, ..row("backlog", "A backlog, queued and then drained", MILLION) },
     ]
