@@ -2,7 +2,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `BYTE-EVENT.seg` | Records (`record.rs`). The name is the position of the first. |
+//! | `BYTE-EVENT.seg` | Records (`record.rs`), and perhaps room for more. The name is the position of the first. |
 //! | `head` | The queue's id, and the position up to which records were synced |
 //! | `NAME.cursor` | A consumer's position and totals. It stays for a day after the consumer is removed. |
 //! | `unsynced` | If syncs are deferred, the id of the machine's boot in which they were |
@@ -12,7 +12,7 @@
 //! - An append returns, and readers see it, only after it is synced. Where syncs are deferred, it is only written.
 //! - A position is never given to two different records under one queue id. When damage is found the id changes,
 //!   before any cursor passes the damage, so that senders send again. So it does after a reboot, if syncs were deferred.
-//! - A segment is deleted only after the cursors that passed it are synced.
+//! - A segment is deleted or recycled only after the cursors that passed it are synced.
 
 mod congestion;
 mod consumer;
@@ -22,6 +22,7 @@ mod read;
 mod recent;
 mod record;
 mod removed;
+mod segment;
 mod state;
 mod state_file;
 mod unsynced;

@@ -8,7 +8,7 @@ use millrace_common::{
 use millrace_crds::report::Component;
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, OpenOptions},
+    fs,
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -18,10 +18,11 @@ use super::{
     OpenError, Position, Progress, Shared,
     cursor::Cursor,
     read,
+    segment::ActiveSegment,
     state::State,
     state_file::StateFile,
     unsynced::{self, Unsynced},
-    writer::{Active, Writer},
+    writer::Writer,
 };
 
 millrace_common::metrics! {
@@ -111,7 +112,7 @@ pub(super) fn recover(
 }
 
 /// Reads the last two segments, to learn the latest batch groups and the true end.
-fn scan_newest(shared: &Shared, state: &mut State) -> Result<Option<Active>, OpenError> {
+fn scan_newest(shared: &Shared, state: &mut State) -> Result<Option<ActiveSegment>, OpenError> {
     let mut intact_to = state.start();
     for &start in state.segments.iter().skip(state.segments.len().saturating_sub(2)) {
         intact_to = start;
@@ -133,10 +134,11 @@ fn scan_newest(shared: &Shared, state: &mut State) -> Result<Option<Active>, Ope
             byte = record.end().byte;
             state.end = state.end.max(record.end());
         }
+        let length = (state.end.byte - start.byte).min(bytes.len() as u64);
+        let file = fs::OpenOptions::new().write(true).open(&path);
+        file.and_then(|file| file.set_len(length)).io_context("truncate", &path)?;
         return Ok(None);
     }
     state.end = intact_to;
-    let file = OpenOptions::new().append(true).open(&path).io_context("open", &path)?;
-    file.set_len(intact_to.byte - start.byte).and_then(|()| file.sync_data()).io_context("sync", &path)?;
-    Ok(Some(Active { file, start }))
+    Ok(Some(ActiveSegment::resume(&path, start, intact_to)?))
 }

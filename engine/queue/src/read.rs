@@ -75,7 +75,11 @@ impl Queue {
         if !read.is_empty() {
             return Ok(ReadResult::Records(read));
         }
-        let bytes = fs::read(&path).io_context("read", &path)?;
+        let bytes = match fs::read(&path).io_context("read", &path) {
+            // It was recycled during the read.
+            Err(error) if error.is_not_found() => return Ok(ReadResult::Gap(end)),
+            bytes => bytes?,
+        };
         let next = next_intact(&bytes, start.byte, from.byte + 1).map_or(end, |record| record.start.min(end));
         let within = |position: Position| ((position.byte - start.byte) as usize).min(bytes.len());
         // The copy is a courtesy. Delivery goes on without it.

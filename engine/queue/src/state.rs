@@ -14,9 +14,11 @@ use super::{
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Trim {
+    /// As `Recycle`, but one segment stays for that.
+    Routine,
     /// The newest records stay, since after a restart they tell which batch groups were stored and perhaps never
     /// acknowledged.
-    Routine,
+    Recycle,
     ShortOfRoom,
 }
 
@@ -69,12 +71,18 @@ impl State {
 
     /// Whether the oldest segment can go.
     pub fn can_trim(&self, trim: Trim) -> bool {
-        let (oldest, end) = self.segment_around(self.start());
+        let segments = if trim == Trim::Routine { 2 } else { 1 };
+        let end = self.segments.get(segments).copied().unwrap_or(self.end);
         let may_need = |cursor: &Cursor| cursor.can_resume() && cursor.at < end;
-        oldest.is_some()
+        !self.segments.is_empty()
             && end <= self.needed_from()
             && (trim == Trim::ShortOfRoom
                 || end.byte + self.segment_size() <= self.end.byte && !self.removed.values().any(may_need))
+    }
+
+    /// What would be left of the capacity with records up to `end`.
+    pub fn room_after(&self, end: Position) -> u64 {
+        self.capacity.saturating_sub(end.byte - self.start().byte)
     }
 
     /// Makes a cursor, at the oldest one, for each name that has none. It makes all of them or none.

@@ -81,6 +81,8 @@ fn every_intact_record_survives_damage_and_the_rest_is_counted() {
         (0..120).for_each(|number| assert_eq!(append(&queue, number, None).unwrap(), number + 1));
         let id = queue.id();
         drop(queue);
+        // Opening it cuts off the room after the last record.
+        drop(open(folder.path(), &["a"]));
         damage(&segments(folder.path()));
         let Open { queue, consumers } = open(folder.path(), &["a"]);
         assert_eq!(append(&queue, 120, None).unwrap(), 121, "positions are never given twice");
@@ -103,11 +105,37 @@ fn a_write_that_was_interrupted_is_no_damage() {
     let Open { queue, consumers } = open(folder.path(), &["a"]);
     append(&queue, 0, None).unwrap();
     let id = queue.id();
+    let end = queue.end().byte as usize;
     drop((queue, consumers));
-    edit(&segments(folder.path())[0], |bytes| bytes.extend_from_within(..100));
+    edit(&segments(folder.path())[0], |bytes| bytes.copy_within(..100, end));
     let Open { queue, consumers } = open(folder.path(), &["a"]);
     append(&queue, 1, None).unwrap();
     assert_eq!((drain(&consumers[0]), queue.id()), (vec![0, 1], id));
+}
+
+#[test]
+fn a_recycled_segments_old_records_are_never_read_again() {
+    let folder = TempDir::new().unwrap();
+    let Open { queue, consumers } = open(folder.path(), &["a"]);
+    let id = queue.id();
+    // Events of one length put each old record just where a new one will begin.
+    let mut number = 1000;
+    let has_old_records = || {
+        let bytes = fs::read(segments(folder.path()).last().unwrap()).unwrap();
+        memchr::memmem::find(&bytes, b"1010 MRQ1").is_some()
+    };
+    while number < 1050 || !has_old_records() {
+        append(&queue, number, None).unwrap();
+        assert_eq!(drain(&consumers[0]), [number]);
+        number += 1;
+        assert!(number < 1200, "the first segment is not recycled");
+    }
+    append(&queue, number, None).unwrap();
+    drop((queue, consumers));
+
+    let Open { queue, consumers } = open(folder.path(), &["a"]);
+    append(&queue, number + 1, None).unwrap();
+    assert_eq!((drain(&consumers[0]), queue.id()), (vec![number, number + 1], id));
 }
 
 #[test]

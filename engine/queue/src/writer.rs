@@ -7,8 +7,8 @@ use millrace_common::{
 use millrace_crds::WhenFull;
 use millrace_event::{batch::BatchGroup, time};
 use std::{
-    fs::{self, File, OpenOptions},
-    io::{self, IoSlice, Write},
+    fs, io,
+    path::PathBuf,
     sync::{
         Arc,
         mpsc::{self, RecvTimeoutError},
@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use super::{
     AppendError, AppendOptions, Position, Record, Shared,
     record::HEADER_BYTES,
+    segment::{ActiveSegment, SMALL_WRITE},
     state::Trim,
     unsynced::{self, Unsynced},
 };
@@ -46,14 +47,9 @@ pub(super) struct Append {
 
 type Reply = oneshot::Sender<Result<u64, AppendError>>;
 
-pub(super) struct Active {
-    pub file: File,
-    pub start: Position,
-}
-
 pub(super) struct Writer {
     pub shared: Arc<Shared>,
-    pub active: Option<Active>,
+    pub active: Option<ActiveSegment>,
     pub unsynced: Unsynced,
 }
 
@@ -201,13 +197,26 @@ impl Writer {
 
     /// Deletes the segments that no one needs, and says whether there were any.
     fn trim(&mut self, trim: Trim) -> bool {
+        let unneeded = self.take_unneeded(trim, usize::MAX);
+        for path in &unneeded {
+            if let Err(error) = fs::remove_file(path).io_context("delete", path)
+                && !error.is_not_found()
+            {
+                self.shared.alarm.raise(error);
+            }
+        }
+        !unneeded.is_empty()
+    }
+
+    /// Takes up to `most` segments out of the queue, and returns their files.
+    fn take_unneeded(&mut self, trim: Trim, most: usize) -> Vec<PathBuf> {
         let mut state = lock(&self.shared.state);
         let mut unneeded = Vec::new();
-        while state.can_trim(trim) {
-            unneeded.extend(state.segments.pop_front());
+        while unneeded.len() < most && state.can_trim(trim) {
+            unneeded.extend(state.segments.pop_front().map(|start| self.shared.segment_path(start)));
         }
         if unneeded.is_empty() {
-            return false;
+            return unneeded;
         }
         if state.segments.is_empty() {
             self.active = None;
@@ -219,14 +228,8 @@ impl Writer {
         let files: Vec<_> =
             state.cursors.values().chain(state.removed.values()).map(|cursor| cursor.file.clone()).collect();
         drop(state);
-        let synced = files.iter().try_for_each(|file| file.sync());
-        let deleted = unneeded.into_iter().map(|start| self.shared.segment_path(start)).map(|path| {
-            fs::remove_file(&path)
-                .io_context("delete", &path)
-                .or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
-        });
-        deleted.fold(synced, Result::and).unwrap_or_else(|error| self.shared.alarm.raise(error));
-        true
+        files.iter().try_for_each(|file| file.sync()).unwrap_or_else(|error| self.shared.alarm.raise(error));
+        unneeded
     }
 
     fn commit(&mut self, Commit { records, replies, bytes, is_final }: Commit) {
@@ -263,28 +266,38 @@ impl Writer {
     /// Writes all of `records`, or leaves none of them.
     fn write(&mut self, records: &[Record], is_final: bool) -> Result<(), DiskError> {
         let at = records[0].start;
+        let end = records.last().map_or(at, Record::end);
         let (segment_size, defers_syncs) = {
             let state = lock(&self.shared.state);
             (state.segment_size(), state.defers_syncs)
         };
-        let mut active = match self.active.take().filter(|active| at.byte - active.start.byte < segment_size) {
+        if let Some(full) = self.active.take_if(|active| active.used() >= segment_size) {
+            full.close(at);
+        }
+        let mut active = match self.active.take() {
             Some(active) => active,
-            None => self.begin_segment(at)?,
+            None => self.begin_segment(at, segment_size)?,
         };
-        let headers: Vec<_> = records.iter().map(Record::header).collect();
-        let parts = headers.iter().zip(records).flat_map(|(header, record)| [&header[..], record.group.bytes()]);
-        let written = write_all(&mut active.file, &mut parts.map(IoSlice::new).collect::<Vec<_>>());
-        let synced = written.and_then(|()| if defers_syncs { Ok(()) } else { active.file.sync_data() });
+        let synced = active.write(records).and_then(|()| {
+            if defers_syncs {
+                return Ok(());
+            }
+            if end.byte - at.byte <= SMALL_WRITE {
+                let room = lock(&self.shared.state).room_after(end);
+                active.preallocate(room.min(segment_size.saturating_sub(active.used())));
+            }
+            active.sync()
+        });
         let mut written =
             synced.or_else(|error| Err(error).io_context("write", &self.shared.segment_path(active.start)));
         if defers_syncs {
-            self.unsynced.add(active.start, records.last().map_or(at, Record::end));
+            self.unsynced.add(active.start, end);
             written = written.and_then(|()| if is_final { self.sync_deferred() } else { Ok(()) });
         }
         // After a failed sync the file's pages cannot be trusted, so the next append begins a new segment.
         match &written {
             Ok(()) => self.active = Some(active),
-            Err(_) => drop(active.file.set_len(at.byte - active.start.byte)),
+            Err(_) => active.close(at),
         }
         let mut state = lock(&self.shared.state);
         if written.is_err() && state.segments.pop_back_if(|start| *start == at).is_some() {
@@ -293,31 +306,25 @@ impl Writer {
         written
     }
 
-    fn begin_segment(&self, start: Position) -> Result<Active, DiskError> {
+    fn begin_segment(&mut self, start: Position, size: u64) -> Result<ActiveSegment, DiskError> {
         let path = self.shared.segment_path(start);
-        let file = OpenOptions::new().append(true).create(true).open(&path).io_context("create", &path)?;
-        file.set_len(0).io_context("empty", &path)?;
-        if !lock(&self.shared.state).defers_syncs {
+        let unneeded = self.take_unneeded(Trim::Recycle, 1).pop();
+        let active = match &unneeded {
+            Some(unneeded) => ActiveSegment::recycle(unneeded, &path, start, size)?,
+            None => ActiveSegment::create(&path, start)?,
+        };
+        // If a power loss undid the move, the file could be recycled to this position again, with valid records in it.
+        if unneeded.is_some() || !lock(&self.shared.state).defers_syncs {
             disk::sync_folder(&self.shared.folder)?;
         }
         let mut state = lock(&self.shared.state);
         if state.segments.back() != Some(&start) {
             state.segments.push_back(start);
         }
-        Ok(Active { file, start })
+        Ok(active)
     }
 }
 
 fn is_out_of_space(error: &DiskError) -> bool {
     matches!(error.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
-fn write_all(file: &mut File, mut parts: &mut [IoSlice]) -> io::Result<()> {
-    while !parts.is_empty() {
-        match file.write_vectored(parts)? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            written => IoSlice::advance_slices(&mut parts, written),
-        }
-    }
-    Ok(())
 }
