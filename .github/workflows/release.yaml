@@ -59,5 +59,6 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
+          sed -i "s|^  repository: millrace$|  repository: $IMAGE|" charts/millrace/values.yaml
           helm package charts/millrace --destination dist
           gh release create "$GITHUB_REF_NAME" --notes-file CHANGELOG.md dist/*

@@ -17,7 +17,7 @@ rules:
   # An agent asks only for its own node's pods, but RBAC cannot say so.
   - apiGroups: [""]
     resources: [pods, namespaces]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
