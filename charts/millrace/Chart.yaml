@@ -1,6 +1,6 @@
 apiVersion: v2
 name: millrace
-description: A log pipeline for Kubernetes that loses no line and doubles none
+description: Collects the logs of Kubernetes pods, parses them, and delivers them through restarts and outages
 type: application
 version: 0.2.0
 appVersion: 0.2.0

@@ -13,7 +13,7 @@ use std::{io::Write, process::ExitCode};
 
 use commands::*;
 
-/// A log pipeline for Kubernetes that loses no line and doubles none.
+/// Collects the logs of Kubernetes pods, parses them, and delivers them through restarts and outages.
 #[derive(Parser)]
 #[command(name = "millrace", version, max_term_width = 110)]
 struct Arguments {

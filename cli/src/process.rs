@@ -1,8 +1,9 @@
 //! What the long-running roles share: runtimes, signals, the data folder, the admin port and the hop's security.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use millrace_common::memory;
+use millrace_sidecar::{Outcome, RunMode};
 use millrace_transport::{
     admin,
     net::{self, tls::Tls},
@@ -54,6 +55,18 @@ pub fn stop_signal() -> Result<CancellationToken> {
         std::process::exit(130);
     });
     Ok(stop)
+}
+
+/// Each pipeline's share of the descriptors. It leaves some for connections and for the sidecar's own files.
+pub fn max_open_files(limit: u64, pipelines: usize) -> usize {
+    let limit = limit.min(1 << 16) as usize;
+    (limit.saturating_sub(32 + limit / 4) / pipelines.max(1)).max(8)
+}
+
+pub fn check_outcome(mode: RunMode, outcome: Outcome) -> Result<()> {
+    let is_success = mode == RunMode::Follow || outcome == Outcome::AllSent;
+    ensure!(is_success, "not everything was read and sent; the lines above say why");
+    Ok(())
 }
 
 /// `HOST:PORT`, or `:PORT` for every address.

@@ -47,7 +47,7 @@ pub enum NotRead {
     OptedOut,
     /// Its sidecar reads it.
     HasSidecar,
-    /// It is an aggregator of a cluster-wide pipeline, which may print what it is sent.
+    /// It is an aggregator in the pipeline's own namespace, which may print what it is sent.
     Aggregator,
 }
 

@@ -8,7 +8,7 @@ use millrace_crds::LogPipeline;
 
 use crate::{
     kinds::{Kind, Object},
-    names, secret_access,
+    names, rbac,
     settings::Settings,
 };
 
@@ -39,8 +39,8 @@ pub fn objects(pipeline: &LogPipeline, settings: &Settings) -> Vec<Object> {
         vec![rule("", "events pods", "list watch"), PolicyRule { resource_names: Some(texts(&name)), ..own_lease }];
     let binding = RoleBinding {
         metadata: metadata.clone(),
-        role_ref: secret_access::role_ref(Kind::Role.name(), name.clone()),
-        subjects: Some(vec![secret_access::account(names::namespace(pipeline), account.clone())]),
+        role_ref: rbac::role_ref(Kind::Role.name(), name.clone()),
+        subjects: Some(vec![rbac::subject(names::namespace(pipeline), account.clone())]),
     };
     let mut objects = vec![Role { metadata: metadata.clone(), rules: Some(rules) }.into(), binding.into()];
     if account == name {

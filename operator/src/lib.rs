@@ -1,4 +1,4 @@
-//! The operator. Every replica serves the `webhook`s; the one that holds the `lease` also runs the `reconcile`r.
+//! The operator. Every replica serves the `webhook`s; the one that holds the lease also runs the `reconcile`r.
 //!
 //! What decides is pure: `inject` makes a pod's patch, `reconcile::build` a pipeline's objects, and
 //! `reconcile::status` its status. The modules around them fetch and apply.
@@ -18,6 +18,7 @@ mod metrics;
 mod names;
 mod pending_pods;
 mod pki;
+mod rbac;
 mod reconcile;
 mod requirements;
 mod secret_access;

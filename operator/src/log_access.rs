@@ -22,7 +22,7 @@ use std::time::Duration;
 use crate::{
     error::Error,
     kinds::{Kind, Object},
-    metrics, names, pki, secret_access,
+    metrics, names, pki, rbac, secret_access,
     settings::Settings,
     volumes::{self, WhenMissing},
 };
@@ -67,8 +67,8 @@ fn service_account(pipeline: &LogPipeline) -> ServiceAccount {
 fn role_binding(pipeline: &LogPipeline, settings: &Settings) -> RoleBinding {
     RoleBinding {
         metadata: names::metadata(pipeline, names::log_access(pipeline)),
-        role_ref: secret_access::role_ref("ClusterRole", format!("{}-log-reader", settings.name)),
-        subjects: Some(vec![secret_access::account(names::namespace(pipeline), names::log_access(pipeline))]),
+        role_ref: rbac::role_ref("ClusterRole", format!("{}-log-reader", settings.name)),
+        subjects: Some(vec![rbac::subject(names::namespace(pipeline), names::log_access(pipeline))]),
     }
 }
 

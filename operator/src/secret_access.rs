@@ -1,18 +1,17 @@
 //! The operator has no permission for Secrets at large. For each pipeline it grants itself those for the two that it
 //! makes, and the chart's admission policy lets it grant nothing else.
 
-use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding};
 use millrace_crds::LogPipeline;
 use std::time::Duration;
 
 use crate::{
     error::is_forbidden,
     kinds::{Kind, Object},
-    names,
+    names, rbac,
     settings::Settings,
 };
 
-const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 const TRIES: usize = 20;
 const RETRY_AFTER: Duration = Duration::from_millis(50);
 
@@ -27,18 +26,10 @@ pub fn objects(pipeline: &LogPipeline, settings: &Settings) -> [Object; 2] {
     };
     let binding = RoleBinding {
         metadata: metadata.clone(),
-        role_ref: role_ref(Kind::Role.name(), names::secret_access(pipeline)),
-        subjects: Some(vec![account(settings.namespace.clone(), settings.name.clone())]),
+        role_ref: rbac::role_ref(Kind::Role.name(), names::secret_access(pipeline)),
+        subjects: Some(vec![rbac::subject(settings.namespace.clone(), settings.name.clone())]),
     };
     [Role { metadata, rules: Some(vec![rule]) }.into(), binding.into()]
-}
-
-pub fn role_ref(kind: &str, name: String) -> RoleRef {
-    RoleRef { api_group: RBAC_GROUP.into(), kind: kind.into(), name }
-}
-
-pub fn account(namespace: String, name: String) -> Subject {
-    Subject { kind: Kind::ServiceAccount.name().into(), namespace: Some(namespace), name, api_group: None }
 }
 
 /// The API server takes a moment to learn of a new binding.

@@ -1,4 +1,5 @@
-use millrace_crds::LogPipeline;
+use millrace_common::alarm::Alarm;
+use millrace_crds::{LogPipeline, report::Component};
 use millrace_event::batch::{BatchGroup, Envelope, StreamKey};
 use millrace_queue::{AckMode, AppendError, Queue};
 use std::time::Duration;
@@ -45,6 +46,11 @@ impl QueueWriter {
         &self.envelope.source
     }
 
+    /// A new one, for a fault of the source.
+    pub fn alarm(&self) -> Alarm {
+        Alarm::new(&self.pipeline, Component::Source(self.source().into()))
+    }
+
     /// Whether all its events have one host, whoever sends them.
     pub fn has_host(&self) -> bool {
         !self.envelope.host.is_empty()
@@ -86,7 +92,7 @@ impl QueueWriter {
 mod tests {
     use super::*;
     use futures::FutureExt;
-    use millrace_crds::{WhenFull, report::Component};
+    use millrace_crds::WhenFull;
     use millrace_event::testing::documents;
     use millrace_queue::Counts;
 

@@ -112,7 +112,7 @@ fn selector(spec: &LogPipelineSpec, platform: Platform) -> Checked {
     let Some(selector) = &spec.selector else {
         let reads_pods = spec.sources.iter().any(Source::runs_on_sidecar);
         let is_needed = platform == Platform::Cluster && spec.cluster.is_none() && reads_pods;
-        return require(!is_needed, "", "is needed to say which pods get a sidecar; {} selects all in the namespace");
+        return require(!is_needed, "", "is needed to say which pods are collected; {} selects all in the namespace");
     };
     selector_terms(selector)
 }

@@ -10,7 +10,6 @@ use millrace_transport::net::Dialer;
 use std::path::PathBuf;
 use tokio::sync::watch;
 
-use super::sidecar::{check_outcome, max_open_files};
 use crate::{
     pipeline_file::PipelineFile,
     process::{self, Admin, DataDir, HopSecurity},
@@ -55,7 +54,7 @@ impl Agent {
             let mode = settings.mode;
             let agent = agent::Agent::new(settings, catalog);
             self.admin.serve(vec![agent.status()])?;
-            check_outcome(mode, agent.run(stop).await?)
+            process::check_outcome(mode, agent.run(stop).await?)
         })
     }
 
@@ -74,7 +73,7 @@ impl Agent {
             folder: self.data.of(&first.name, "agent")?,
             identity: HopIdentity::Fixed(dialer),
             mode: if self.once { RunMode::Once } else { RunMode::Follow },
-            max_open_files: max_open_files(limit, 1),
+            max_open_files: process::max_open_files(limit, 1),
         };
         let (catalog, receiver) = watch::channel(Catalog::of_host(Some(first)));
         tokio::spawn(async move {
@@ -97,7 +96,7 @@ async fn in_cluster(limit: u64) -> Result<(AgentSettings, watch::Receiver<Catalo
         folder: mounts::DATA.into(),
         identity: HopIdentity::InFolder(mounts::IDENTITY.into()),
         mode: RunMode::Follow,
-        max_open_files: max_open_files(limit, DESCRIPTOR_SHARES),
+        max_open_files: process::max_open_files(limit, DESCRIPTOR_SHARES),
     };
     Ok((settings, catalog))
 }

@@ -43,7 +43,7 @@ impl Import {
             bail!("{} imported, and {failures} not", printed.len());
         }
         if need_work > 0 {
-            bail!("as it is, events would be dropped or misrouted; see the {need_work} lines that say \"needs work\"");
+            bail!("as it is, events would be dropped or misrouted; see the lines that say \"needs work\"");
         }
         if printed.is_empty()
             && let Some(name) = self.agent

@@ -66,7 +66,7 @@ impl Run {
                 environment: Environment::host(self.host.pod_logs),
                 pods: None,
                 mode,
-                max_open_files: sidecar::max_open_files(descriptors, 1),
+                max_open_files: process::max_open_files(descriptors, 1),
                 pipeline: name,
             };
             // The sidecar reads files without yielding, so it gets a thread of its own.
@@ -83,7 +83,7 @@ impl Run {
             })?;
             self.admin.serve(status.await.into_iter().chain([aggregator.status()]).collect())?;
             aggregator.run(sidecar_ended.map(|_| drain), stop).await?;
-            sidecar::check_outcome(mode, sidecar.join().ok().context("the sidecar's thread failed")??)
+            process::check_outcome(mode, sidecar.join().ok().context("the sidecar's thread failed")??)
         })
     }
 }

@@ -119,7 +119,7 @@ impl Send {
                 }
             }
             progress.finish_and_clear();
-            eprintln!("sent {} events", client.sent);
+            eprintln!("sent {} {}", client.sent, if client.sent == 1 { "event" } else { "events" });
             Ok(())
         })
     }

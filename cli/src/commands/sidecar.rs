@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use futures::future::join_all;
 use millrace_common::{alarm::Alarm, disk, lock};
@@ -6,7 +6,7 @@ use millrace_crds::{
     Collector, INJECTION_VARIABLE, Injection, LOST_LINES_OF, LogPipeline, mounts,
     report::{Component, SidecarSources},
 };
-use millrace_sidecar::{Environment, Forwarder, Outcome, RunMode, Settings};
+use millrace_sidecar::{Environment, Forwarder, RunMode, Settings};
 use millrace_transport::net::{Dialer, tls::Tls};
 use std::{
     collections::BTreeSet,
@@ -87,18 +87,6 @@ fn without_the_agents(pipeline: &LogPipeline) -> SidecarSources {
     all
 }
 
-/// Each pipeline's share of the descriptors. It leaves some for connections and for the sidecar's own files.
-pub fn max_open_files(limit: u64, pipelines: usize) -> usize {
-    let limit = limit.min(1 << 16) as usize;
-    (limit.saturating_sub(32 + limit / 4) / pipelines.max(1)).max(8)
-}
-
-pub fn check_outcome(mode: RunMode, outcome: Outcome) -> Result<()> {
-    let is_success = mode == RunMode::Follow || outcome == Outcome::AllSent;
-    ensure!(is_success, "not everything was read and sent; the lines above say why");
-    Ok(())
-}
-
 impl Sidecar {
     pub fn run(self) -> Result<()> {
         let limit = disk::raise_descriptor_limit();
@@ -117,7 +105,7 @@ impl Sidecar {
                 served => served?,
             }
             let outcomes = join_all(forwarders.into_iter().map(|forwarder| forwarder.run(stop.clone()))).await;
-            outcomes.into_iter().try_for_each(|outcome| check_outcome(self.host.mode(), outcome))
+            outcomes.into_iter().try_for_each(|outcome| process::check_outcome(self.host.mode(), outcome))
         })
     }
 
@@ -134,7 +122,7 @@ impl Sidecar {
             environment: Environment::host(self.host.pod_logs.clone()),
             pods: None,
             mode: self.host.mode(),
-            max_open_files: max_open_files(limit, 1),
+            max_open_files: process::max_open_files(limit, 1),
             pipeline: name,
         })
     }
@@ -194,7 +182,7 @@ fn injected_settings(limit: u64) -> Result<Vec<Settings>> {
             environment,
             pods: None,
             mode: RunMode::Follow,
-            max_open_files: max_open_files(limit, count),
+            max_open_files: process::max_open_files(limit, count),
             pipeline: pipeline.name,
         }
     });

@@ -186,6 +186,11 @@ pub fn ruby_pattern(text: &str) -> String {
     format!("(?m{}){out}", flags.replace('m', "s"))
 }
 
+/// Whether a template of ours has strftime fields.
+pub fn has_times(template: &str) -> bool {
+    template.replace("%%", "").contains('%')
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

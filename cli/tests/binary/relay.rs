@@ -166,7 +166,7 @@ fn send_takes_a_file_a_folder_or_its_input() {
     rig.write("headers", "city = Z\\u00fcrich\n");
     assert_eq!(send("-F a.log -R headers", ""), "sent 500 events\n");
     assert_eq!(send("--dirname in", ""), "sent 100 events\n");
-    assert_eq!(send("-c conf", "line 600"), "sent 1 events\n");
+    assert_eq!(send("-c conf", "line 600"), "sent 1 event\n");
     until_printed(&next, 601);
     assert_eq!(next.documents()[0]["city"], "Zürich");
     assert!(rig.path("in/b.COMPLETED").exists());

@@ -4,7 +4,7 @@
 //! | Version | Adds |
 //! |---|---|
 //! | 1 | The hop, reports, and edits to a sidecar's sources |
-//! | 2 | The negotiation itself, the envelope's extension, the kinds of faults, closed queues, each sink's progress, `maxDelay`, flow control, and the `otlp` and `syslog` sources |
+//! | 2 | The negotiation itself, the envelope's extension, the kinds of faults, closed queues, each sink's progress, `maxDelay`, flow control, `stdout.collector`, and the `otlp`, `syslog` and `events` sources |
 //!
 //! `settings.txt` has each setting that a sidecar can be given, with the version that it came in. A new one must be
 //! left out of the JSON while it has its default, so that older sidecars go on following pipelines that do not use it.

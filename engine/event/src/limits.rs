@@ -18,7 +18,7 @@ pub const EVENTS_TO_MESSAGE: usize = 4;
 pub const BYTES_TO_FIELD: usize = 32;
 /// The messages that all listeners have in hand, where the memory limit allows it.
 pub const LISTENER_BYTES: usize = 512 << 20;
-/// Arrays and maps inside each other, in MessagePack.
+/// Arrays and maps inside each other, in JSON, MessagePack and OTLP.
 pub const NESTING: usize = 100;
 /// A Fluentd tag, which every event of a message repeats.
 pub const TAG_BYTES: usize = 1024;

@@ -37,6 +37,7 @@ pub enum Error {
 /// A Java server does not tell its client why.
 pub const TICKET_REFUSED: &str =
     "; for Kerberos, the clocks of this machine, the KDC and the server must agree, and the server's key be current";
+pub const LOGIN_NEEDED: &str = "; the cluster demands Kerberos, so set kerberos";
 
 /// For what the library or a server says.
 pub fn remedy(message: &str) -> &'static str {

@@ -34,7 +34,7 @@ fn remedy(class: &str, message: &str) -> &'static str {
     match class {
         "NoSuchColumnFamilyException" => "; add the family to the table, or correct columnFamily",
         "NotServingRegionException" => "; if this lasts, see whether the table is disabled",
-        _ if message.contains("Authentication is required") => "; the cluster demands Kerberos, so set kerberos",
+        _ if message.contains("Authentication is required") => millrace_kerberos::LOGIN_NEEDED,
         "AccessDeniedException" => "; grant the sink's user write access to the table",
         _ => millrace_kerberos::remedy(message),
     }

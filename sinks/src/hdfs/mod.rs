@@ -82,9 +82,7 @@ fn exception(path: &str, class: &str, message: &str) -> StoreError {
     let class = class.rsplit(['.', '$']).next().unwrap_or_default();
     let message = message.lines().next().unwrap_or_default();
     let remedy = match class {
-        _ if message.contains("SIMPLE authentication is not enabled") => {
-            "; the cluster demands Kerberos, so set kerberos"
-        }
+        _ if message.contains("SIMPLE authentication is not enabled") => millrace_kerberos::LOGIN_NEEDED,
         "AccessControlException" => "; give the sink's user permission to write there, or set user",
         "UnknownCryptoProtocolVersionException" => "; write to an encryption zone through WebHDFS",
         _ => millrace_kerberos::remedy(message),

@@ -66,7 +66,7 @@ fn checked(response: Response, path: &str) -> StoreResult<Response> {
     }
     let remedy = match status {
         StatusCode::UNAUTHORIZED if response.header("www-authenticate") == Some("Negotiate") => {
-            "; the cluster demands Kerberos, so set kerberos"
+            millrace_kerberos::LOGIN_NEEDED
         }
         StatusCode::UNAUTHORIZED => "; check user, and for a gateway password",
         StatusCode::FORBIDDEN => millrace_kerberos::TICKET_REFUSED,

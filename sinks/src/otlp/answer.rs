@@ -2,10 +2,9 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use millrace_crds::OtlpProtocol;
-use millrace_event::{protobuf, time};
+use millrace_event::{otlp::GRPC_HEADER, protobuf, time};
 use std::time::Duration;
 
-use super::GRPC_HEADER;
 use crate::{
     contract::{ErrorKind, RequestError},
     http::{Response, StatusCode},

@@ -89,11 +89,7 @@ impl RecordEncoder {
     /// `None` if the field is an attribute after all.
     #[inline]
     fn put_part(out: &mut Vec<u8>, event: &mut Event, field: Field, parts: &mut Parts, owners: &Owners) -> Option<()> {
-        let is_string = match field.value {
-            Value::Text(_) => true,
-            Value::Json(json) => event.bytes(json).starts_with(b"\""),
-        };
-        let text = is_string.then(|| event.text(field.value));
+        let text = event.is_string(field.value).then(|| event.text(field.value));
         match event.bytes(field.key) {
             name @ (b"message" | b"body") if name == b"message" || event.message().is_none() => {
                 put_value(out, record::BODY, event, field.value);

@@ -10,7 +10,7 @@ use millrace_crds::{
     report::Component,
     validation::{Checked, Platform, Problem, require},
 };
-use millrace_event::otlp::{GRPC_PATH, HTTP_PATH};
+use millrace_event::otlp::{GRPC_HEADER, GRPC_PATH, HTTP_PATH};
 use millrace_transport::request_size::Size;
 use std::ops::Range;
 
@@ -25,8 +25,6 @@ use encoder::RecordEncoder;
 /// Receivers take 4 MiB by default, and each run of records adds its resource.
 const REQUEST_BYTES: usize = 1 << 20;
 const MAX_HEADERS: usize = 32;
-/// gRPC's flag for compression, and a length.
-const GRPC_HEADER: usize = 5;
 
 millrace_common::metrics! {
     REJECTED: IntCounterVec = "millrace_sink_rejected_events_total", "Events that a receiver left out of a request that it took, without saying which.", ["pipeline", "sink"];

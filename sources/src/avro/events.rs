@@ -5,7 +5,9 @@ use millrace_event::{
     Exact,
     avro::{Malformed, Reader},
     batch::{self, FieldKind, StreamKey},
-    id_hash, time,
+    id_hash,
+    level::{Level, Scale},
+    time,
 };
 use millrace_transport::flume::header;
 
@@ -204,5 +206,5 @@ fn syslog_level(body: &[u8]) -> Option<&'static str> {
     let rest = body.strip_prefix(b"<")?;
     let digits = rest.iter().take(3).take_while(|byte| byte.is_ascii_digit()).count();
     let priority = number(&rest[..digits], 1).filter(|_| rest[digits..].starts_with(b">1 "))?;
-    Some(["FATAL", "FATAL", "FATAL", "ERROR", "WARN", "INFO", "INFO", "DEBUG"][priority as usize % 8])
+    Level::from_number(priority as u32 % 8, Scale::Syslog).map(Level::name)
 }

@@ -9,7 +9,6 @@ use kube::{Api, Client, core::ObjectMeta};
 use millrace_common::{alarm::Alarm, error_chain, lease::Election};
 use millrace_crds::{
     EventsSource, LogPipeline,
-    report::Component,
     validation::{Checked, Platform, Problem},
 };
 use std::time::Duration;
@@ -39,7 +38,7 @@ impl TaskSource for EventsSource {
     fn start(&self, writer: QueueWriter) -> Result<SourceTask, StartError> {
         let definition = writer.definition().cloned().ok_or(Problem::from("runs only on aggregators"))?;
         Ok(SourceTask::spawn(|stop| async move {
-            let alarm = Alarm::new(writer.pipeline(), Component::Source(writer.source().into()));
+            let alarm = writer.alarm();
             if let Some(client) = stop.run_until_cancelled(connect(&alarm)).await {
                 take_turns(client, &writer, definition, alarm, &stop).await;
             }

@@ -8,10 +8,9 @@ mod group;
 mod health;
 pub(crate) mod records;
 
-use millrace_common::{alarm::Alarm, expiring_fault::ExpiringFault};
+use millrace_common::expiring_fault::ExpiringFault;
 use millrace_crds::{
     KafkaSource,
-    report::Component,
     validation::{At, Checked, Platform, require},
 };
 use millrace_kafka as kafka;
@@ -69,7 +68,7 @@ impl TaskSource for KafkaSource {
         let names = [Some("millrace"), namespace.as_deref(), Some(writer.pipeline()), Some(writer.source())];
         let default_group = names.into_iter().flatten().collect::<Vec<_>>().join(".");
         let config = Self { group: self.group.clone().or(Some(default_group)), ..self.clone() };
-        let alarm = || Alarm::new(writer.pipeline(), Component::Source(writer.source().into()));
+        let alarm = || writer.alarm();
         let faults = Arc::new(Faults {
             connection: alarm(),
             reading: alarm(),

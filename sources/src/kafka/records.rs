@@ -164,12 +164,7 @@ impl RecordReader {
                 b"kafka" => b"app_kafka",
                 key => key,
             };
-            let mut value = value;
-            if json::spans_lines(value) {
-                self.value.clear();
-                json::on_one_line(&mut self.value, value);
-                value = &self.value;
-            }
+            let value = json::one_line(value, &mut self.value);
             batch.field(key, value, FieldKind::Json);
         })?;
         if let Some(error) = &own.error {

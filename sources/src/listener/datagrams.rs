@@ -1,12 +1,11 @@
 //! A listener on UDP. Its senders hear nothing, so all that it can do about a loss is to count it.
 
-use millrace_common::{alarm::Alarm, expiring_fault::ExpiringFault};
-use millrace_crds::report::Component;
-use millrace_transport::net::BindError;
+use millrace_common::expiring_fault::ExpiringFault;
+use millrace_transport::net;
 use socket2::{Domain, Socket, Type};
 use std::{
     fs, io,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     os::{fd::AsRawFd, unix::fs::MetadataExt},
     time::{Duration, Instant},
 };
@@ -32,11 +31,9 @@ const COUNT_DROPS_EVERY: Duration = Duration::from_secs(1);
 pub type Read = fn(&[u8], &mut Batcher) -> Result<(), Rejection>;
 
 pub(super) fn start(address: SocketAddr, writer: QueueWriter, read: Read) -> Result<SourceTask, StartError> {
-    let both = address.ip().is_unspecified().then(|| bind((Ipv6Addr::UNSPECIFIED, address.port()).into()));
-    let socket = both.and_then(Result::ok).map_or_else(|| bind(address), Ok);
-    let socket = socket.map_err(|cause| BindError { address, cause })?;
+    let socket = net::bind_with(address, bind)?;
     tracing::info!("source {}: listening on {address}, for UDP", writer.source());
-    let alarm = Alarm::new(writer.pipeline(), Component::Source(writer.source().into()));
+    let alarm = writer.alarm();
     let receiver = Receiver {
         batcher: writer.batcher(""),
         is_in_pod: writer.has_host(),

@@ -2,7 +2,7 @@
 //! gets a thread, so that it holds up no other connection, and waits its turn, so that memory stays bounded.
 
 use millrace_common::memory;
-use millrace_event::{batch::BatchGroup, limits};
+use millrace_event::{batch::BatchGroup, json, limits};
 use millrace_transport::net::{MemoryBudget, OverBudget, grow, largest_event};
 use std::{
     borrow::Cow,
@@ -97,12 +97,8 @@ pub fn as_text(bytes: &[u8], room: usize) -> Result<Cow<'_, str>, Rejection> {
     if let Ok(text) = str::from_utf8(bytes) {
         return Ok(text.into());
     }
-    if bytes.len() + 2 * invalid_sequences(bytes) > room {
+    if bytes.len() + 2 * json::invalid_sequences(bytes) > room {
         return Err(Rejection::MESSAGE_TOO_LARGE);
     }
     Ok(String::from_utf8_lossy(bytes))
-}
-
-pub fn invalid_sequences(bytes: &[u8]) -> usize {
-    bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count()
 }

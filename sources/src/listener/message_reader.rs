@@ -124,7 +124,10 @@ impl<'a> MessageReader<'a> {
             };
             let count = match read {
                 // However a connection ends, so does its last line.
-                Ok(0) | Err(_) if self.is_text() => return self.end_line().map(|()| false),
+                Ok(0) | Err(_) if self.is_text() => {
+                    self.end_line();
+                    return Ok(false);
+                }
                 count => count?,
             };
             if count == 0 {
@@ -175,17 +178,17 @@ impl<'a> MessageReader<'a> {
         if !self.is_text() {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "a large message has stalled").into());
         }
-        self.end_line()
+        self.end_line();
+        Ok(())
     }
 
-    fn end_line(&mut self) -> Result<(), Rejection> {
+    fn end_line(&mut self) {
         if !self.buffer.is_empty() {
             self.syslog.note_cut(&self.buffer);
             self.buffer.push(b'\n');
             self.scanned = self.buffer.len();
             self.ends.push(self.scanned);
         }
-        Ok(())
     }
 
     /// Keeps only the memory that the next read needs.

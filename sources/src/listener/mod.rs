@@ -16,10 +16,8 @@ pub use context::{ListenerContext, READ_TIMEOUT, WAIT_FOR_ROOM};
 pub use rejection::Rejection;
 
 use futures::future::{BoxFuture, OptionFuture};
-use millrace_common::alarm::Alarm;
 use millrace_crds::{
     ADMIN_PORT, HOP_PORT, Listens,
-    report::Component,
     validation::{Checked, Platform, require},
 };
 use millrace_transport::net::{
@@ -158,7 +156,7 @@ impl<P: Protocol> Listener<P> {
         };
         let note_refusal = |peer| self.context.note_rejection(peer, &Rejection::TooManyConnections);
         let writer = &self.context.writer;
-        let alarm = Alarm::new(writer.pipeline(), Component::Source(writer.source().into()));
+        let alarm = writer.alarm();
         let mut acceptor = Acceptor::new(Admission::of_listener(self.connection_bytes(), P::CLIENTS), &socket, alarm);
         let accept = async {
             loop {

@@ -5,7 +5,7 @@ use millrace_event::{json, limits, time};
 use rmp::Marker;
 use std::io::Write;
 
-use super::{decoding::invalid_sequences, rejection::Rejection};
+use super::rejection::Rejection;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
@@ -167,12 +167,9 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// Whether `text` fits after `out` once it is escaped, which can make it six times as long.
 #[inline]
 fn check_room(out: &[u8], text: &[u8], room: usize) -> Result<(), Rejection> {
-    let controls = || text.iter().filter(|&&byte| byte < b' ').count();
-    let fits = |length: usize| out.len() + length <= room;
-    let is_within = fits(6 * text.len()) || fits(text.len() + 5 * controls() + 2 * invalid_sequences(text));
+    let is_within = room.checked_sub(out.len()).is_some_and(|free| json::fits_escaped(text, free));
     is_within.then_some(()).ok_or(Rejection::MESSAGE_TOO_LARGE)
 }
 

@@ -84,12 +84,7 @@ impl<'a> Records<'a> {
                     return;
                 }
             }
-            let mut value = value;
-            if json::spans_lines(value) {
-                self.value.clear();
-                json::on_one_line(&mut self.value, value);
-                value = &self.value;
-            }
+            let value = json::one_line(value, &mut self.value);
             batch.field(name_beside(self.tag, key), value, FieldKind::Json);
         });
         walked?;

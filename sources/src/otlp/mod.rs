@@ -13,7 +13,7 @@ use hyper::{
 };
 use millrace_crds::OtlpSource;
 use millrace_event::{
-    otlp::{GRPC_PATH, HTTP_PATH},
+    otlp::{GRPC_HEADER, GRPC_PATH, HTTP_PATH},
     protobuf,
 };
 use millrace_transport::net::{self, Accepted, Clients, Stream, tls::Tls};
@@ -35,8 +35,6 @@ use crate::{
     },
 };
 
-/// gRPC's flag for compression, and a length.
-const GRPC_HEADER: usize = 5;
 const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// The field of `google.rpc.Status`.
 const STATUS_MESSAGE: u64 = 2;

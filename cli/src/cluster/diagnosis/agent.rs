@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use millrace_crds::{
     LogPipeline,
-    report::{AggregatorReport, Component, Fault, FaultKind, PodReport, SidecarReport},
+    report::{AggregatorReport, Fault, FaultKind, PodReport, SidecarReport},
 };
 
 use super::{delivery, sidecar::nothing_to_read};
@@ -31,7 +31,7 @@ fn pod_in(agent: &SidecarReport) -> Option<&PodReport> {
 
 pub fn arriving(agent: &SidecarReport, aggregators: &[AggregatorReport]) -> Option<Finding> {
     let PodReport { files, unread_bytes, .. } = *pod_in(agent)?;
-    let is_held_up = agent.faults.iter().any(|fault| matches!(fault.part, Component::Sending | Component::Aggregators));
+    let is_held_up = delivery::is_held_up(agent);
     let unread = size(unread_bytes);
     let message = format!(
         "what the pod writes is arriving: the agent on {} follows {files} files, with {unread} unread",

@@ -2,7 +2,7 @@
 
 use millrace_crds::{
     LogPipeline,
-    report::{AggregatorReport, Component, FaultKind, HostCounts},
+    report::{AggregatorReport, Component, FaultKind, HostCounts, SidecarReport},
 };
 use millrace_operator::{ConditionType, is_true};
 use serde_json::json;
@@ -146,4 +146,9 @@ fn dropped_by_transforms(counts: &HostCounts, pipeline: &LogPipeline) -> Vec<Fin
         findings.push(Finding::new(Cause::DroppedByTransform, message).with_remedy(remedy));
     }
     findings
+}
+
+/// Whether a collector cannot pass on what it reads.
+pub fn is_held_up(collector: &SidecarReport) -> bool {
+    collector.faults.iter().any(|fault| matches!(fault.part, Component::Sending | Component::Aggregators))
 }

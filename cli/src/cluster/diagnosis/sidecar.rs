@@ -36,9 +36,7 @@ pub fn lacking(pod: &Pod, pipeline: &LogPipeline, sources: &[String]) -> Finding
 
 pub fn arriving(sidecar: &SidecarReport, aggregators: &[AggregatorReport], injected: &Injected) -> Option<Finding> {
     let SidecarReport { read, pending, lost_events, .. } = *sidecar;
-    let is_cut_off =
-        sidecar.faults.iter().any(|fault| matches!(fault.part, Component::Sending | Component::Aggregators));
-    if read <= pending + lost_events || is_cut_off || !delivery::reaches_a_sink(aggregators) {
+    if read <= pending + lost_events || delivery::is_held_up(sidecar) || !delivery::reaches_a_sink(aggregators) {
         return None;
     }
     let mut message = format!("logs are arriving: {read} events read, {pending} of them on their way");

@@ -14,6 +14,7 @@ use crate::import::{
     Draft, Severity,
     draft::{self, missing, set},
     settings::Section,
+    syntax,
 };
 
 const TUNING: &str = "buffer_type buffer_path buffer_chunk_limit buffer_queue_limit flush_interval flush_at_shutdown \
@@ -180,7 +181,7 @@ fn files(output: &Directive, format: Option<&str>, placeholders: &mut Placeholde
     let template = placeholders.template(&text)?;
     let is_utc = buffer.is_on("timekey_use_utc") || settings.is_on("utc");
     let zone = buffer.get("timekey_zone").or(settings.get("timezone"));
-    let has_times = template.contains('%');
+    let has_times = syntax::has_times(&template);
     if has_times && !is_utc && zone.is_none() {
         path.warn("times in names are in UTC, where Fluentd took its host's zone; if that differs, add a zone");
     }

@@ -9,7 +9,7 @@ use super::{
     outputs::{DAY, time_slice},
     placeholders::Placeholders,
 };
-use crate::import::{Severity, aws::folder_in_bucket, draft, settings::Section};
+use crate::import::{Severity, aws::folder_in_bucket, draft, settings::Section, syntax};
 
 const TUNING: &str = "check_apikey_on_start check_bucket hex_random_length index_format overwrite force_path_style";
 /// They keep names apart, as the part that Millrace adds does.
@@ -37,7 +37,7 @@ pub(super) fn translate(
     if template.starts_with('/') || template.contains("//") {
         output.warn("names have no / at their start and no //");
     }
-    let has_times = template.replace("%%", "").contains('%');
+    let has_times = syntax::has_times(&template);
     let is_utc = buffer.settings.is_on("timekey_use_utc") || settings.is_on("utc");
     let zone = buffer.settings.get("timekey_zone").or(settings.get("timezone"));
     if has_times && !is_utc && zone.is_none() {

@@ -7,7 +7,7 @@ use super::sinks::{format, kerberos};
 use crate::import::{
     Draft, Severity, aws, draft,
     settings::{Section, Setting, variable_name},
-    syntax::{flume_template, literal},
+    syntax::{flume_template, has_times, literal},
 };
 
 struct Hdfs<'a>(&'a Section<'a>);
@@ -52,7 +52,7 @@ pub(super) fn translate<'a>(settings: &'a Section<'a>, draft: &Draft) -> Result<
         true => Some(suffix.text()),
         false => suffix.reject("it may name the compression that the files no longer have"),
     });
-    let (round, zone) = sink.times(path, whole.replace("%%", "").contains('%'), draft);
+    let (round, zone) = sink.times(path, has_times(&whole), draft);
     let mut files = json!({
         // These hold the first place, until they are known.
         "urls": null,

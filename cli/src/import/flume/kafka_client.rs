@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::keystore;
 use crate::import::{
     Severity, kafka,
     settings::{Section, variable_name},
@@ -98,10 +99,8 @@ fn tls(client: &Section) -> Value {
         ),
     }
     if let Some(store) = client.get("ssl.keystore.location") {
-        let name = store.text();
-        store.warn(format_args!("TLS needs PEM files: export the keystore as {name}.crt and {name}.key"));
-        tls["cert"] = json!({"file": format!("{name}.crt")});
-        tls["key"] = json!({"file": format!("{name}.key")});
+        store.warn(keystore::advice(store.text()));
+        keystore::add_files(store.text(), &mut tls);
     }
     let is_unchecked = client.take("ssl.endpoint.identification.algorithm").is_some_and(|it| it.value.is_empty());
     if client.is_on("ssl.disableTLSHostnameVerification") || is_unchecked {

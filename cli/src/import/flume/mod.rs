@@ -5,6 +5,7 @@ mod hdfs;
 mod interceptors;
 mod kafka;
 mod kafka_client;
+mod keystore;
 mod routing;
 mod sinks;
 mod sources;

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{component::Component, kafka};
+use super::{component::Component, kafka, keystore};
 use crate::import::{
     Draft, Severity,
     draft::{self, exists, set},
@@ -109,11 +109,8 @@ fn listener(settings: &Section, port: &str, bind: &str) -> Result<Value, String>
     let mut fields = draft::listener(draft::port(port)?, settings.get(bind));
     if settings.flag("ssl").or(settings.flag("enableSSL")) == Some(true) {
         let name = settings.text("keystore").unwrap_or("keystore");
-        settings.note(
-            Severity::Warning,
-            format_args!("TLS needs PEM files: export the keystore as {name}.crt and {name}.key"),
-        );
-        fields["tls"] = json!({"cert": {"file": format!("{name}.crt")}, "key": {"file": format!("{name}.key")}});
+        settings.note(Severity::Warning, keystore::advice(name));
+        keystore::add_files(name, &mut fields["tls"]);
     }
     Ok(fields)
 }

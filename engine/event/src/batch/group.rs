@@ -8,7 +8,7 @@ use crate::{
 
 /// Batches that travel, and are acknowledged, together: one call on the hop and one record in a queue.
 ///
-/// It is the Avro record `BatchGroup`: the names of the sinks that have these events already, then the batches.
+/// It is `Parcel` of `hop/protocol.avpr`: the names of the sinks that have these events already, then the batches.
 #[derive(Clone, Debug, PartialEq)]
 pub struct BatchGroup {
     bytes: Bytes,

@@ -306,6 +306,14 @@ impl Event {
         &self.buffer[span.range()]
     }
 
+    #[inline]
+    pub fn is_string(&self, value: Value) -> bool {
+        match value {
+            Value::Text(_) => true,
+            Value::Json(json) => self.bytes(json).starts_with(b"\""),
+        }
+    }
+
     /// Keeps `bytes` until the next event.
     pub fn store(&mut self, bytes: &[u8]) -> Span {
         let start = self.buffer.len();

@@ -97,6 +97,19 @@ fn escape_byte(out: &mut Vec<u8>, byte: u8) {
     }
 }
 
+/// Whether `text` takes at most `room` bytes once it is escaped, which can make it six times as long. It may be wrong by
+/// the backslashes before quotes.
+#[inline]
+pub fn fits_escaped(text: &[u8], room: usize) -> bool {
+    let controls = || text.iter().filter(|&&byte| byte < b' ').count();
+    6 * text.len() <= room || text.len() + 5 * controls() + 2 * invalid_sequences(text) <= room
+}
+
+/// Each becomes U+FFFD, which takes three bytes.
+pub fn invalid_sequences(bytes: &[u8]) -> usize {
+    bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count()
+}
+
 /// Appends `text` as a JSON string.
 pub fn quote(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
@@ -145,6 +158,17 @@ pub fn key_text<'a>(escaped: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
 /// Appends valid JSON without the line ends between its parts.
 pub fn on_one_line(out: &mut Vec<u8>, json: &[u8]) {
     out.extend(json.iter().filter(|byte| !matches!(byte, b'\n' | b'\r')));
+}
+
+/// Valid JSON without the line ends between its parts. `scratch` is used only if it has any.
+#[inline]
+pub fn one_line<'a>(json: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    if !spans_lines(json) {
+        return json;
+    }
+    scratch.clear();
+    on_one_line(scratch, json);
+    scratch
 }
 
 /// Whether valid JSON needs [`on_one_line`]. Only an object or an array can.

@@ -4,6 +4,8 @@ pub mod value;
 
 pub const HTTP_PATH: &str = "/v1/logs";
 pub const GRPC_PATH: &str = "/opentelemetry.proto.collector.logs.v1.LogsService/Export";
+/// gRPC's flag for compression, and a length.
+pub const GRPC_HEADER: usize = 5;
 
 /// The fields of `ExportLogsServiceRequest`.
 pub mod request {

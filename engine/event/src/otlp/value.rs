@@ -76,10 +76,8 @@ fn too_large() -> Malformed {
     Malformed::new("a value is over the size of an event, as JSON")
 }
 
-/// A control character takes six bytes.
 pub fn quote(out: &mut Vec<u8>, text: &[u8], room: usize) -> Result<(), Malformed> {
-    let free = room.saturating_sub(out.len());
-    if text.len() > free / 6 && text.len() + 5 * text.iter().filter(|&&byte| byte < b' ').count() > free {
+    if !json::fits_escaped(text, room.saturating_sub(out.len())) {
         return Err(too_large());
     }
     json::quote(out, text);

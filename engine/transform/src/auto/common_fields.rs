@@ -62,13 +62,6 @@ pub struct CommonFields {
     candidates: Vec<(Rank, Role, Field)>,
 }
 
-fn is_string(event: &Event, value: Value) -> bool {
-    match value {
-        Value::Text(_) => true,
-        Value::Json(span) => event.bytes(span).starts_with(b"\""),
-    }
-}
-
 fn is_object(event: &Event, value: Value) -> bool {
     matches!(value, Value::Json(span) if event.bytes(span).starts_with(b"{"))
 }
@@ -153,7 +146,7 @@ impl CommonFields {
         match role {
             Role::Message(_) if found.message.is_some() => {}
             Role::Message(MessageKind::Event) if !found.has_level && !found.has_time => {}
-            Role::Message(kind) if !is_string(event, value) => {
+            Role::Message(kind) if !event.is_string(value) => {
                 found.message = key.filter(|&key| event.bytes(key) == b"message").map(|_| kind);
             }
             Role::Message(kind) => {

@@ -17,7 +17,7 @@ const SMALL: usize = 16 << 10;
 const STEP: usize = 256 << 10;
 /// Room that does not come within this is held by peers that have stalled, unless a message is draining or the overdraft is moving.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-const LARGEST_FRAME: usize = limits::RECORD_BYTES + 1024;
+pub(crate) const LARGEST_FRAME: usize = limits::RECORD_BYTES + 1024;
 
 /// An event cannot be cut into batches, and on its way to each sink it is in memory several times over.
 pub fn largest_event() -> usize {

@@ -10,6 +10,7 @@ pub mod tls;
 
 pub use accept::{Acceptor, Admission};
 pub use accepted::{Accepted, Eviction};
+pub(crate) use budget::LARGEST_FRAME;
 pub use budget::{MemoryBudget, OverBudget, Reservation, grow, largest_event};
 pub use dial::{Dialer, deflate};
 pub use pool::{CONNECTION_BYTES, Clients};
@@ -41,16 +42,19 @@ pub struct BindError {
     pub cause: io::Error,
 }
 
-/// `0.0.0.0` takes IPv6 as well where there is any, as pods may have either.
 pub fn bind(address: SocketAddr) -> Result<TcpListener, BindError> {
-    let listen = |address: SocketAddr| {
+    bind_with(address, |address| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG)
-    };
-    let both = address.ip().is_unspecified().then(|| listen((std::net::Ipv6Addr::UNSPECIFIED, address.port()).into()));
-    both.and_then(Result::ok).map_or_else(|| listen(address), Ok).map_err(|cause| BindError { address, cause })
+    })
+}
+
+/// `0.0.0.0` takes IPv6 as well where there is any, as pods may have either.
+pub fn bind_with<T>(address: SocketAddr, bind: impl Fn(SocketAddr) -> io::Result<T>) -> Result<T, BindError> {
+    let both = address.ip().is_unspecified().then(|| bind((std::net::Ipv6Addr::UNSPECIFIED, address.port()).into()));
+    both.and_then(Result::ok).map_or_else(|| bind(address), Ok).map_err(|cause| BindError { address, cause })
 }
 
 /// The next connection of the hop or the webhook that has a place.

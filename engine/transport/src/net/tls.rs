@@ -26,7 +26,7 @@ pub enum TlsError {
     Unusable(String),
 }
 
-#[expect(deprecated, reason = "kube and the Elasticsearch client use ring, and one crypto library is enough")]
+#[expect(deprecated, reason = "kube and reqwest use ring, and one crypto library is enough")]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

@@ -1,12 +1,11 @@
 //! A frame is a serial number, a count, and that many buffers, each after its length. All are big-endian.
 
 use bytes::{BufMut, Bytes};
-use millrace_event::limits;
 use std::time::Duration;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use super::Error;
-use crate::net::{Reservation, grow, with_timeout};
+use crate::net::{LARGEST_FRAME, Reservation, grow, with_timeout};
 
 /// Java cuts a message every 8 KiB, and adds a few empty buffers.
 const MOST_BUFFERS: u32 = 1 << 20;
@@ -39,7 +38,7 @@ pub async fn read(
     let mut body = Vec::new();
     for _ in 0..count {
         let end = body.len() + with_timeout(timeout, from.read_u32()).await? as usize;
-        if end > limits::RECORD_BYTES + 1024 {
+        if end > LARGEST_FRAME {
             return Err(Error::TooLarge);
         }
         while body.len() < end {

@@ -5,6 +5,7 @@
 //! | `.N.LENGTH` | File number N. Its first LENGTH bytes are whole events; it is renamed after each append. |
 //! | `.N.to` | The path that it is to be published under. For Parquet, a NUL and `parquet` follow. |
 //! | `.N.out` | The same as Parquet. It is whole once `.N.LENGTH` has gone. |
+//! | `.N.spent` | The rows, once `.N.out` is whole. It is only deleted. |
 //! | `.alive` | Rewritten now and then, for as long as the writer runs |
 
 use bytes::Bytes;
