@@ -45,3 +45,10 @@ pub fn error_chain(error: &dyn std::error::Error) -> String {
     }
     text
 }
+
+/// As `==`, for bytes that are often empty. An empty `Vec` points at no memory, and with AVX-512 glibc's `memcmp` loads
+/// from there all the same, which costs as much as encoding an event.
+#[inline]
+pub fn is_equal(left: &[u8], right: &[u8]) -> bool {
+    left.len() == right.len() && (left.is_empty() || left == right)
+}

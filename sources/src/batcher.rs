@@ -1,3 +1,4 @@
+use millrace_common::is_equal;
 use millrace_event::{
     batch::{BatchBuilder, BatchGroup, BatchGroupBuilder, Envelope, Pod, StreamKey},
     limits, parse_id,
@@ -82,7 +83,7 @@ impl Batcher {
         let is_same = host.unwrap_or(self.own_host.as_bytes()) == self.envelope.host.as_bytes()
             && file == self.envelope.file.as_deref().map(str::as_bytes)
             && stream == self.envelope.stream.as_deref().map(str::as_bytes)
-            && self.relayed_pod.as_ref().is_none_or(|known| known == pod);
+            && self.relayed_pod.as_ref().is_none_or(|known| is_equal(known, pod));
         if !is_same {
             self.close_batch();
             let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(LARGEST_NAME)]).into_owned();

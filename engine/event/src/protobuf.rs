@@ -37,7 +37,7 @@ pub fn number(message: &[u8], number: u64) -> Result<u64, Malformed> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn field<'a>(reader: &mut Reader<'a>) -> Result<(u64, Wire<'a>), Malformed> {
     let key = reader.varint()?;
     let length = match key & 7 {

@@ -1,5 +1,6 @@
 //! Each event as a bulk item, in the index that is chosen for it.
 
+use millrace_common::is_equal;
 use millrace_crds::Span;
 use millrace_event::{Event, json, parse_id, time};
 use millrace_transform::template::{Piece, Template};
@@ -165,7 +166,7 @@ impl BulkEncoder {
     #[inline]
     fn note_pod(&mut self, event: &mut Event) {
         let original = event.pod_json();
-        if original != self.pod.original {
+        if !is_equal(original, &self.pod.original) {
             original.clone_into(&mut self.pod.original);
             self.pod.written.clear();
             write_pod(&mut self.pod.written, original);

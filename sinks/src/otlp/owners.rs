@@ -53,7 +53,7 @@ pub struct Owners {
 impl Owners {
     #[inline]
     pub fn are_from(&self, inputs: Inputs<&[u8]>) -> bool {
-        self.inputs.iter().zip(inputs).all(|(known, input)| known == input)
+        self.inputs.iter().zip(inputs).all(|(known, input)| millrace_common::is_equal(known, input))
     }
 
     pub fn new(inputs @ [pod, resource, scope, host, source]: Inputs<&[u8]>) -> Self {

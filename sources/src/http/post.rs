@@ -1,7 +1,7 @@
 //! The events of a whole request.
 
 use hyper::{header::CONTENT_TYPE, http::request::Parts};
-use millrace_event::time;
+use millrace_event::{json, time};
 use serde_json::value::RawValue;
 
 use super::form::{form_fields, is_form, multipart_fields};
@@ -110,6 +110,10 @@ fn read_events(
             .lines()
             .filter(|line| !line.is_empty())
             .try_for_each(|line| records.add_text(line.as_bytes(), time));
+    }
+    // The usual body. serde_json takes several times as long to find its items.
+    if text.starts_with('[') && json::is_one_line_value(text.trim_ascii_end().as_bytes()) {
+        return json::items(text.as_bytes()).try_for_each(|item| records.add_json(&text[item], time));
     }
     let not_json = |error| Rejection::malformed(format!("not JSON: {error}"));
     for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {

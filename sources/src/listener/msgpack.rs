@@ -50,7 +50,7 @@ impl<'a> Tokens<'a> {
         Ok(self.take(width)?.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Token<'a>, Unreadable> {
         let byte = self.take(1)?[0];
         // In each family, one marker after another doubles the width.

@@ -90,7 +90,7 @@ fn put_members(out: &mut Vec<u8>, message: Kind, object: &str) -> Result<(), Rej
                     .unwrap_or_else(|| Err(wrong()));
             }
         };
-        if value.starts_with(b"[") { json::items(value, add) } else { add(value) }
+        if value.starts_with(b"[") { json::items(value).for_each(|item| add(&value[item])) } else { add(value) }
     });
     outcome.and(walked.map_err(Rejection::from))
 }

@@ -58,7 +58,7 @@ pub(super) fn find_all<'a>(json: &'a [u8], path: &[u8], depth: usize, visit: &mu
         _ if path.is_empty() => visit(json, Reached::Value),
         [b'"', ..] => visit(json, Reached::Text),
         _ if depth > DEPTH => {}
-        [b'[', ..] => json::items(json, |item| find_all(item, path, depth + 1, visit)),
+        [b'[', ..] => json::items(json).for_each(|item| find_all(&json[item], path, depth + 1, visit)),
         _ => {
             let Some(object) = as_object(json) else { return };
             let _ = json::members(object, |key, value| {
@@ -75,10 +75,10 @@ pub(super) fn rewrite(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement
     fn descend(out: &mut Vec<u8>, object: &[u8], path: &[u8], replacement: Option<&[u8]>, depth: usize) {
         if object.starts_with(b"[") && replacement.is_none() && depth <= DEPTH {
             out.push(b'[');
-            json::items(object, |item| {
-                descend(out, item, path, None, depth + 1);
+            for item in json::items(object) {
+                descend(out, &object[item], path, None, depth + 1);
                 out.push(b',');
-            });
+            }
             out.pop_if(|last| *last == b',');
             return out.push(b']');
         }

@@ -1,6 +1,8 @@
 //! Checks a JSON object and finds its members in one pass. serde_json's raw values take three times as long, so
 //! it is asked only to explain a failure, and the tests hold the two to the same verdict.
 
+use std::ops::Range;
+
 use super::{LANES, classify};
 use crate::limits::NESTING;
 
@@ -39,13 +41,14 @@ pub fn is_one_line_value(json: &[u8]) -> bool {
     value(json, 0) == Some(json.len()) && !super::spans_lines(json) && simdutf8::basic::from_utf8(json).is_ok()
 }
 
-/// Calls `item` with each value of a valid JSON array, as written.
-pub fn items<'a>(array: &'a [u8], mut item: impl FnMut(&'a [u8])) {
+/// Where each value of a valid JSON array is.
+pub fn items(array: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut start = after_blanks(array, 1);
-    while let Some(end) = value(array, start) {
-        item(&array[start..end]);
-        start = after_blanks(array, after_blanks(array, end) + 1);
-    }
+    std::iter::from_fn(move || {
+        let item = start..value(array, start)?;
+        start = after_blanks(array, after_blanks(array, item.end) + 1);
+        Some(item)
+    })
 }
 
 #[cold]

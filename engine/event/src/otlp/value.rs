@@ -122,25 +122,27 @@ pub fn write_object(
 /// The inside of an `AnyValue`, from valid JSON. A whole number that has over 64 bits, and what is nested too deep, stay
 /// as they are written, in a string.
 pub fn put_json(out: &mut Vec<u8>, value: &[u8], depth: usize) {
-    let text = || str::from_utf8(value).unwrap_or_default();
     match value {
         [b'"', ..] => put_unquoted(out, STRING, value),
         [b'{' | b'[', ..] if depth >= DEEPEST_SENT => put_text(out, STRING, value),
         [b'{', ..] => put_nested(out, LIST_OF_PAIRS, |out| put_members(out, ITEMS, value, depth + 1)),
         [b'[', ..] => put_nested(out, ARRAY, |out| {
-            json::items(value, |item| put_nested(out, ITEMS, |out| put_json(out, item, depth + 1)));
+            json::items(value).for_each(|item| put_nested(out, ITEMS, |out| put_json(out, &value[item], depth + 1)));
         }),
         [b'n', ..] => {}
         [first @ (b't' | b'f'), ..] => put(out, BOOL, Wire::Varint((*first == b't').into())),
-        _ => match text().parse::<i64>() {
-            Ok(number) => put(out, INT, Wire::Varint(number as u64)),
-            Err(_) => {
-                match text().parse::<f64>().ok().filter(|it| it.is_finite() && text().contains(['.', 'e', 'E'])) {
-                    Some(number) => put(out, DOUBLE, Wire::Fixed64(number.to_bits())),
-                    None => put_text(out, STRING, value),
-                }
-            }
-        },
+        _ => put_number(out, str::from_utf8(value).unwrap_or_default()),
+    }
+}
+
+#[inline]
+fn put_number(out: &mut Vec<u8>, text: &str) {
+    if let Ok(number) = text.parse::<i64>() {
+        return put(out, INT, Wire::Varint(number as u64));
+    }
+    match text.parse::<f64>().ok().filter(|it| it.is_finite() && text.contains(['.', 'e', 'E'])) {
+        Some(number) => put(out, DOUBLE, Wire::Fixed64(number.to_bits())),
+        None => put_text(out, STRING, text.as_bytes()),
     }
 }
 

@@ -42,7 +42,7 @@ pub fn is_number(text: &[u8]) -> bool {
 }
 
 /// What is no number stays text, such as a syslog `pid` that is a name.
-#[inline]
+#[inline(always)]
 pub fn number_or_text(event: &Event, text: Span) -> Value {
     if is_number(event.bytes(text)) { Value::Json(text) } else { Value::Text(text) }
 }

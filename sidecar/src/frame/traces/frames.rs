@@ -1,6 +1,6 @@
 //! The traces that name their exception before their frames: Java, .NET, Node, Ruby, PHP, Rust, and Go's loggers.
 
-use memchr::memmem;
+use memchr::{memchr2, memmem};
 
 use super::{
     Length, MESSAGE_LINES, Texts, go,
@@ -16,7 +16,7 @@ use super::{
 pub fn is_frame(line: &[u8]) -> bool {
     match uncoloured(uncoloured(line).trim_ascii_start()).trim_ascii_start() {
         [b'a', b't', b' ', place @ ..] => {
-            is_indented(line) && (place.iter().any(|byte| b"(:".contains(byte)) || place.starts_with(b"<"))
+            is_indented(line) && (memchr2(b'(', b':', place).is_some() || place.starts_with(b"<"))
         }
         [b'.', b'.', b'.', b' ', b'0'..=b'9', ..] => is_indented(line),
         [b'f', b'r', b'o', b'm', b' ', place @ ..] if is_indented(line) => after_ruby_location(place).is_some(),

@@ -1,6 +1,10 @@
 //! What a line is, going by that line alone.
 
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{
+    memchr, memchr_iter,
+    memmem::{self, Finder},
+};
+use std::sync::LazyLock;
 
 use super::{go, python};
 
@@ -64,11 +68,12 @@ pub fn has_header(line: &[u8]) -> bool {
 
 /// Whether a logger's line has the level INFO. An uncaught exception that follows one has nothing to do with it.
 pub fn is_routine(line: &[u8]) -> bool {
-    let start = start_of(line);
-    let place = |words: &[&str]| words.iter().filter_map(|word| memmem::find(start, word.as_bytes())).min();
-    let other = place(&["ERR", "WARN", "FATAL", "CRIT", "DEBUG", "SEVERE", "error", "warn"]);
+    static INFO: LazyLock<[Finder; 4]> = LazyLock::new(|| ["INF", "[info", "=info", "info:"].map(Finder::new));
+    static OTHERS: LazyLock<[Finder; 8]> =
+        LazyLock::new(|| ["ERR", "WARN", "FATAL", "CRIT", "DEBUG", "SEVERE", "error", "warn"].map(Finder::new));
+    let place = |words: &[Finder]| words.iter().filter_map(|word| word.find(start_of(line))).min();
     matches!(line, [b'I', b'0' | b'1', ..])
-        || place(&["INF", "[info", "=info", "info:"]).is_some_and(|at| other.is_none_or(|it| at < it))
+        || place(&*INFO).is_some_and(|at| place(&*OTHERS).is_none_or(|other| at < other))
 }
 
 /// What no message goes on with: a logger's line, or a crash of its own.
