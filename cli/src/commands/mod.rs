@@ -12,3 +12,8 @@ pub mod status;
 pub mod tap;
 pub mod test;
 pub mod why;
+
+/// `1 event`, `2 events`.
+fn event_count(count: u64) -> String {
+    format!("{count} {}", if count == 1 { "event" } else { "events" })
+}

@@ -119,7 +119,7 @@ impl Send {
                 }
             }
             progress.finish_and_clear();
-            eprintln!("sent {} {}", client.sent, if client.sent == 1 { "event" } else { "events" });
+            eprintln!("sent {}", super::event_count(client.sent as u64));
             Ok(())
         })
     }

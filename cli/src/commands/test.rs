@@ -211,8 +211,8 @@ impl Summary {
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         let dropped: u64 = self.dropped.values().sum();
         let parsed = self.events - self.with_errors - dropped;
-        let noun = if self.events == 1 { "event" } else { "events" };
-        writeln!(out, "{} {noun}: {parsed} parsed, {} not parsed, {dropped} dropped", self.events, self.with_errors)?;
+        let events = super::event_count(self.events);
+        writeln!(out, "{events}: {parsed} parsed, {} not parsed, {dropped} dropped", self.with_errors)?;
         for (reason, ErrorSummary { count, first_event }) in &self.errors {
             writeln!(out, "  {count} with {reason} (first: event {first_event})")?;
         }

@@ -164,7 +164,7 @@ impl RecordReader {
                 b"kafka" => b"app_kafka",
                 key => key,
             };
-            let value = json::one_line(value, &mut self.value);
+            let value = json::without_line_ends(value, &mut self.value);
             batch.field(key, value, FieldKind::Json);
         })?;
         if let Some(error) = &own.error {

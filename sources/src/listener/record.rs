@@ -84,7 +84,7 @@ impl<'a> Records<'a> {
                     return;
                 }
             }
-            let value = json::one_line(value, &mut self.value);
+            let value = json::without_line_ends(value, &mut self.value);
             batch.field(name_beside(self.tag, key), value, FieldKind::Json);
         });
         walked?;

@@ -162,7 +162,7 @@ pub fn on_one_line(out: &mut Vec<u8>, json: &[u8]) {
 
 /// Valid JSON without the line ends between its parts. `scratch` is used only if it has any.
 #[inline]
-pub fn one_line<'a>(json: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+pub fn without_line_ends<'a>(json: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
     if !spans_lines(json) {
         return json;
     }
