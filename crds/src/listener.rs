@@ -54,7 +54,11 @@ listener!(ForwardSource {
 
 credentials!(ForwardSource { shared_key = "sharedKey", users = "users", tls = "tls" });
 
-listener!(HttpSource {});
+listener!(HttpSource {
+    /// Takes a `text/plain` body as JSON too, as Flume's JSON handler and Fluentd's `json` parser do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub always_json: bool,
+});
 
 credentials!(HttpSource { tls = "tls" });
 

@@ -1,6 +1,6 @@
 //! A real KDC for the realm `TEST`, with keytabs in the rig.
 
-use std::{net::IpAddr, path::PathBuf, process::Command};
+use std::{net::IpAddr, path::PathBuf, process::Command, time::Duration};
 
 use crate::{Process, Rig, eventually, free_port, tools};
 
@@ -10,6 +10,9 @@ pub struct Kdc {
 }
 
 impl Kdc {
+    /// After this, a ticket of `logs` has expired.
+    pub const TICKET_LIFETIME: Duration = Duration::from_secs(21);
+
     /// `logs.keytab` is for the user `logs`, whose tickets last 20 s. `stale.keytab` has an earlier key of that user, and
     /// `servers.keytab` is for the servers on `host` and for `admin`.
     pub fn start(rig: &Rig, ip: IpAddr, host: &str) -> Self {

@@ -6,10 +6,9 @@ use millrace_e2e::{
     numbered, sleep,
 };
 use serde_json::json;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const LINES: usize = 1_000_000;
-const TICKET_LIFETIME: Duration = Duration::from_secs(21);
 const DELIVERED: &str = "millrace_sink_delivered_events_total";
 
 fn start_kdc(rig: &Rig) -> Kdc {
@@ -32,7 +31,7 @@ fn deliver(rig: &Rig, run: &Process, sinks: usize, quarter: usize) {
 }
 
 fn until_expired(logged_in: Instant) {
-    sleep(TICKET_LIFETIME.saturating_sub(logged_in.elapsed()).as_millis() as u64);
+    sleep(Kdc::TICKET_LIFETIME.saturating_sub(logged_in.elapsed()).as_millis() as u64);
 }
 
 /// `sink` makes a sink from its field `kerberos`.

@@ -42,6 +42,10 @@ pub enum Predecessor {
     None,
     /// No aggregator has answered.
     Unknown,
+    /// There is no place, but until this time the pipeline had sidecars of release 0.1.0, which leave none.
+    Version1 {
+        until: i64,
+    },
     Left(Place),
 }
 
@@ -88,13 +92,17 @@ async fn ask(balancer: Balancer, key: u64) -> Predecessor {
     while balancer.links().is_empty() && changes.changed().await.is_ok() {}
     let all_tried = async { while !balancer.untried_hosts().is_empty() && changes.changed().await.is_ok() {} };
     let _ = tokio::time::timeout(TIME_FOR_OTHERS, all_tried).await;
-    let answers = join_all(balancer.links().iter().map(|link| Checkpoint::find_at(link, key))).await;
+    let links = balancer.links();
+    let answers = join_all(links.iter().map(|link| Checkpoint::find_at(link, key))).await;
     if answers.iter().all(Result::is_err) {
         return Predecessor::Unknown;
     }
     match answers.into_iter().flatten().flatten().max_by_key(|checkpoint| checkpoint.time) {
         Some(latest) => serde_json::from_slice(&latest.content).map_or(Predecessor::Unknown, Predecessor::Left),
-        None => Predecessor::None,
+        None => {
+            let times = join_all(links.iter().map(Checkpoint::version_1_until)).await;
+            times.into_iter().flatten().max().map_or(Predecessor::None, |until| Predecessor::Version1 { until })
+        }
     }
 }
 

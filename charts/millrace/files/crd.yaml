@@ -2166,6 +2166,9 @@ spec:
                       description: Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
                       nullable: true
                       properties:
+                        alwaysJson:
+                          description: Takes a `text/plain` body as JSON too, as Flume's JSON handler and Fluentd's `json` parser do.
+                          type: boolean
                         bind:
                           description: 'The address to listen on. Plain hosts only. Default: `127.0.0.1`.'
                           format: ip
@@ -5497,6 +5500,9 @@ spec:
                       description: Listens for JSON, NDJSON, text and Fluentd's forms over HTTP. The path becomes `tag`.
                       nullable: true
                       properties:
+                        alwaysJson:
+                          description: Takes a `text/plain` body as JSON too, as Flume's JSON handler and Fluentd's `json` parser do.
+                          type: boolean
                         bind:
                           description: 'The address to listen on. Plain hosts only. Default: `127.0.0.1`.'
                           format: ip

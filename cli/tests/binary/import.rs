@@ -305,6 +305,51 @@ fn fluentds_records_come_out_as_they_would_have() {
 }
 
 #[test]
+fn what_would_change_fields_or_turn_clients_away_is_said() {
+    let copy = |first: &str| {
+        let stores = format!("<store>;@type elasticsearch;{first};</store>;<store>;@type stdout;</store>");
+        format!("<source>;@type forward;</source>;<match **>;@type copy;{stores};</match>")
+    };
+    let source = |settings: &str| format!("<source>;{settings};</source>;<match **>;@type stdout;</match>");
+    let tls = "<transport tls>;cert_path a;private_key_path b;private_key_passphrase c;</transport>";
+    for (configuration, code, note) in [
+        (copy("include_tag_key true;tag_key name"), 0, "are so in the other copies too"),
+        (copy("remove_keys card"), 1, "would go from the other copies too"),
+        (source("@type forward;add_tag_prefix shop"), 0, "also get the field fluentd_tag"),
+        (source("@type forward;bind logs.example"), 1, "only this host's clients are heard"),
+        (source("@type http;cors_allow_origins [\"*\"]"), 1, "no CORS headers"),
+        (source(&format!("@type forward;{tls}")), 1, "no encrypted key"),
+    ] {
+        let rig = rig();
+        rig.write("old.conf", configuration.replace(';', "\n"));
+        let output = rig.call("import old.conf", "");
+        assert_eq!(output.code, code, "{}", output.err);
+        contains(output.err, note).unwrap();
+    }
+}
+
+#[test]
+fn loki_gets_otlp_and_a_filter_that_prints_becomes_a_sink() {
+    let rig = rig();
+    let loki = r#"<match **>;@type loki;url http://loki:3100/;tenant shop;extra_labels {"job":"a%b"};</match>"#;
+    import(&rig, &fluentd("json", &format!("<filter **>;@type stdout;</filter>;{loki}")));
+    let pipeline = rig.read("pipeline.yaml");
+    contains(&pipeline, "endpoint: http://loki:3100/otlp\n").and(contains(&pipeline, "X-Scope-OrgID: shop\n")).unwrap();
+    let (events, summary) = test(&rig, "", "{\"a\":1}\n");
+    assert_eq!(events, json!([{"a": 1, "job": "a%b"}]));
+    contains(summary, "sink stdout gets 1\nsink loki gets 1").unwrap();
+}
+
+#[test]
+fn flumes_http_source_takes_json_whatever_its_content_type() {
+    let (rig, port) = (rig(), free_port());
+    let run = run_agent(&rig, &["r.type=http", "r.bind=127.0.0.1", &format!("r.port={port}")]);
+    let request = CLIENT.post(format!("http://127.0.0.1:{port}")).header("Content-Type", "text/plain");
+    request.body(r#"[{"body":"line 0"},{"body":"line 1"}]"#).send().unwrap().error_for_status().unwrap();
+    crate::until_printed(&run, 2);
+}
+
+#[test]
 fn includes_workers_and_the_environment_are_read_and_what_is_missing_needs_work() {
     let rig = rig();
     let output =

@@ -151,6 +151,31 @@ impl Tenant {
         }
     }
 
+    /// The PersistentVolumeClaim `logs`, on one of those volumes.
+    pub fn create_claim(&self) {
+        self.apply(&json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "logs"},
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "storageClassName": self.name,
+                "resources": {"requests": {"storage": "1Gi"}},
+            },
+        }));
+    }
+
+    /// Runs a Job to its end in `/var/log/app`, where it has that claim.
+    #[track_caller]
+    pub fn run_on_claim(&self, name: &str, app: &str, script: &str) {
+        let mut job = cluster::job(name, app, &format!("cd /var/log/app; {script}"));
+        let spec = &mut job["spec"]["template"]["spec"];
+        spec["volumes"] = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "logs", "mountPath": "/var/log/app"}]);
+        self.apply(&job);
+        self.until_complete(name);
+    }
+
     /// A pipeline's `aggregator` field, for aggregators on those volumes.
     pub fn with_storage(&self, replicas: usize) -> String {
         let storage = format!("storage: {{size: 1Gi, storageClassName: {}}}", self.name);

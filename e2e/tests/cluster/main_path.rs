@@ -5,6 +5,7 @@ use millrace_e2e::{
     cluster::{self, KEEP_RUNNING, deployment, job, pod},
     contains, equal, eventually, example,
     java::Hbase,
+    sleep,
 };
 use serde_json::json;
 
@@ -75,16 +76,7 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
     let tenant = Tenant::privileged("volume");
     tenant.start(&FILES.replace("*.log", "*.log*"), "");
     tenant.create_volumes(1);
-    tenant.apply(&json!({
-        "apiVersion": "v1",
-        "kind": "PersistentVolumeClaim",
-        "metadata": {"name": "logs"},
-        "spec": {
-            "accessModes": ["ReadWriteOnce"],
-            "storageClassName": tenant.name,
-            "resources": {"requests": {"storage": "1Gi"}},
-        },
-    }));
+    tenant.create_claim();
     let runs = [
         ("run-1", "true", "0 999"),
         ("run-2", "true", "1000 1999"),
@@ -92,33 +84,24 @@ fn a_new_pod_over_the_same_volume_doubles_nothing() {
         ("run-4", "cp a.log a.log.2; : >a.log", "3000 3999"),
     ];
     for (name, before, range) in runs {
-        let mut job = job(name, "shop", &format!("cd /var/log/app; {before}; seq {range} | sed 's/^/line /' >>a.log"));
-        let spec = &mut job["spec"]["template"]["spec"];
-        spec["volumes"] = json!([{"name": "logs", "persistentVolumeClaim": {"claimName": "logs"}}]);
-        spec["containers"][0]["volumeMounts"] = json!([{"name": "logs", "mountPath": "/var/log/app"}]);
-        tenant.apply(&job);
-        tenant.until_complete(name);
+        tenant.run_on_claim(name, "shop", &format!("{before}; seq {range} | sed 's/^/line /' >>a.log"));
     }
     tenant.until_each_once("run", "files", 4000);
     assert_eq!(tenant.received(), 4000);
 }
 
 #[test]
-fn the_shop_example_takes_output_files_and_log4j_and_can_feed_a_kerberized_hbase_too() {
+fn the_shop_example_takes_output_files_and_log4j_and_a_kerberized_hbase_takes_a_million_lines_too() {
     let tenant = Tenant::privileged("shop");
     let rig = Rig::optimized();
     let host = cluster::host().to_string();
-    let kdc = Kdc::start(&rig, cluster::host(), &host);
+    let mut kdc = Kdc::start(&rig, cluster::host(), &host);
     let root = format!("file://{}", rig.path("hbase").display());
     let mut hbase = Hbase::start_with_kerberos(&rig, &host, &root, &["privacy"]);
     tenant.kubectl(&format!("create secret generic hbase --from-file=keytab={}", rig.path("logs.keytab").display()));
-    let rows = format!(
-        "    - {{name: rows, hbase: {{zookeeper: ['{}'], table: shop, columnFamily: cf, createTable: true, {}}}}}\n",
-        hbase.zookeeper,
-        kdc.login("{secretKeyRef: {name: hbase, key: keytab}}")
-    );
+    let rows = hbase_sink(&hbase, &kdc, "shop");
     let shop = example("shop-elasticsearch.yaml", &[("elasticsearch:9200", &tenant.store.address.to_string())]);
-    tenant.apply(&(shop + &rows));
+    tenant.apply(&format!("{shop}    - {rows}\n"));
     tenant.until_ready("shop");
     let line = |text: &str| format!("2026-12-14 09:00:00,123 [main] ERROR com.example.Pay - {text}");
     let script = format!(
@@ -147,6 +130,45 @@ fn the_shop_example_takes_output_files_and_log4j_and_can_feed_a_kerberized_hbase
     eventually(90, || {
         sorted(hbase.rows("shop").iter().map(|row| row["cells"]["message"].as_str().unwrap().into()).collect())
     });
+    check_a_million_rows(&tenant, &mut hbase, &mut kdc);
+}
+
+fn hbase_sink(hbase: &Hbase, kdc: &Kdc, table: &str) -> String {
+    let login = kdc.login("{secretKeyRef: {name: hbase, key: keytab}}");
+    let place = format!("zookeeper: ['{}'], table: {table}, columnFamily: cf", hbase.zookeeper);
+    format!("{{name: rows, hbase: {{{place}, createTable: true, {login}}}}}")
+}
+
+/// Halfway, the aggregators' tickets have expired, the KDC is down, and they need new connections.
+fn check_a_million_rows(tenant: &Tenant, hbase: &mut Hbase, kdc: &mut Kdc) {
+    const LINES: u64 = 1_000_000;
+    let sink = hbase_sink(hbase, kdc, "million");
+    let spec = format!("selector: {{matchLabels: {{app: bulk}}}}, sources: [{FILES}], sinks: [{sink}]");
+    tenant.apply(&cluster::pipeline("logs", &spec));
+    tenant.until_ready("logs");
+    tenant.apply(&pod("bulk", "bulk", KEEP_RUNNING));
+    tenant.until_running("bulk");
+    let write = |from: u64, to: u64| {
+        let lines = format!("awk 'BEGIN {{ for (n = {from}; n < {to}; n++) print \"line \" n }}' >>/var/log/app/a.log");
+        tenant.try_kubectl("exec -i bulk -c app -- sh", &lines).unwrap();
+    };
+    let delivered = || tenant.total_metric(AGGREGATORS, "millrace_sink_delivered_events_total");
+    let aggregators =
+        || Vec::from_iter(tenant.pods(AGGREGATORS).iter().map(|pod| pod["status"]["containerStatuses"].clone()));
+    let before = aggregators();
+    write(0, LINES / 2);
+    eventually(240, || equal(delivered(), LINES / 2));
+
+    kdc.process.kill();
+    sleep(Kdc::TICKET_LIFETIME.as_millis() as u64);
+    hbase.region_servers[0].1.kill();
+    write(LINES / 2, LINES);
+    tenant.until_condition("Delivering", "Cannot contact any KDC");
+    kdc.process.start_again();
+    hbase.region_servers[0].1.start_again();
+    eventually(400, || equal(delivered(), LINES));
+    assert_eq!(eventually(120, || hbase.client.try_ask("count million")), json!([LINES, LINES]));
+    assert_eq!(aggregators(), before);
 }
 
 #[test]

@@ -15,6 +15,9 @@ use crate::{
 const LISTENER: &str = "{name: clients, forward: {port: 24224, sharedKey: {secretKeyRef: {name: clients, key: key}}}}";
 const RESOURCES: &str = "sidecar: {resources: {requests: {cpu: 5m}, limits: {memory: 96Mi}}}";
 
+/// Today these are one event, and to the release they were two.
+const TRACE: &str = "info: Shop.Orders[0]\\n      order 7 paid";
+
 /// Each names a pipeline, its one application pod, and that pod's `app` label.
 const EPHEMERAL: &str = "ephemeral";
 const PERSISTENT: &str = "persistent";
@@ -71,7 +74,7 @@ fn an_upgrade_under_load_loses_nothing_and_old_sidecars_go_on_following_edits() 
     cluster::install_last_release();
     until_both_run(&system, OPERATORS, &cluster::last_release_image());
 
-    tenant.create_volumes(2);
+    tenant.create_volumes(3);
     tenant.kubectl("create secret generic clients --from-literal=key=example");
     let sources = format!("{OUTPUT}, {FILES}, {LISTENER}");
     apply_pipelines(&tenant, &sources);
@@ -84,6 +87,8 @@ fn an_upgrade_under_load_loses_nothing_and_old_sidecars_go_on_following_edits() 
         until_both_run(&tenant, &aggregators(name), &cluster::last_release_image());
         tenant.until_all_have_load(&aggregators(name));
     }
+    tenant.create_claim();
+    tenant.run_on_claim("claim-1", EPHEMERAL, &format!("printf '{TRACE}\\n' >a.log"));
     let pods_before = BOTH.map(|name| incarnation(&tenant, name));
     let certificates_before = BOTH.map(|name| certificates(&tenant, name));
 
@@ -117,4 +122,13 @@ fn an_upgrade_under_load_loses_nothing_and_old_sidecars_go_on_following_edits() 
     tenant.apply(&pod("new", EPHEMERAL, &format!("echo line 0; {KEEP_RUNNING}")));
     assert_eq!(sidecar_image(&tenant, "new"), cluster::image());
     tenant.until_each_once("new", "output", 1);
+
+    // The release left no place, so its lines are read again, and must come out as the same events.
+    tenant.run_on_claim("claim-2", EPHEMERAL, "echo done >>a.log");
+    let of_claim = json!({"prefix": {"kubernetes.pod_name": "claim"}});
+    eventually(60, || {
+        let mut messages = tenant.search.messages(&tenant.name, of_claim.clone());
+        messages.sort();
+        equal(messages, ["      order 7 paid", "done", "info: Shop.Orders[0]"])
+    });
 }

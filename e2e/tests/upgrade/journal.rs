@@ -141,3 +141,32 @@ fn ranges_that_were_spilled_to_disk_are_read_again() {
     outage.wipe_aggregator();
     assert_eq!(outage.upgrade_and_deliver(4000), 3000);
 }
+
+/// Today's binary joins these lines, and the release did not.
+#[test]
+fn a_trace_that_the_release_has_sent_keeps_its_events_and_the_next_is_joined() {
+    let store = MockStore::start();
+    let stalled = format!("{{name: stalled, avro: {{hosts: [{{address: '127.0.0.1:{}'}}]}}}}", free_port());
+    let Versions { old, new } = Versions::with_pipeline(&[FILES], &[&store.sink(), &stalled]);
+    let trace = "/a.rb:8:in `pay': no (RuntimeError)\n\tfrom /a.rb:5:in `run'\n";
+    old.append("logs/a.log", trace);
+    let port = free_port();
+    let mut aggregator = old.aggregator("aggregator", port, "--ephemeral");
+    let mut sidecar = old.sidecar(&[port], "");
+    eventually(30, || equal(store.count(), 2));
+    sidecar.until_metric(UNSETTLED, 2);
+    sidecar.kill();
+    aggregator.kill();
+    old.shell("rm -r aggregator");
+
+    new.pipeline(&format!("sources: [{FILES}], sinks: [{}]", store.sink()));
+    new.append("logs/a.log", format!("done\n{trace}"));
+    let _aggregator = new.aggregator("aggregator", port, "--ephemeral");
+    new.sidecar(&[port], "").until_metric(SETTLED, 4);
+    let mut expected = Vec::from_iter(trace.lines().chain(["done", trace.trim_end()]));
+    let mut messages = store.messages();
+    expected.sort();
+    messages.sort();
+    assert_eq!(messages, expected);
+    assert_eq!(store.offered(), 6);
+}

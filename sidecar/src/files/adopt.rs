@@ -41,6 +41,8 @@ pub struct ScanHistory {
     pub was_checkpoint_lost: bool,
     /// The first scan that is being made was put off, so what has been written since the process began is new.
     pub is_first_scan_late: bool,
+    /// During that scan: a sidecar of release 0.1.0 may have read the files that were made before this time.
+    pub version_1_until: Option<u64>,
 }
 
 impl ScanHistory {
@@ -254,7 +256,10 @@ impl Adopter<'_> {
                 self.table.losses.add_unmeasured(self.set, &path, LossReason::Unreadable(damage), self.journal);
             }
         }
+        let birth = fingerprint.file.birth.unwrap_or(0);
+        let is_from_version_1 = self.history.version_1_until.is_some_and(|until| birth < until);
         let checkpoint = FileCheckpoint {
+            version_1_end: is_from_version_1.then_some(if content.is_plain() { size } else { u64::MAX }),
             set: self.set.name.clone(),
             replaces: if location == Location::Live && content.is_plain() { self.predecessor(&name) } else { None },
             name,

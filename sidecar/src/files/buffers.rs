@@ -150,5 +150,6 @@ impl Buffers {
 
 fn window<'a>(bytes: &'a [u8], file: &TailedFile, chunk: &'a Chunk, flush: Flush) -> Window<'a> {
     let format = file.set().format(&file.checkpoint().fingerprint, chunk.stream);
-    Window { bytes: &bytes[chunk.start..chunk.end], from: &chunk.from, format, flush, time: chunk.time }
+    let version_1_end = file.checkpoint().version_1_end.unwrap_or(0);
+    Window { bytes: &bytes[chunk.start..chunk.end], from: &chunk.from, format, flush, time: chunk.time, version_1_end }
 }

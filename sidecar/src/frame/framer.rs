@@ -6,7 +6,7 @@ use super::{
     cri, docker,
     lines::{Group, Line, LineEnd, Lines, Texts},
     multiline::MultilineRule,
-    text,
+    text, traces,
     window::{Flush, Format, Framed, Remainder, Window},
 };
 
@@ -38,10 +38,13 @@ impl Framer {
             }
             let texts = lines.texts(window.bytes, at..joinable_end.min(at + limits::EVENT_LINES + 1));
             let stands_alone = first.text.is_empty() || first.end == LineEnd::Split;
-            let is_dockers =
-                matches!(multiline, MultilineRule::StackTraces) && texts.get(0).is_some_and(docker::is_record);
+            let joins_traces = matches!(multiline, MultilineRule::StackTraces);
+            let is_version_1 = joins_traces && window.from.offset + (first.source.start as u64) < window.version_1_end;
+            let is_dockers = joins_traces && !is_version_1 && texts.get(0).is_some_and(docker::is_record);
             let group = if stands_alone {
                 Group::ONE_LINE
+            } else if is_version_1 {
+                traces::version_1::group(texts)
             } else if is_dockers {
                 self.docker.group(texts)
             } else {

@@ -40,7 +40,8 @@ impl PipeFramer {
 
     pub fn next_batch(&mut self, flush: Flush) -> Option<BatchGroup> {
         let format = Format::Text(encoding_rs::UTF_8);
-        let window = Window { bytes: &self.buffer, from: &self.position, format, flush, time: time::now() };
+        let window =
+            Window { bytes: &self.buffer, from: &self.position, format, flush, time: time::now(), version_1_end: 0 };
         let framed = self.framer.frame(&window, &mut self.multiline, &mut self.batch);
         // Zeros are held back as room that a file's writer may fill, which a pipe's cannot.
         let consumed = if framed.remainder == Remainder::Nothing { self.buffer.len() } else { framed.consumed };

@@ -18,7 +18,7 @@ fn frame(
     multiline: &MultilineRule,
 ) -> (Vec<(u64, String)>, Framed) {
     let mut batch = BatchBuilder::default();
-    let window = Window { bytes, from, format, flush, time: 0 };
+    let window = Window { bytes, from, format, flush, time: 0, version_1_end: 0 };
     let framed = Framer::default().frame(&window, &mut multiline.clone(), &mut batch);
     let group = BatchGroup::of(&mut batch, &Envelope::default().encode(), StreamKey::default());
     let mut events = Vec::new();
@@ -121,6 +121,30 @@ fn nothing_else_is_joined() {
 fn an_uncaught_traceback_is_not_taken_for_part_of_a_routine_line() {
     let expected = ["2027-01-01 10:00:00,001 INFO paid", TRACES[3], "words"];
     assert_eq!(events(&expected.join("\n"), &MultilineRule::StackTraces), expected);
+}
+
+#[test]
+fn a_rails_error_is_one_event_with_or_without_frames_and_leaves_the_line_before_it_alone() {
+    let errors = [
+        "  \nActionController::RoutingError (No route matches [GET] \"/a\"):\n  ",
+        "  \nArgumentError (first\nsecond):\n  \napp/a.rb:3:in `show'",
+        "  \nActionView::Template::Error (no)\nCaused by: KeyError (k)\n\nInformation for: ActionView::Template::Error (no):\n    1: <%= a %>\n  \napp/views/a.html.erb:1\n\nInformation for cause: KeyError (k):\n  \napp/a.rb:3:in 'Shop#pay'",
+    ];
+    for header in ["", "F, [2027-01-01T10:00:00.1 #7] FATAL -- : "] {
+        for tag in ["", "[a6914919-0000-4000-8000-000000000001] "] {
+            let logged = |text: &str| format!("{header}{tag}{}", text.replace('\n', &format!("\n{tag}")));
+            let before =
+                ["Started GET \"/\" for ::1 at 2027-01-01 10:00:00 +0000", "method=GET status=500", "Completed 500"];
+            let expected: Vec<_> = before.into_iter().zip(errors).flat_map(<[_; 2]>::from).map(logged).collect();
+            assert_eq!(events(&expected.join("\n"), &MultilineRule::StackTraces), expected);
+        }
+    }
+}
+
+#[test]
+fn a_banner_is_not_part_of_the_line_above_it() {
+    let lines = ["[2027-01-01 10:00:00,001: WARNING/MainProcess] no host", " -------------- celery@shop v5.4.0"];
+    assert_eq!(events(&lines.join("\n"), &MultilineRule::StackTraces), lines);
 }
 
 /// In pieces of at most `size` characters.

@@ -12,6 +12,8 @@ pub struct Window<'a> {
     pub flush: Flush,
     /// For lines that have no time of their own.
     pub time: i64,
+    /// Events that begin before this offset of the file are joined as release 0.1.0 did.
+    pub version_1_end: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

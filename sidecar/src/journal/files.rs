@@ -64,6 +64,9 @@ pub struct FileCheckpoint {
     /// When it went out of sight, in seconds since 1970. Only its place is kept, in case it returns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parked_at: Option<u64>,
+    /// How far a sidecar of release 0.1.0 may have sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version_1_end: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

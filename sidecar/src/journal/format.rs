@@ -73,7 +73,8 @@ pub fn load(path: &Path) -> Result<Loaded, Error> {
     };
     let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
     let first = lines.next().unwrap_or_default();
-    if read_line::<Snapshot<IgnoredAny>>(first).is_some_and(|snapshot| snapshot.version > VERSION) {
+    let version = read_line::<Snapshot<IgnoredAny>>(first).map(|snapshot| snapshot.version);
+    if version > Some(VERSION) {
         return Err(Error::NewerJournal(path.into()));
     }
     let Some((mut state, mut tailer)) = read_part::<State>(first).zip(read_part(first)) else {
@@ -89,6 +90,9 @@ pub fn load(path: &Path) -> Result<Loaded, Error> {
             break;
         };
         state.replay(change, &mut tailer);
+    }
+    if version == Some(1) {
+        tailer.files.values_mut().for_each(|file| file.version_1_end = Some(file.furthest_offset()));
     }
     Ok(Loaded::Intact(state.into(), tailer))
 }

@@ -30,7 +30,8 @@ impl Protocol for HttpSource {
         Connection { stream, peer, context, stop, .. }: Connection<'_, Self>,
     ) -> Result<(), Rejection> {
         let batcher = &Mutex::new(context.writer.batcher(peer.ip()));
-        let answer = |request| answer(request, peer, context, batcher);
+        let read = if self.always_json { post::read_text_as_json } else { post::read };
+        let answer = |request| answer(request, peer, context, batcher, read);
         match net::http::serve_until(stream, requests::BUFFER_BYTES, stop.clone(), answer).await {
             Err(error) if error.is_parse() => Err(Rejection::malformed(error.to_string())),
             _ => Ok(()),
@@ -43,6 +44,7 @@ async fn answer(
     peer: SocketAddr,
     context: &ListenerContext,
     batcher: &Mutex<Batcher>,
+    read: requests::Read,
 ) -> Response<Full<Bytes>> {
     let done = net::http::reply(StatusCode::OK, "text/plain", "");
     match *request.method() {
@@ -51,7 +53,7 @@ async fn answer(
         _ if request.method().as_str().eq_ignore_ascii_case("post") => {}
         _ => return net::http::text(StatusCode::METHOD_NOT_ALLOWED, "send events with POST"),
     }
-    let Err(rejection) = requests::take(request, peer, context, batcher, post::read).await else { return done };
+    let Err(rejection) = requests::take(request, peer, context, batcher, read).await else { return done };
     context.note_rejection(peer, &rejection);
     let status = requests::status_of(&rejection);
     let outcome = if matches!(rejection, Rejection::Undelivered) { "" } else { "; no event of this request was taken" };

@@ -17,6 +17,15 @@ use crate::{
 };
 
 pub fn read(head: &Parts, body: &[u8], batcher: &mut Batcher) -> Result<(), Rejection> {
+    read_with(Syntax::Text, head, body, batcher)
+}
+
+pub fn read_text_as_json(head: &Parts, body: &[u8], batcher: &mut Batcher) -> Result<(), Rejection> {
+    read_with(Syntax::Json, head, body, batcher)
+}
+
+/// `text` is the syntax of a body that says it is text.
+fn read_with(text: Syntax, head: &Parts, body: &[u8], batcher: &mut Batcher) -> Result<(), Rejection> {
     let mut fields = form_fields(head.uri.query().unwrap_or_default().as_bytes());
     let mut whole = None;
     let content_type = text_header(head, CONTENT_TYPE.as_str()).unwrap_or_default();
@@ -24,7 +33,7 @@ pub fn read(head: &Parts, body: &[u8], batcher: &mut Batcher) -> Result<(), Reje
         "multipart/form-data" => fields.extend(multipart_fields(content_type, body)?),
         "application/msgpack" | "application/x-msgpack" => whole = Some(Syntax::MessagePack),
         kind if kind.contains("json") => whole = Some(Syntax::Json),
-        kind if kind.starts_with("text/") => whole = Some(Syntax::Text),
+        kind if kind.starts_with("text/") => whole = Some(text),
         // This is also what curl calls everything else.
         _ if is_form(body) => fields.extend(form_fields(body)),
         _ if looks_like_json(without_bom(body)) => whole = Some(Syntax::Json),

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Condition, Draft};
+use crate::import::note::{Note, Severity};
 
 /// Whether a test or a template in this JSON reads the field.
 pub(super) fn reads(json: &str, field: &str) -> bool {
@@ -21,6 +22,23 @@ fn changes(transform: &Value, field: &str) -> bool {
 }
 
 impl Draft {
+    /// One for each field that the import has made up to hold a tag, a part of one, or a route.
+    pub(super) fn helper_field_notes(&self) -> Vec<Note> {
+        let mut named = Vec::new();
+        let mut notes = Vec::new();
+        for item in &self.transforms {
+            let text = item.value.to_string();
+            for name in text.split('"').filter(|word| word.starts_with("fluentd_") && !word.contains(' ')) {
+                if !named.contains(&name.to_owned()) {
+                    named.push(name.to_owned());
+                    let text = format!("{}: events also get the field {name}, which stays in them", item.origin);
+                    notes.push(Note { line: item.line, severity: Severity::Warning, text });
+                }
+            }
+        }
+        notes
+    }
+
     /// Whether an earlier step or a client may have given events another time than that of their reading.
     pub fn has_own_times(&self) -> bool {
         self.transforms.iter().any(|item| item.value.get("timestamp").is_some())

@@ -122,10 +122,13 @@ pub fn listener(port: u16, bind: Option<Setting>) -> Value {
 }
 
 fn bind_address(bind: Setting) -> IpAddr {
-    let address = match bind.text() {
-        "localhost" => None,
-        text => text.parse().ok().or_else(|| bind.reject("bind takes an IP address, so it listens on loopback")),
-    };
+    let address = bind.text().parse().ok();
+    if address.is_none() && bind.text() != "localhost" {
+        bind.note(
+            Severity::NeedsWork,
+            "bind takes an IP address; until it has one, only this host's clients are heard",
+        );
+    }
     address.unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
@@ -193,6 +196,7 @@ impl Draft {
                 notes.push(Note { line: item.line, severity: Severity::Warning, text });
             }
         }
+        notes.extend(self.helper_field_notes());
         notes.sort_by_key(|note| (!note.is_failure(), note.line));
         notes.dedup();
         Self { notes, ..self }

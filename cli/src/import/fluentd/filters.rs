@@ -29,7 +29,10 @@ pub(super) fn translate(filter: &Directive, stream: &Stream, draft: &mut Draft) 
         }
         "parser" => return parser(filter, draft).map(Filtered::Steps),
         "concat" => concat(filter, stream, draft),
-        "stdout" => filter.skip(Severity::NotCarriedOver, "millrace tap shows events as they pass"),
+        "stdout" => {
+            filter.warn("events are printed as they are after the last transform");
+            draft.add_sink(settings, &filter.origin(), filter.id(), stream.when.clone(), json!({"console": {}}));
+        }
         "prometheus" => filter.skip(Severity::NotCarriedOver, "a metrics sink makes counters and histograms"),
         "kubernetes_metadata" => {
             filter

@@ -45,7 +45,14 @@ pub(super) fn translate(source: &Directive, is_tag_at_risk: bool, draft: &mut Dr
             if !parsers::kind(settings).is_some_and(|kind| ["json", "msgpack", "default"].contains(&kind)) {
                 steps.extend(parsers::translate(settings, &options)?);
             }
-            (json!({"http": listener(settings, 9880)?}), tag)
+            let mut fields = listener(settings, 9880)?;
+            fields["alwaysJson"] = (parsers::kind(settings) == Some("json")).then_some(true).into();
+            let text = "Millrace sends no CORS headers, so browsers on other origins cannot post";
+            settings.report("cors_allow_origins", Severity::NeedsWork, text);
+            if settings.is_on("add_remote_addr") {
+                steps.push(set("REMOTE_ADDR", "${millrace.host}"));
+            }
+            (json!({"http": fields}), tag)
         }
         "tcp" => {
             steps = parsers::translate(settings, &Options::default())?;
@@ -135,6 +142,8 @@ fn listener(settings: &Section, default_port: u16) -> Result<Value, String> {
     if let Some(Directive { argument: "tls", settings, .. }) = child(settings, "transport") {
         let certificate = settings.require("cert_path")?.value;
         let key = settings.require("private_key_path")?.value;
+        let text = "Millrace reads no encrypted key; decrypt it with openssl pkey";
+        settings.report("private_key_passphrase", Severity::NeedsWork, text);
         fields["tls"] = json!({"cert": {"file": certificate}, "key": {"file": key}});
     }
     Ok(fields)

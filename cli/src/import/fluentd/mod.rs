@@ -10,6 +10,7 @@ mod inputs;
 mod kafka_client;
 mod kafka_input;
 mod kafka_output;
+mod loki;
 mod outputs;
 mod parsers;
 mod placeholders;

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{
     directives::{Directive, child, children, list, seconds},
-    elasticsearch, kafka_output,
+    elasticsearch, kafka_output, loki,
     placeholders::{Dialect, Placeholders},
     records,
     routing::{Stream, grouped},
@@ -48,6 +48,9 @@ pub(super) fn translate(output: &Directive, streams: &[Stream], draft: &mut Draf
         sinks.extend(own.into_iter().map(|(kind, test)| (kind, draft::all([when.clone(), test]))));
         steps.push((own_steps, when));
     }
+    if streams.iter().any(|stream| stream.is_copy) {
+        steps.iter().flat_map(|(steps, _)| steps).for_each(|step| note_change_to_copies(output, step));
+    }
     for (steps, when) in grouped(steps) {
         steps.into_iter().for_each(|step| draft.add_transform(settings, &output.origin(), &when, step));
     }
@@ -65,6 +68,16 @@ pub(super) fn translate(output: &Directive, streams: &[Stream], draft: &mut Draf
     }
     for secondary in children(settings, &["secondary"]) {
         secondary.skip(Severity::NotCarriedOver, "events wait for the first output instead");
+    }
+}
+
+/// All sinks get the same events, so what one store of a `copy` does to a record shows in the others.
+fn note_change_to_copies(store: &Directive, step: &Value) {
+    if step.get("remove").is_some() {
+        let text = format!("{}: the fields that it removes would go from the other copies too", store.origin());
+        store.settings.note(Severity::NeedsWork, text);
+    } else {
+        store.warn("the fields that it adds or changes are so in the other copies too");
     }
 }
 
@@ -110,6 +123,10 @@ fn for_tag(output: &Directive, tag: &Tag) -> Result<Translated, String> {
         _ if kafka_output::is_one(output) => {
             shows_tag = false;
             kafka_output::translate(output, format, &mut placeholders, &mut steps)?
+        }
+        "loki" => {
+            shows_tag = false;
+            vec![(loki::translate(output, &mut steps), None)]
         }
         "s3" => vec![(s3::translate(output, format, &mut placeholders)?, None)],
         "webhdfs" => vec![(webhdfs(settings, files(output, format, &mut placeholders)?)?, None)],

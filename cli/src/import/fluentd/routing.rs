@@ -32,7 +32,7 @@ pub struct Stream {
     /// The lines of the matches that have emitted them anew.
     emitted_by: Vec<usize>,
     /// A copy of them goes another way too. Transforms would change both.
-    is_copy: bool,
+    pub is_copy: bool,
 }
 
 impl Stream {
@@ -232,7 +232,6 @@ impl<'a, 'd> Router<'a, 'd> {
             return (Stream { tag, ..stream }, steps);
         }
         self.routes += 1;
-        by.warn(format_args!("its events get the field {ROUTE_FIELD}, by which they are routed"));
         let mark = draft::set(ROUTE_FIELD, self.routes);
         self.draft.add_transform(&by.settings, &by.origin(), &stream.when, mark);
         let is_marked = json!({"field": ROUTE_FIELD, "equals": self.routes});

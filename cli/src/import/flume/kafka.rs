@@ -29,6 +29,9 @@ fn consumer(settings: &Section, topics: &[&str], by_default: &'static str, is_av
     let connection = connection(settings, "consumer")?;
     let group = settings.any(&["kafka.consumer.group.id", "groupId"]).map_or("flume", |group| group.text());
     kafka::note_group(settings, group);
+    if let Some(zookeeper) = settings.get("zookeeperConnect") {
+        zookeeper.warn("offsets that are only in ZooKeeper are not read; let the old agent catch up before it stops");
+    }
     let reset = settings.get_or_misspelled("kafka.consumer.auto.offset.reset", "kafka.auto.offset.reset");
     let start = reset.map_or(by_default, |reset| kafka::start(reset.text(), reset));
     settings.report("migrateZookeeperOffsets", Severity::NotCarriedOver, "only the offsets in Kafka count");

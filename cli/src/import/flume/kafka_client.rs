@@ -18,11 +18,7 @@ const TUNING: &str = "acks linger.ms batch.size buffer.memory retries retry.back
 pub(super) fn connection(settings: &Section, role: &str) -> Result<Value, String> {
     let brokers = match settings.any(&["kafka.bootstrap.servers", "brokerList"]) {
         Some(servers) => {
-            settings.report(
-                "zookeeperConnect",
-                Severity::NotCarriedOver,
-                "offsets that are only in ZooKeeper are not taken over",
-            );
+            settings.ignore("zookeeperConnect");
             kafka::brokers(&servers.list())
         }
         None => kafka::brokers_beside(settings.get("zookeeperConnect").ok_or("it has no kafka.bootstrap.servers")?),

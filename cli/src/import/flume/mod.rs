@@ -56,6 +56,12 @@ fn listed<'a>(agent: &Section<'a>, list: &str) -> Vec<&'a str> {
         }
         return configured;
     };
+    // Flume goes on without these.
+    let is_passed_over = |name: &&str| list == "sinks" && !section.section(name).exists() && section.exists();
+    let (undefined, names): (Vec<_>, Vec<_>) = names.into_iter().partition(is_passed_over);
+    for name in undefined {
+        section.note(Severity::Warning, format_args!("the sink {name} is passed over, as it has no settings"));
+    }
     for name in configured {
         if !names.iter().any(|listed| listed.eq_ignore_ascii_case(name)) {
             let reason = format!("passed over, as {name} is not among the agent's {list}");

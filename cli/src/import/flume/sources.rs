@@ -98,7 +98,8 @@ fn http(settings: &Section) -> Result<Translated, String> {
     if settings.text("handler").is_some_and(|class| !class.ends_with(".JSONHandler")) {
         return Err("only the JSON handler can be carried over".into());
     }
-    let kind = json!({"http": listener(settings, settings.require("port")?.text(), "bind")?});
+    let mut kind = json!({"http": listener(settings, settings.require("port")?.text(), "bind")?});
+    kind["http"]["alwaysJson"] = true.into();
     let headers = json!({"json": {"field": "headers"}, "when": exists("headers")});
     let body = json!({"rename": {"fields": {"body": "message"}}});
     let time = json!({"timestamp": {"field": "timestamp"}, "when": exists("timestamp")});

@@ -7,6 +7,7 @@ mod header;
 mod layouts;
 mod message_template;
 mod pairs;
+mod rails;
 mod roles;
 
 use millrace_crds::{
@@ -53,6 +54,7 @@ pub(super) struct AutoParse {
     /// By [`Layout`].
     layouts: Vec<Captures>,
     header_keys: [(Part, Key); HEADER_FIELDS.len()],
+    request_id: Key,
     common: CommonFields,
     /// Of the batch's stream.
     form: LineForm,
@@ -84,6 +86,7 @@ impl AutoParse {
         Ok(Self {
             layouts: layouts.collect::<Result<_, _>>()?,
             header_keys: HEADER_FIELDS.map(|(part, name)| (part, constants.key(name).expect("a plain name"))),
+            request_id: constants.key("request_id").expect("a plain name"),
             common: CommonFields::new(zone, constants),
             form: LineForm::Auto,
             has_runtime_time: false,
@@ -142,11 +145,7 @@ impl AutoParse {
         let mut line = event.text(message);
         self.found.clear();
         if event.bytes(line).trim_ascii_start().starts_with(b"{") {
-            self.allows(LineForm::Json).then_some(())?;
-            parse::json::find_members(event, line, &mut self.found).ok().filter(|()| !self.found.is_empty())?;
-            event.remove_message();
-            self.add_members(event);
-            return Some(Text::Gone);
+            return (self.allows(LineForm::Json) && self.read_json(event, line)).then_some(Text::Gone);
         }
         if memchr::memchr(0x1b, event.bytes(line)).is_some() {
             line = event.store_with(|event, out| without_colours(out, event.bytes(line)));
@@ -154,8 +153,46 @@ impl AutoParse {
         if self.read_logfmt(event, line) {
             return Some(Text::Gone);
         }
-        let fits = Layout::candidates(event.bytes(line)).iter().any(|&layout| self.read_layout(event, line, layout));
-        (fits || self.read_header(event, line) || self.read_crash(event, line)).then_some(Text::Unparsed)
+        let layout =
+            Layout::candidates(event.bytes(line)).iter().find(|&&layout| self.read_layout(event, line, layout));
+        match (layout, event.message()) {
+            (Some(Layout::Ruby), Some(Value::Text(message))) => {
+                Some(self.read_rails(event, message, Some(Layout::Ruby)))
+            }
+            (Some(_), _) => Some(Text::Unparsed),
+            _ if self.read_header(event, line) => Some(Text::Unparsed),
+            _ if self.allows(LineForm::Text) && rails::is_marked(event.bytes(line)) => {
+                Some(self.read_rails(event, line, None))
+            }
+            _ => self.read_crash(event, line).then_some(Text::Unparsed),
+        }
+    }
+
+    #[inline]
+    fn read_json(&mut self, event: &mut Event, line: Span) -> bool {
+        if parse::json::find_members(event, line, &mut self.found).is_err() || self.found.is_empty() {
+            self.found.clear();
+            return false;
+        }
+        event.remove_message();
+        self.add_members(event);
+        true
+    }
+
+    /// `header` is the layout that has given the line a level.
+    fn read_rails(&mut self, event: &mut Event, message: Span, header: Option<Layout>) -> Text {
+        let rails::Message { request_id, text, is_error } = rails::read(event, message);
+        event.set(Key::MESSAGE, Value::Text(text));
+        request_id.into_iter().for_each(|id| event.set_apart(self.request_id, Value::Text(id)));
+        if is_error && header.is_none() {
+            self.common.set_level(event, Level::Error);
+        }
+        let is_summary = rails::is_lograges(event.bytes(text));
+        if is_summary && (self.read_logfmt(event, text) || self.read_json(event, text)) {
+            Text::Gone
+        } else {
+            Text::Unparsed
+        }
     }
 
     /// What a runtime prints for an uncaught error has no level, and is the one to be alerted of.

@@ -152,3 +152,21 @@ proptest! {
         prop_assert!(found.contains("ebra"), "{:?} gave {}", line, found);
     }
 }
+
+#[test]
+fn rails_requests_id_is_a_field_and_its_error_begins_with_its_class() {
+    const ID: &str = "9b359a8a-cfbe-4e76-a54b-a59dc3f1489e";
+    let header = |level: &str| format!("{}, [2026-12-14T09:30:15.120000 #7] {level:>5} -- : ", &level[..1]);
+    let error = format!("[{ID}]   \n[{ID}] ActionController::RoutingError (no route):\n[{ID}]   ");
+    for (line, level) in [(header("FATAL") + &error, "FATAL"), (error, "ERROR")] {
+        let found = parsed(line);
+        let common = json!([found["message"], found["level"], found["request_id"]]);
+        assert_eq!(common, json!(["ActionController::RoutingError (no route):", level, ID]));
+    }
+    assert_eq!(parsed(format!("[{ID}] low on tea"))["message"], "low on tea");
+    assert_eq!(parsed("  \nRuntimeError (no):\n  \napp/a.rb:3")["message"], "RuntimeError (no):\n  \napp/a.rb:3");
+    for summary in ["method=GET path=/tea status=200", r#"{"method":"GET","path":"/tea","status":200}"#] {
+        let found = parsed(format!("{}[{ID}] {summary}", header("INFO")));
+        assert_eq!(json!([found["path"], found["status"], found["level"]]), json!(["/tea", 200, "INFO"]));
+    }
+}

@@ -9,7 +9,10 @@ use millrace_common::{
     disk::{self, DiskError, IoContext},
     lock,
 };
-use millrace_event::avro::{Malformed, Reader, put_bytes, put_long};
+use millrace_event::{
+    avro::{Malformed, Reader, put_bytes, put_long},
+    time,
+};
 use std::{
     collections::HashMap,
     fs,
@@ -25,6 +28,9 @@ pub const LARGEST_CHECKPOINT: usize = 2 << 20;
 const BYTES_IN_ALL: u64 = 32 << 20;
 /// What the smallest file takes of a disk.
 const BLOCK_BYTES: u64 = 4096;
+/// Sidecars of version 1 leave no place. The time of this checkpoint is a little after one was last heard from.
+const VERSION_1_KEY: u64 = 0;
+const VERSION_1_STEP: i64 = 60 * time::SECOND;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
@@ -64,6 +70,14 @@ impl Checkpoint {
         }
         let found = Self::decode(&link.client.call(FIND_CHECKPOINT, &messages::long(key), Bytes::new()).await?)?;
         Ok(Some(found).filter(|found| !found.content.is_empty()))
+    }
+
+    /// Until when the pipeline had sidecars of version 1, as far as this aggregator knows.
+    pub async fn version_1_until(link: &Link) -> Option<i64> {
+        if !messages::is_past_version_1(link) {
+            return Some(time::now());
+        }
+        Some(Self::find_at(link, VERSION_1_KEY).await.ok()??.time)
     }
 }
 
@@ -119,6 +133,12 @@ impl CheckpointFolder {
         let folder = lock(&self.0);
         let &(time, _) = folder.files.get(&key)?;
         Some(Checkpoint { key, time, content: fs::read(folder.path_of(key, time)).ok()?.into() })
+    }
+
+    /// It writes once in each step.
+    pub(super) fn note_version_1_sidecar(&self) -> Result<(), DiskError> {
+        let time = (time::now() / VERSION_1_STEP + 2) * VERSION_1_STEP;
+        self.keep(Checkpoint { key: VERSION_1_KEY, time, content: Bytes::from_static(b"1") })
     }
 
     pub(super) fn keep(&self, Checkpoint { key, time, content }: Checkpoint) -> Result<(), DiskError> {

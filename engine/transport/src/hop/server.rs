@@ -146,6 +146,12 @@ impl Service for Connection {
     }
 
     fn call(&mut self, call: Call) -> Result<Answer, rpc::Error> {
+        if self.version == ContractVersion::OLDEST
+            && matches!(call.message, APPEND | REPORT)
+            && let Err(error) = self.server.handler.checkpoints().note_version_1_sidecar()
+        {
+            tracing::debug!("{error}");
+        }
         match call.message {
             AWAIT_DELIVERED => {
                 let beyond = Reader(&call.parameters).length()? as u64;

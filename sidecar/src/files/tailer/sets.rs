@@ -56,6 +56,7 @@ impl Tailer {
             configured_sets: BTreeSet::new(),
             was_checkpoint_lost: checkpoint.was_lost,
             is_first_scan_late: false,
+            version_1_until: None,
         };
         let mut by_set: BTreeMap<&str, Vec<_>> = BTreeMap::new();
         for (id, saved) in checkpoint.files {
@@ -124,6 +125,7 @@ impl Tailer {
         let on_claims: Vec<_> = sets.iter().filter(|set| set.reaches_a_claim()).cloned().collect();
         match predecessor {
             Predecessor::None => {}
+            Predecessor::Version1 { until } => self.history.version_1_until = Some(until.cast_unsigned()),
             // One may have left rotations unsent, so nothing counts as history.
             Predecessor::Unknown => on_claims.iter().for_each(|set| self.history.note_scanned(set, journal)),
             Predecessor::Left(place) => self.inherit(place, &on_claims, journal),
@@ -131,6 +133,7 @@ impl Tailer {
         self.history.is_first_scan_late = true;
         self.configure(sets, journal);
         self.history.is_first_scan_late = false;
+        self.history.version_1_until = None;
     }
 
     /// The events and the bytes that are not yet sent, and that the next pod will find on a claim.

@@ -8,7 +8,7 @@ use super::{
         after_ruby_location, has_header, is_blank, is_crash, is_exception, is_indented, is_json, is_new_record,
         is_node_location, is_routine, is_ruby_error, is_rust_panic, starts_with_any, uncoloured,
     },
-    python,
+    python, rails,
 };
 
 /// A line that occurs only within a trace.
@@ -97,6 +97,8 @@ impl Trace<'_> {
         let line = self.texts.get(self.end)?;
         if is_frame(line) || self.goes_on_with(previous, line) {
             Some(Some(self.end))
+        } else if line.is_empty() && rails::opens(self.texts, self.end)? {
+            Some(None)
         } else if opens_cause(previous)
             || self.has_frames && (previous.starts_with(b"Next ") || is_ruby_error(previous))
         {
@@ -124,7 +126,9 @@ impl Trace<'_> {
     fn goes_on_with(&self, previous: &[u8], line: &[u8]) -> bool {
         if is_indented(line) {
             let is_value = || self.first.ends_with(b"=<") || self.has_list;
-            let is_below_header = || has_header(self.first) && !has_header(line) && !python::opens(line);
+            let opens_banner = self.end == 1 && line.starts_with(b" -----");
+            let is_below_header =
+                || has_header(self.first) && !has_header(line) && !python::opens(line) && !opens_banner;
             // Node lists an error's properties after its last frame.
             return is_value() || is_below_header() || self.has_frames && !has_header(line) && self.is_within_braces();
         }

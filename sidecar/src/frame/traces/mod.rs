@@ -7,6 +7,8 @@ mod frames;
 mod go;
 mod kinds;
 mod python;
+mod rails;
+pub mod version_1;
 
 use super::lines::{self, Group, LINE_TIMEOUT, TRACE_TIMEOUT};
 use kinds::{is_exception, is_json};
@@ -16,9 +18,6 @@ const MESSAGE_LINES: usize = 50;
 
 /// The event's number of lines: `Ok` if that is certain, and `Err` if later lines could change it.
 type Length = Result<usize, usize>;
-
-/// Rails puts `[REQUEST-ID] ` before every line of a request, and so before each frame.
-const REQUEST_TAG_LENGTH: usize = 39;
 
 /// Lines without the first one's request tag, and without blanks at their ends.
 #[derive(Clone, Copy)]
@@ -30,14 +29,24 @@ struct Texts<'a> {
 impl<'a> Texts<'a> {
     #[inline]
     fn new(whole: lines::Texts<'a>) -> Self {
-        let start = whole.get(0).and_then(|first| first.get(..REQUEST_TAG_LENGTH));
-        Self { whole, tag: start.filter(|it| matches!(it, [b'[', _, _, _, _, _, _, _, _, b'-', .., b']', b' '])) }
+        Self { whole, tag: whole.get(0).and_then(rails::request_tag) }
+    }
+
+    #[inline]
+    fn untrimmed(&self, at: usize) -> Option<&'a [u8]> {
+        let line = self.whole.get(at)?;
+        Some(self.tag.and_then(|tag| line.strip_prefix(tag)).unwrap_or(line))
     }
 
     #[inline]
     fn get(&self, at: usize) -> Option<&'a [u8]> {
-        let line = self.whole.get(at)?;
-        Some(self.tag.and_then(|tag| line.strip_prefix(tag)).unwrap_or(line).trim_ascii_end())
+        self.untrimmed(at).map(<[u8]>::trim_ascii_end)
+    }
+
+    /// Whether it is blank, and not empty.
+    #[inline]
+    fn is_spaces(&self, at: usize) -> bool {
+        self.untrimmed(at).is_some_and(|line| matches!(line, [b' ', b' ', rest @ ..] if kinds::is_blank(rest)))
     }
 }
 
@@ -48,12 +57,16 @@ pub fn group(texts: lines::Texts) -> Group {
     let first = texts.get(0).unwrap_or_default();
     let next = texts.get(1);
     let cannot_continue = |line: &[u8]| matches!(line, [b'0'..=b'9' | b'{' | b'<', ..] | [b'[', ..=b'Z', ..]);
-    if first.is_empty() || is_json(first) || cannot_continue(first) && next.is_some_and(cannot_continue) {
+    if is_json(first) || cannot_continue(first) && next.is_some_and(cannot_continue) {
         return Group::ONE_LINE;
     }
     let after_blank = if next.is_some_and(<[u8]>::is_empty) { 2 } else { 1 };
     let following = texts.get(after_blank).unwrap_or_default();
-    let length = if python::opens(first) {
+    let length = if let Some(length) = rails::end(texts) {
+        length
+    } else if first.is_empty() {
+        Ok(1)
+    } else if python::opens(first) {
         python::end(texts, 0)
     } else if go::is_panic(first) || go::is_goroutine(first) || go::is_goroutine(following) {
         go::end(texts)
