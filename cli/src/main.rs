@@ -62,6 +62,9 @@ fn main() -> ExitCode {
     if matches!(command, Command::Run(_) | Command::Agent(_) | Command::Aggregator(_) | Command::Operator(_)) {
         millrace_common::memory::fit_allocator_to_limit();
     }
+    if matches!(command, Command::Run(_) | Command::Agent(_) | Command::Aggregator(_) | Command::Sidecar(_)) {
+        millrace_common::memory::keep_freed_buffers();
+    }
     if matches!(command, Command::Run(_) | Command::Aggregator(_) | Command::Replay(_)) {
         millrace_kerberos::prepare_process();
     }

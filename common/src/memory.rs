@@ -41,6 +41,14 @@ pub fn fit_allocator_to_limit() {
     tracing::warn!("cannot start again with {VARIABLE}={heaps}, so freed memory may be kept: {error}");
 }
 
+/// Has the heap keep freed buffers of a batch's size, since each page of a fresh one costs a fault.
+///
+/// glibc maps a large block by itself until one of that size has been freed, and keeps twice that much free (`mallopt(3)`).
+/// This block is never touched, so it takes no memory.
+pub fn keep_freed_buffers() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(share(64, 8 << 20))));
+}
+
 /// A cgroup is bound by all above it. A container may see its own as the root, under a path that is not there.
 fn lowest_limit(membership: &str, root: &Path) -> Option<u64> {
     let hierarchies = membership.lines().filter_map(|line| {

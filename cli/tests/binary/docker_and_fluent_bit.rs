@@ -60,6 +60,13 @@ fn fluent_bits_posts_keep_their_times_in_both_of_its_forms() {
 }
 
 #[test]
+fn another_clients_date_stays_a_field() {
+    let (port, run, _rig) = listening("http");
+    CLIENT.post(format!("http://127.0.0.1:{port}")).json(&json!({"date": 20_270_101})).send().unwrap();
+    eventually(30, || equal(Vec::from_iter(run.documents().iter().map(|it| it["date"].clone())), [20_270_101]));
+}
+
+#[test]
 fn the_pieces_of_a_line_are_joined_across_messages_and_an_unfinished_one_is_not_lost() {
     let (port, run, _rig) = listening("forward");
     let mut client = connect(port);

@@ -427,6 +427,24 @@ fn flumes_kerberos_logins_are_carried_over() {
 }
 
 #[test]
+fn a_custom_class_is_not_taken_for_flumes_own_of_that_name() {
+    let agent = |interceptor: &str, serializer: &str| {
+        format!(
+            "a.channels = c\na.sources.r.type = netcat\na.sources.r.port = 4000\na.sources.r.interceptors = i
+             a.sources.r.interceptors.i.type = {interceptor}.TimestampInterceptor$Builder
+             a.sinks.log.type = logger\na.sinks.k.type = file_roll\na.sinks.k.sink.directory = out
+             a.sinks.k.sink.serializer = {serializer}.AvroEventSerializer$Builder"
+        )
+    };
+    let (interceptors, serializers) = ("org.apache.flume.interceptor", "org.apache.flume.serialization");
+    import(&rig(), &agent(interceptors, serializers));
+    let notes = import_with_code(&rig(), &agent("com.example", serializers), 1);
+    contains(notes, "needs work: com.example.TimestampInterceptor interceptor i").unwrap();
+    contains(import_with_code(&rig(), &agent(interceptors, "com.example"), 1), "its serializer has no counterpart")
+        .unwrap();
+}
+
+#[test]
 fn what_cannot_be_imported_is_named_with_its_line() {
     let rig = rig();
     for (configuration, expected) in [

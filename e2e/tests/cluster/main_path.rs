@@ -139,7 +139,7 @@ fn hbase_sink(hbase: &Hbase, kdc: &Kdc, table: &str) -> String {
     format!("{{name: rows, hbase: {{{place}, createTable: true, {login}}}}}")
 }
 
-/// Halfway, the aggregators' tickets have expired, the KDC is down, and they need new connections.
+/// Halfway, the aggregators' tickets expire, and the KDC and the region server restart, so they must log in anew.
 fn check_a_million_rows(tenant: &Tenant, hbase: &mut Hbase, kdc: &mut Kdc) {
     const LINES: u64 = 1_000_000;
     let sink = hbase_sink(hbase, kdc, "million");
@@ -163,7 +163,7 @@ fn check_a_million_rows(tenant: &Tenant, hbase: &mut Hbase, kdc: &mut Kdc) {
     sleep(Kdc::TICKET_LIFETIME.as_millis() as u64);
     hbase.region_servers[0].1.kill();
     write(LINES / 2, LINES);
-    tenant.until_condition("Delivering", "Cannot contact any KDC");
+    tenant.until_condition("Delivering", "no answer from");
     kdc.process.start_again();
     hbase.region_servers[0].1.start_again();
     eventually(400, || equal(delivered(), LINES));

@@ -152,13 +152,18 @@ impl Default for Limits {
 }
 
 impl Limits {
+    pub(crate) fn keeps_order(&self) -> bool {
+        self.max_concurrency == 1
+    }
+
     /// With fewer batches under way, and then smaller ones, so that they take no more than `memory` bytes.
     pub(crate) fn within(self, memory: usize) -> Self {
         /// As it was read, encoded, compressed, and made into dead letters.
         const COPIES: usize = 4;
         let max_concurrency = (memory / COPIES / self.batch_bytes).max(2).min(self.max_concurrency);
         Self {
-            batch_bytes: (memory / COPIES / max_concurrency).min(self.batch_bytes),
+            // A sink that keeps order has a second batch ready.
+            batch_bytes: (memory / COPIES / max_concurrency.max(2)).min(self.batch_bytes),
             concurrency: self.concurrency.min(max_concurrency),
             max_concurrency,
             ..self

@@ -71,7 +71,7 @@ impl Limit {
         if latency > fall_above * self.baseline {
             self.set(self.current - 1);
         } else if latency < rise_below * self.baseline && self.round.has_reached_limit {
-            self.set(self.current + (self.current / 4).max(1));
+            self.set(self.current + (self.current / 2).max(1));
         } else {
             self.set(self.current);
         }

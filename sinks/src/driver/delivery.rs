@@ -7,10 +7,7 @@ use millrace_common::{backoff::Backoff, metrics::prometheus::IntCounter};
 use millrace_event::Event;
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 use tokio::sync::Mutex;
@@ -24,7 +21,7 @@ use super::{
     store::DeadLetterStore,
 };
 use crate::{
-    contract::{DiskThreads, Encoder, Failure, RequestError, Sink, SinkEnvironment, StoragePlace},
+    contract::{DiskThreads, EncodedBatch, Encoder, Failure, RequestError, Sink, SinkEnvironment, StoragePlace},
     dead_letters::{DeadLetter, DeadLetterFolder},
 };
 
@@ -44,6 +41,17 @@ pub(super) struct Driver<S, D> {
     /// Counts the sends of which something was accepted.
     successes: AtomicU64,
     refused_in_a_row: AtomicU64,
+}
+
+pub(super) struct PreparedBatch<S: Sink> {
+    batch: SinkBatch,
+    encoded: EncodedBatch<S::Encoder>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    First,
+    Later,
 }
 
 /// Some of a batch's events, by their positions in the queue. It is small, as thousands of batches may wait.
@@ -98,6 +106,11 @@ pub fn summary(reason: &str) -> &str {
     reason.split(':').next().unwrap_or_default()
 }
 
+#[inline]
+fn encode_first_try(encoder: &mut impl Encoder, event: &mut Event, _position: u64, out: &mut Vec<u8>) {
+    encoder.encode(event, out);
+}
+
 pub(super) fn encode_second_try(encoder: &mut impl Encoder, event: &mut Event, reason: &str, out: &mut Vec<u8>) {
     event.note_error(format_args!("the store refused the parsed event: {reason}"));
     encoder.encode_raw(event, out);
@@ -124,10 +137,16 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         Duration::from_millis(self.sender.waiting_batches().min(2000) as u64)
     }
 
-    pub async fn deliver(self: Arc<Self>, mut batch: SinkBatch, permit: Permit) -> Result<(), RequestError> {
+    /// For a batch's first attempt.
+    pub fn prepare(&self, mut batch: SinkBatch) -> PreparedBatch<S> {
+        PreparedBatch { encoded: self.encode(&mut batch, |_| true, encode_first_try), batch }
+    }
+
+    pub async fn deliver(&self, prepared: PreparedBatch<S>, permit: Permit) -> Result<(), RequestError> {
+        let PreparedBatch { mut batch, encoded } = prepared;
         let successes_before = self.successes.load(Relaxed);
         let Attempt { events, mut waiting, mut dead_lettered } =
-            self.attempt(&mut batch, None, successes_before).await?;
+            self.attempt(&mut batch, encoded, Round::First, successes_before).await?;
         let mut dropped = 0;
         if waiting.count() > 0 {
             batch.unload();
@@ -141,7 +160,9 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
                 let mut backoff = self.waiting_turn.lock().await;
                 match batch.reload() {
                     Ok(()) => {
-                        let attempt = Box::pin(self.attempt(&mut batch, Some(&waiting), successes_before)).await?;
+                        let encoded = self.encode(&mut batch, |position| waiting.contains(position), encode_first_try);
+                        let attempt =
+                            Box::pin(self.attempt(&mut batch, encoded, Round::Later, successes_before)).await?;
                         batch.unload();
                         dropped += waiting.count() - attempt.events;
                         dead_lettered += attempt.dead_lettered;
@@ -159,22 +180,22 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         Ok(())
     }
 
-    /// Tries all of the batch's events, or those that have been waiting.
+    /// Tries those of the batch's events that are `encoded`: all of them, or later those that have been waiting.
     async fn attempt(
         &self,
         batch: &mut SinkBatch,
-        waiting: Option<&EventSet>,
+        encoded: EncodedBatch<S::Encoder>,
+        round: Round,
         successes_before: u64,
     ) -> Result<Attempt, RequestError> {
         let mut failures = Failures::default();
-        let is_wanted = |position| waiting.is_none_or(|waiting| waiting.contains(position));
-        let encode = |encoder: &mut S::Encoder, event: &mut Event, _, out: &mut Vec<u8>| encoder.encode(event, out);
-        let (events, _) = self.send(batch, &mut failures, is_wanted, encode).await?;
+        let events = encoded.len() as u64;
+        self.send(encoded, &mut failures).await?;
         self.send_as_raw_lines(batch, &mut failures).await?;
         let Failures { mut busy, mut postponed, mut held, mut refused } = failures;
 
         let have_others_passed = self.successes.load(Relaxed) != successes_before;
-        let newly_refused = if waiting.is_none() { refused.len() as u64 } else { 0 };
+        let newly_refused = if round == Round::First { refused.len() as u64 } else { 0 };
         let in_a_row = self.refused_in_a_row.fetch_add(newly_refused, Relaxed) + newly_refused;
         let mut dead_lettered = 0;
         if let Some(reason) = refused.values().next() {
@@ -190,7 +211,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         }
 
         // A part of the destination that stays busy while the rest works is as good as blocked.
-        if waiting.is_some() && have_others_passed {
+        if round == Round::Later && have_others_passed {
             held.append(&mut busy);
         }
         busy.append(&mut postponed);
@@ -218,26 +239,28 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
         let encode = |encoder: &mut S::Encoder, event: &mut Event, position, out: &mut Vec<u8>| {
             encode_second_try(encoder, event, refused.get(&position).map_or("", String::as_str), out);
         };
-        let (_, accepted) = self.send(batch, failures, |position| refused.contains_key(&position), encode).await?;
-        self.reshaped.inc_by(accepted);
+        let encoded = self.encode(batch, |position| refused.contains_key(&position), encode);
+        self.reshaped.inc_by(self.send(encoded, failures).await?);
         Ok(())
     }
 
-    /// Sends the wanted events. Returns how many there were, and how many were accepted.
-    async fn send(
+    fn encode(
         &self,
         batch: &mut SinkBatch,
-        failures: &mut Failures,
         is_wanted: impl Fn(u64) -> bool,
         encode: impl Fn(&mut S::Encoder, &mut Event, u64, &mut Vec<u8>),
-    ) -> Result<(u64, u64), RequestError> {
+    ) -> EncodedBatch<S::Encoder> {
         let mut encoded = self.sender.batch(batch.len());
         batch.for_each(|event, position| {
             if is_wanted(position) {
                 encoded.push(position, |encoder, out| encode(encoder, event, position, out));
             }
         });
-        let encoded = encoded.finish();
+        encoded.finish()
+    }
+
+    /// Returns how many were accepted.
+    async fn send(&self, encoded: EncodedBatch<S::Encoder>, failures: &mut Failures) -> Result<u64, RequestError> {
         let response = self.sender.send(&encoded, NEVER).await.map_err(|gave_up| gave_up.error)?;
         let accepted = (encoded.len() - response.len()) as u64;
         if accepted > 0 {
@@ -253,7 +276,7 @@ impl<S: Sink, D: DeadLetterStore<S>> Driver<S, D> {
             };
             reasons.insert(encoded.event(index).position, reason);
         }
-        Ok((encoded.len() as u64, accepted))
+        Ok(accepted)
     }
 
     fn letters(&self, batch: &mut SinkBatch, reasons: &Reasons) -> Vec<DeadLetter> {

@@ -33,8 +33,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::contract::{Maintenance, RequestError, Sink, SinkEnvironment};
-use delivery::Driver;
+use delivery::{Driver, PreparedBatch};
 use pieces::InPieces;
+use reader::SinkBatch;
 
 /// A store does less for a few large requests than for many small ones, but an idle one need not wait.
 const INTERVAL_WHILE_BUSY: Duration = Duration::from_millis(20);
@@ -139,19 +140,29 @@ async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
     deliveries: &mut JoinSet<Result<(), RequestError>>,
 ) -> Result<(), RequestError> {
     let Sender { sink, limits, concurrency, .. } = &driver.sender;
-    if limits.max_concurrency == 1 {
+    if limits.keeps_order() {
         // The next batch must be there when this one is done.
         reader.context.consumer.set_needed_backlog(limits.batch_bytes as u64 * 3 / 2);
     }
     let mut has_failed_to_read = false;
+    // A sink that keeps order sends one batch at a time. The next is encoded meanwhile, if it is a full one.
+    let mut ahead = None;
     loop {
         let maintenance = if deliveries.is_empty() { sink.next_maintenance() } else { None };
         let maintenance = OptionFuture::from(maintenance.map(|at| tokio::time::sleep_until(at.into())));
         let next_batch = async {
-            concurrency.wait_for_room().await;
+            let may_read_ahead = limits.keeps_order() && ahead.is_none();
+            tokio::select! {
+                biased;
+                () = concurrency.wait_for_room() => {}
+                read = reader.next_full(limits.batch_bytes), if may_read_ahead => return read.map(Next::Ahead),
+            }
+            if let Some(prepared) = ahead.take() {
+                return Ok(Next::Prepared(prepared));
+            }
             let while_busy = if concurrency.is_idle() { Duration::ZERO } else { INTERVAL_WHILE_BUSY };
             let interval = limits.batch_interval.max(while_busy).max(driver.interval_while_waiting());
-            reader.next(limits.batch_bytes, interval).await
+            reader.next(limits.batch_bytes, interval).await.map(Next::Read)
         };
         let read = tokio::select! {
             biased;
@@ -166,12 +177,16 @@ async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
             }
             read = next_batch => read,
         };
+        if read.is_ok() && std::mem::take(&mut has_failed_to_read) {
+            driver.sender.clear_alarm();
+        }
         match read {
-            Ok(batch) => {
-                if std::mem::take(&mut has_failed_to_read) {
-                    driver.sender.clear_alarm();
-                }
-                deliveries.spawn(driver.clone().deliver(batch, concurrency.begin()));
+            Ok(Next::Read(batch)) => start_delivery(driver, deliveries, |driver| driver.prepare(batch)),
+            Ok(Next::Prepared(prepared)) => start_delivery(driver, deliveries, |_| prepared),
+            Ok(Next::Ahead(batch)) => {
+                // No other thread takes a task that was just spawned, so the delivery would wait for the encoding.
+                tokio::task::yield_now().await;
+                ahead = Some(driver.prepare(batch));
             }
             Err(error) => {
                 has_failed_to_read = true;
@@ -183,10 +198,32 @@ async fn deliver_until_stopped<S: Sink, D: DeadLetterStore<S>>(
     while let Some(delivered) = deliveries.join_next().await {
         delivered.unwrap_or(Ok(()))?;
     }
+    if let Some(prepared) = ahead {
+        driver.deliver(prepared, concurrency.begin()).await?;
+    }
     if sink.next_maintenance().is_some() {
         maintain(&driver.sender, Maintenance::Close).await?;
     }
     Ok(())
+}
+
+enum Next<S: Sink> {
+    /// There is room for it.
+    Read(SinkBatch),
+    /// There is no room yet.
+    Ahead(SinkBatch),
+    /// It was read ahead, and now there is room.
+    Prepared(PreparedBatch<S>),
+}
+
+fn start_delivery<S: Sink, D: DeadLetterStore<S>>(
+    driver: &Arc<Driver<S, D>>,
+    deliveries: &mut JoinSet<Result<(), RequestError>>,
+    prepare: impl FnOnce(&Driver<S, D>) -> PreparedBatch<S> + Send + 'static,
+) {
+    let permit = driver.sender.concurrency.begin();
+    let driver = driver.clone();
+    deliveries.spawn(async move { driver.deliver(prepare(&driver), permit).await });
 }
 
 async fn maintain<S: Sink>(sender: &Sender<S>, maintenance: Maintenance) -> Result<(), RequestError> {

@@ -97,6 +97,17 @@ impl SinkReader {
         self.context.consumer.queue().end().event
     }
 
+    /// A batch of about `bytes`, once that much is waiting. It is safe to cancel.
+    pub(super) async fn next_full(&mut self, bytes: usize) -> Result<SinkBatch, DiskError> {
+        loop {
+            self.queue_end.mark_unchanged();
+            if self.context.consumer.unread_size() >= bytes as u64 {
+                return self.next(bytes, Duration::ZERO).await;
+            }
+            let _ = self.queue_end.changed().await;
+        }
+    }
+
     /// A batch of up to about `bytes`. Unless that much is waiting, it comes no sooner than `interval` after the last.
     /// It is safe to cancel.
     pub(super) async fn next(&mut self, bytes: usize, interval: Duration) -> Result<SinkBatch, DiskError> {

@@ -279,7 +279,7 @@ impl<'a, S: Sink> Retry<'a, S> {
 
     fn note_success(&mut self) {
         // With several requests at a time, another may still be failing.
-        if self.failures > 0 && self.sender.limits.max_concurrency == 1 {
+        if self.failures > 0 && self.sender.limits.keeps_order() {
             self.sender.clear_alarm();
         }
         self.last_success = Instant::now();

@@ -139,6 +139,23 @@ async fn a_request_that_is_too_large_is_split_and_stays_in_order() {
 }
 
 #[tokio::test]
+async fn one_batch_is_read_ahead_and_is_not_sent_before_its_turn() {
+    let rig = Rig::start(StoragePlace::Folder, Box::new(|_, _| Err(ErrorKind::Unavailable.because("down"))));
+    let lines: Vec<_> = (0..12_000).map(|number| number.to_string()).collect();
+    // Each is a full batch.
+    for group in lines.chunks(3000) {
+        rig.append(&Vec::from_iter(group.iter().map(String::as_str))).await;
+    }
+    let unread_batches = || rig.context.consumer.unread_size() / (3000 * 256);
+    rig.until(|_| unread_batches() == 2 && lock(&rig.sink.offered_ids).len() >= 4 * 3000).await;
+    assert_eq!(std::collections::HashSet::<_>::from_iter(lock(&rig.sink.offered_ids).clone()).len(), 3000);
+
+    *lock(&rig.sink.rule) = each(|_| None);
+    rig.until(|ledger| ledger.pending == 0).await;
+    assert_eq!(rig.stored(), lines);
+}
+
+#[tokio::test]
 async fn a_refused_event_goes_again_as_its_raw_line() {
     let rig = Rig::start(StoragePlace::Folder, each(|line| (line == "b").then(|| Failure::Refused("no".into()))));
     assert_eq!(rig.deliver(&["a", "b", "c"]).await.done.delivered, 3);

@@ -1,5 +1,6 @@
 use bytes::Bytes;
 use millrace_common::disk::{self, DiskError, IoContext};
+use rustix::fs::{Advice, fadvise};
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
@@ -31,7 +32,10 @@ fn parent(path: &Path) -> &Path {
 }
 
 fn write(file: io::Result<File>, bytes: &[u8], path: &Path) -> Result<(), DiskError> {
-    file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data())).io_context("write", path)
+    let synced = file.and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()).map(|()| file));
+    // Left in the cache, they would push out what is read again, and each write would need pages that are cold.
+    let _ = fadvise(synced.io_context("write", path)?, 0, None, Advice::DontNeed);
+    Ok(())
 }
 
 fn make_folder(folder: &Path) -> Result<(), DiskError> {

@@ -24,7 +24,8 @@ pub struct Records<'a> {
     now: i64,
     /// A record that comes without a time may have one as its `time`.
     pub takes_time_field: bool,
-    /// Then a `date` that comes first is the time also if it is no number.
+    /// Then a `date` that comes first is the time in any form. From others it is only as seconds with a fraction, which
+    /// is Fluent Bit's default, behind a proxy that hides its name.
     pub is_from_fluent_bit: bool,
     key: Vec<u8>,
     value: Vec<u8>,
@@ -74,7 +75,8 @@ impl<'a> Records<'a> {
         let mut is_first = true;
         let walked = json::members(record, |key, value| {
             let key = json::key_text(&key[1..key.len() - 1], &mut self.key);
-            let may_be_date = std::mem::take(&mut is_first) && (self.is_from_fluent_bit || value[0].is_ascii_digit());
+            let has_fraction = || value[0].is_ascii_digit() && value.contains(&b'.');
+            let may_be_date = std::mem::take(&mut is_first) && (self.is_from_fluent_bit || has_fraction());
             if self.takes_time_field && time.is_none() && (key == b"time" || may_be_date && key == b"date") {
                 let text = if let [b'"', inside @ .., b'"'] = value { inside } else { value };
                 // Its `java_sql_timestamp` is in UTC, and does not say so.

@@ -32,7 +32,8 @@ pub struct Draft {
 
 const ALWAYS_DIFFERENT: &str = "\
 # As in any pipeline: an empty line gives no event, a document also has millrace and its client's tag, and each file
-# that a sink writes has a unique part in its name.
+# that a sink writes has a unique part in its name. A record's own tag becomes app_tag where it comes with its client's,
+# and an @timestamp without an offset becomes app_@timestamp.
 ";
 
 /// No valid pipeline has more sources or sinks, so names beyond them need not be compared.

@@ -49,6 +49,9 @@ pub(super) fn translate(source: &Directive, is_tag_at_risk: bool, draft: &mut Dr
             fields["alwaysJson"] = (parsers::kind(settings) == Some("json")).then_some(true).into();
             let text = "Millrace sends no CORS headers, so browsers on other origins cannot post";
             settings.report("cors_allow_origins", Severity::NeedsWork, text);
+            source.warn(
+                "a record that begins with a date such as 1700000000.5 gets that as its time, as Fluent Bit means it",
+            );
             if settings.is_on("add_remote_addr") {
                 steps.push(set("REMOTE_ADDR", "${millrace.host}"));
             }

@@ -25,6 +25,7 @@ const TUNING: &str = "buffer_type buffer_path buffer_chunk_limit buffer_queue_li
 
 const NO_FORWARD_SINK: &str =
     "Millrace does not send the forward protocol; move the receiving tier first, and send to it with an avro sink";
+const ONE_DOCUMENT_A_LINE: &str = "each line is one JSON document, with the time inside it";
 pub(super) const DAY: u64 = 86_400;
 
 /// What an output does with the events that have one tag.
@@ -110,7 +111,12 @@ fn for_tag(output: &Directive, tag: &Tag) -> Result<Translated, String> {
         }
     };
     let sinks = match output.kind() {
-        "stdout" => vec![(json!({"console": {"format": format}}), None)],
+        "stdout" => {
+            if format.is_none() {
+                output.warn(ONE_DOCUMENT_A_LINE);
+            }
+            vec![(json!({"console": {"format": format}}), None)]
+        }
         "elasticsearch"
         | "opensearch"
         | "aws-elasticsearch-service"
@@ -203,7 +209,7 @@ fn files(output: &Directive, format: Option<&str>, placeholders: &mut Placeholde
         path.warn("times in names are in UTC, where Fluentd took its host's zone; if that differs, add a zone");
     }
     if format.is_none() {
-        path.warn("each line is one JSON document, with the time inside it");
+        path.warn(ONE_DOCUMENT_A_LINE);
     }
     let compression = settings.get("compress").and_then(|setting| match setting.value {
         "gz" | "gzip" => Some(("gzip", ".gz")),

@@ -6,18 +6,23 @@ use crate::import::{Severity, settings::Section};
 #[derive(Clone)]
 pub struct Component<'a> {
     pub name: &'a str,
-    /// Its alias or its class without the package, in lower case.
+    /// Its alias or its class, in lower case. Flume's own classes are without their package.
     pub kind: String,
     /// Such as `avro source r1`.
     pub origin: String,
     pub settings: Section<'a>,
 }
 
+/// Another package's class may have the same name, and do something else.
+pub fn without_flumes_package(class: &str) -> &str {
+    class.strip_prefix("org.apache.flume.").and_then(|rest| rest.rsplit('.').next()).unwrap_or(class)
+}
+
 impl<'a> Component<'a> {
     pub fn new(parent: &Section<'a>, role: &str, name: &'a str) -> Self {
         let settings = parent.section(&format!("{role}s")).section(name);
         let class = settings.text("type").unwrap_or_default().trim_end_matches("$Builder");
-        let class = class.rsplit('.').next().unwrap_or_default();
+        let class = without_flumes_package(class);
         Self {
             name,
             kind: class.to_ascii_lowercase(),

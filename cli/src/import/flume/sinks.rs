@@ -2,7 +2,10 @@ use millrace_crds::Span;
 use serde_json::{Map, Value, json};
 use std::{cmp::Reverse, time::Duration};
 
-use super::{component::Component, hdfs, kafka};
+use super::{
+    component::{self, Component},
+    hdfs, kafka,
+};
 use crate::import::{
     Draft, Severity,
     draft::{self, ANY_AGE, Condition},
@@ -71,6 +74,11 @@ pub(super) fn translate(group: &SinkGroup, when: Condition, shares_events: bool,
             hbase(first, &when, draft).map(only)
         }
         "elasticsearch" | "elasticsearchsink" => elasticsearch(settings).map(only),
+        // Flume's own speaks only to the oldest stores, so most agents have another's.
+        kind if kind.ends_with(".elasticsearchsink") => {
+            first.warn("this class is not Flume's own, and is read as if it were; compare the documents");
+            elasticsearch(settings).map(only)
+        }
         "kafkasink" => kafka::sinks(first, &when, draft),
         "null" | "nullsink" => return first.skip(Severity::NotNeeded, "what no sink takes is discarded anyway"),
         _ => Err(first.unknown_type()),
@@ -132,10 +140,10 @@ fn avro_tls(settings: &Section) -> Option<Value> {
 
 pub(super) fn format(serializer: Option<Setting>) -> Result<&'static str, String> {
     let Some(serializer) = serializer else { return Ok("text") };
-    let format = match serializer.text().to_ascii_lowercase().as_str() {
+    let format = match component::without_flumes_package(serializer.text()).to_ascii_lowercase().as_str() {
         "text" => return Ok("text"),
         "header_and_text" => "json",
-        name if name.contains("avro") => "avro",
+        name if name.contains("avro") && !name.contains('.') => "avro",
         _ => return Err("its serializer has no counterpart".into()),
     };
     serializer.warn(format_args!("the files are Millrace's {format} format"));

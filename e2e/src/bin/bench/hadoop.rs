@@ -8,6 +8,9 @@ use millrace_e2e::{
 
 use crate::{cost::Cost, input::Input, millrace, report};
 
+/// The JVMs compile for as long as these take.
+const WARM_UP_RUNS: usize = 3;
+
 /// Where one run writes.
 struct Destinations {
     /// The inside of Millrace's sink.
@@ -62,15 +65,21 @@ fn compare(name: &str, events: usize, client: &mut Client, prepare: impl Fn(&mut
     let source = format!("file: {{paths: ['{file}']}}");
     let mut ours = Vec::new();
     let mut theirs = Vec::new();
-    for run in 0..=setting("RUNS", 3) {
+    for run in 0..WARM_UP_RUNS + setting("RUNS", 3) {
         let Destinations { sink, of_client } = prepare(client, run);
-        ours.push(millrace::deliver(&input, events, &source, &format!("sinks: [{{name: out, {sink}}}]")));
-        let [cpu, seconds] = serde_json::from_value(client.ask(&format!("load {of_client} {file}"))).unwrap();
-        theirs.push(Cost { cpu_seconds: [cpu, 0.0], seconds, ..Cost::default() });
+        let spec = format!("sinks: [{{name: out, {sink}}}]");
+        // The server is still getting faster, so neither may always come second.
+        for is_our_turn in [run % 2 == 0, run % 2 == 1] {
+            if is_our_turn {
+                ours.push(millrace::deliver(&input, events, &source, &spec));
+            } else {
+                let [cpu, seconds] = serde_json::from_value(client.ask(&format!("load {of_client} {file}"))).unwrap();
+                theirs.push(Cost { cpu_seconds: [cpu, 0.0], seconds, ..Cost::default() });
+            }
+        }
     }
-    // The first run warms the JVMs.
-    let ours = Cost::median(ours.split_off(1)).unwrap();
-    let theirs = Cost::median(theirs.split_off(1)).unwrap();
+    let ours = Cost::median(ours.split_off(WARM_UP_RUNS)).unwrap();
+    let theirs = Cost::median(theirs.split_off(WARM_UP_RUNS)).unwrap();
     let nanoseconds = |seconds: f64| seconds * 1e9 / events as f64;
     report::print_cells(&[
         name.into(),
