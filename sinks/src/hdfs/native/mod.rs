@@ -134,7 +134,7 @@ impl Native {
 impl Store for Native {
     const BATCH_INTERVAL: Duration = Duration::from_millis(100);
     /// Each batch costs a sync on the datanodes, a rename and a sync of the state.
-    const BATCH_BYTES: usize = 24 << 20;
+    const BATCH_BYTES: usize = 8 << 20;
 
     async fn create(&self, path: &str, bytes: Bytes) -> StoreResult {
         let mut file = FileWriter::create(self, path).await?;
