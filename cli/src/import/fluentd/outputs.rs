@@ -25,7 +25,7 @@ const TUNING: &str = "buffer_type buffer_path buffer_chunk_limit buffer_queue_li
 
 const NO_FORWARD_SINK: &str =
     "Millrace does not send the forward protocol; move the receiving tier first, and send to it with an avro sink";
-const ONE_DOCUMENT_A_LINE: &str = "each line is one JSON document, with the time inside it";
+pub(super) const ONE_DOCUMENT_A_LINE: &str = "each line is one JSON document, with the time inside it";
 pub(super) const DAY: u64 = 86_400;
 
 /// What an output does with the events that have one tag.
@@ -175,6 +175,15 @@ pub(super) fn time_slice(timekey: u64) -> &'static str {
     }
 }
 
+pub(super) fn zone_of_names(output: &Directive, buffer: &Section, has_times: bool) -> Option<String> {
+    let is_utc = buffer.is_on("timekey_use_utc") || output.settings.is_on("utc");
+    let zone = buffer.get("timekey_zone").or(output.settings.get("timezone"));
+    if has_times && !is_utc && zone.is_none() {
+        output.warn("times in names are in UTC, where Fluentd took its host's zone; if that differs, add a zone");
+    }
+    zone.filter(|_| has_times).and_then(draft::zone)
+}
+
 fn files(output: &Directive, format: Option<&str>, placeholders: &mut Placeholders) -> Result<Value, String> {
     let settings = &output.settings;
     let is_local = output.kind() == "file";
@@ -202,12 +211,8 @@ fn files(output: &Directive, format: Option<&str>, placeholders: &mut Placeholde
         (text, suffix) = (name.into(), format!(".{extension}"));
     }
     let template = placeholders.template(&text)?;
-    let is_utc = buffer.is_on("timekey_use_utc") || settings.is_on("utc");
-    let zone = buffer.get("timekey_zone").or(settings.get("timezone"));
     let has_times = syntax::has_times(&template);
-    if has_times && !is_utc && zone.is_none() {
-        path.warn("times in names are in UTC, where Fluentd took its host's zone; if that differs, add a zone");
-    }
+    let zone = zone_of_names(output, &buffer, has_times);
     if format.is_none() {
         path.warn(ONE_DOCUMENT_A_LINE);
     }
@@ -227,7 +232,7 @@ fn files(output: &Directive, format: Option<&str>, placeholders: &mut Placeholde
         "filePrefix": Some(prefix).filter(|prefix| !prefix.is_empty()),
         "fileSuffix": Some(suffix).filter(|suffix| !suffix.is_empty()),
         "round": timekey.filter(|&seconds| has_times && seconds > 1).map(Span::seconds),
-        "zone": zone.filter(|_| has_times).and_then(draft::zone),
+        "zone": zone,
         "format": format,
         "compression": compression.map(|(name, _)| name),
     }))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     aws,
     directives::{Directive, child, field, list, seconds},
-    outputs::{DAY, time_slice},
+    outputs::{DAY, ONE_DOCUMENT_A_LINE, time_slice, zone_of_names},
     placeholders::Placeholders,
 };
 use crate::import::{Severity, aws::folder_in_bucket, draft, settings::Section, syntax};
@@ -28,7 +28,7 @@ pub(super) fn translate(
     let stored = Stored::read(settings);
     let format = stored.format.or(format);
     if format.is_none() {
-        output.warn("each line is one JSON document, with the time inside it");
+        output.warn(ONE_DOCUMENT_A_LINE);
     }
     let buffer = Buffer::read(settings);
     let (name, suffix) = object_name(output, &buffer, stored.extension.unwrap_or(format.map_or("json", |_| "txt")))?;
@@ -38,11 +38,7 @@ pub(super) fn translate(
         output.warn("names have no / at their start and no //");
     }
     let has_times = syntax::has_times(&template);
-    let is_utc = buffer.settings.is_on("timekey_use_utc") || settings.is_on("utc");
-    let zone = buffer.settings.get("timekey_zone").or(settings.get("timezone"));
-    if has_times && !is_utc && zone.is_none() {
-        output.warn("times in names are in UTC, where Fluentd took its host's zone; if that differs, add a zone");
-    }
+    let zone = zone_of_names(output, &buffer.settings, has_times);
     report_differences(output);
     let endpoint = |url: &str| if url.contains("://") { url.into() } else { format!("https://{url}") };
     if settings.text("s3_endpoint").is_some_and(|url| url.contains('@')) {
@@ -56,7 +52,7 @@ pub(super) fn translate(
         "filePrefix": Some(prefix.trim_matches(['.', '_', '-'])).filter(|prefix| !prefix.is_empty()),
         "fileSuffix": suffix,
         "round": buffer.timekey.filter(|&seconds| has_times && seconds > 1).map(Span::seconds),
-        "zone": zone.filter(|_| has_times).and_then(draft::zone),
+        "zone": zone,
         "format": format,
         "compression": stored.compression,
         "credentials": aws::s3_credentials(output, bucket),
