@@ -167,6 +167,7 @@ fn a_snapshot_of_format_1_is_read_whole_and_written_as_format_2() {
     drop(Journal::open(folder.path(), "test").unwrap());
     assert!(folder.path().join("journal.previous").exists());
     snapshot["version"] = 2.into();
+    snapshot["state"]["streams"]["2"]["version1End"] = 50.into();
     assert_eq!(format::read_line(&fs::read(folder.path().join("journal")).unwrap()), Some(snapshot));
 }
 
