@@ -121,17 +121,23 @@ impl Search {
         result["buckets"].as_array().unwrap().iter().map(group).collect()
     }
 
-    /// What `pick` makes of each document that `query` finds.
+    /// What `pick` makes of each document that `query` finds. Errors count as in [`Self::count`].
     pub fn scan<T>(&self, index: &str, query: Value, source: Value, pick: impl Fn(&Value) -> T) -> Vec<T> {
-        const FILTER: &str = "filter_path=_scroll_id,hits.hits._source";
+        const FILTER: &str = "filter_path=error,_shards.failed,_scroll_id,hits.hits._source";
+        let page_of = |request: String, body: Value| {
+            let page = self.call(&request, Some(body));
+            if page["_shards"]["failed"] == 0 { Ok(page) } else { Err(format!("{request}: {page}")) }
+        };
         self.call(&format!("POST /{index}/_refresh"), None);
         let search = json!({"size": 10_000, "sort": ["_doc"], "query": query, "_source": source});
-        let mut page = self.call(&format!("POST /{index}/_search?scroll=1m&{FILTER}"), Some(search));
+        let mut page = eventually(30, || {
+            page_of(format!("POST /{index}/_search?scroll=1m&ignore_unavailable=true&{FILTER}"), search.clone())
+        });
         let mut found = Vec::new();
         while let Some(hits) = page["hits"]["hits"].as_array() {
             found.extend(hits.iter().map(|hit| pick(&hit["_source"])));
             let next = json!({"scroll": "1m", "scroll_id": page["_scroll_id"]});
-            page = self.call(&format!("POST /_search/scroll?{FILTER}"), Some(next));
+            page = page_of(format!("POST /_search/scroll?{FILTER}"), next).unwrap();
         }
         found
     }
