@@ -70,6 +70,12 @@ impl Search {
         request.send().unwrap().json().unwrap()
     }
 
+    /// The reply to a search, if no shard failed.
+    fn search(&self, path: &str, body: Value) -> Result<Value, String> {
+        let reply = self.call(&format!("POST {path}"), Some(body));
+        if reply["_shards"]["failed"] == 0 { Ok(reply) } else { Err(format!("{path}: {reply}")) }
+    }
+
     /// An index that is not there has none. Any other error fails, or it would pass for an empty index.
     #[track_caller]
     pub fn count(&self, index: &str, query: Value) -> u64 {
@@ -98,9 +104,7 @@ impl Search {
     pub fn aggregate(&self, index: &str, query: &str, aggregation: Value) -> Value {
         self.call(&format!("POST /{index}/_refresh"), None);
         let search = json!({"size": 0, "query": {"query_string": {"query": query}}, "aggs": {"it": aggregation}});
-        let answer = self.call(&format!("POST /{index}/_search"), Some(search));
-        assert_eq!(answer["_shards"]["failed"], 0, "{answer}");
-        answer["aggregations"]["it"].clone()
+        self.search(&format!("/{index}/_search"), search).unwrap()["aggregations"]["it"].clone()
     }
 
     /// `function` is one such as `avg`.
@@ -124,20 +128,15 @@ impl Search {
     /// What `pick` makes of each document that `query` finds. Errors count as in [`Self::count`].
     pub fn scan<T>(&self, index: &str, query: Value, source: Value, pick: impl Fn(&Value) -> T) -> Vec<T> {
         const FILTER: &str = "filter_path=error,_shards.failed,_scroll_id,hits.hits._source";
-        let page_of = |request: String, body: Value| {
-            let page = self.call(&request, Some(body));
-            if page["_shards"]["failed"] == 0 { Ok(page) } else { Err(format!("{request}: {page}")) }
-        };
         self.call(&format!("POST /{index}/_refresh"), None);
         let search = json!({"size": 10_000, "sort": ["_doc"], "query": query, "_source": source});
-        let mut page = eventually(30, || {
-            page_of(format!("POST /{index}/_search?scroll=1m&ignore_unavailable=true&{FILTER}"), search.clone())
-        });
+        let first = format!("/{index}/_search?scroll=1m&ignore_unavailable=true&{FILTER}");
+        let mut page = eventually(30, || self.search(&first, search.clone()));
         let mut found = Vec::new();
         while let Some(hits) = page["hits"]["hits"].as_array() {
             found.extend(hits.iter().map(|hit| pick(&hit["_source"])));
             let next = json!({"scroll": "1m", "scroll_id": page["_scroll_id"]});
-            page = page_of(format!("POST /_search/scroll?{FILTER}"), next).unwrap();
+            page = self.search(&format!("/_search/scroll?{FILTER}"), next).unwrap();
         }
         found
     }
