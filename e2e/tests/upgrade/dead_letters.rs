@@ -3,7 +3,7 @@
 use millrace_e2e::{Rig, Search, free_port};
 use serde_json::json;
 
-use crate::{FILES, Versions, files_named};
+use crate::{DELIVERED, FILES, Versions, files_named};
 
 const REPLAY: &str = "replay -f pipeline.yaml --data-dir aggregator";
 
@@ -20,6 +20,8 @@ fn refuse_two_lines(old: &Rig, search: &Search, index: &str, flags: &str) -> [St
     let aggregator = old.aggregator("aggregator", port, flags);
     let _sidecar = old.sidecar(&[port], "");
     aggregator.until_metric("millrace_sink_dead_lettered_events_total", 2);
+    // The other two go in requests of their own, which may be answered later.
+    aggregator.until_metric(DELIVERED, 2);
     assert_eq!(search.total(index), 2);
     refused
 }
