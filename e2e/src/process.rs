@@ -151,7 +151,19 @@ impl Process {
     }
 
     pub fn descriptors(&self) -> usize {
-        fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+        self.descriptor_targets().count()
+    }
+
+    /// How many files below `folder` it has open, deleted ones included.
+    pub fn open_files(&self, folder: &Path) -> usize {
+        let folder = folder.canonicalize().unwrap();
+        self.descriptor_targets().filter(|target| target.starts_with(&folder)).count()
+    }
+
+    fn descriptor_targets(&self) -> impl Iterator<Item = PathBuf> {
+        let links = fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap();
+        // One may be closed after it was listed.
+        links.filter_map(|link| fs::read_link(link.unwrap().path()).ok())
     }
 }
 

@@ -79,7 +79,7 @@ fn a_deleted_pods_lines_outlast_an_outage_and_the_loss_of_their_aggregator() {
     let store = MockStore::closed();
     let rig = reading_output(&store.sink());
     let (agent, mut aggregator) = both_tiers(&rig);
-    let idle_descriptors = agent.descriptors();
+    let open_logs = || agent.open_files(&rig.path("pods"));
     let mut logs: Vec<_> = (0..20).map(|pod| ContainerLog::new(&rig, &format!("shop_job-{pod}_{pod}"))).collect();
     agent.until_metric(FILES, 20);
     for (number, log) in logs.iter_mut().enumerate() {
@@ -88,6 +88,7 @@ fn a_deleted_pods_lines_outlast_an_outage_and_the_loss_of_their_aggregator() {
     drop(logs);
     rig.shell("rm -r pods/*");
     agent.until_metric("millrace_sidecar_pending_events", 20);
+    assert!(open_logs() >= 20, "{}", open_logs());
     aggregator.kill();
     rig.shell("rm -r aggregator");
     aggregator.start_again();
@@ -95,7 +96,7 @@ fn a_deleted_pods_lines_outlast_an_outage_and_the_loss_of_their_aggregator() {
     until_stored(&store, 20);
 
     agent.until_metric("millrace_agent_pods", 0);
-    eventually(30, || equal(agent.descriptors() < idle_descriptors + 10, true));
+    eventually(30, || equal(open_logs(), 0));
     assert_eq!(agent.status()["sidecars"][0]["lostBytes"], 0);
 }
 
