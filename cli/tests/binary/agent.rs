@@ -1,8 +1,8 @@
 //! The node agent on a plain host.
 
 use millrace_e2e::{
-    ContainerLog, LineCheck, MockReply, MockStore, Process, Rig, contains, equal, eventually, free_port, numbered,
-    sleep,
+    ContainerLog, LineCheck, MockReply, MockStore, POD_LOGS, Process, Rig, contains, equal, eventually, free_port,
+    numbered, sleep,
 };
 use rustix::process::Signal;
 use serde_json::json;
@@ -79,7 +79,10 @@ fn a_deleted_pods_lines_outlast_an_outage_and_the_loss_of_their_aggregator() {
     let store = MockStore::closed();
     let rig = reading_output(&store.sink());
     let (agent, mut aggregator) = both_tiers(&rig);
-    let open_logs = || agent.open_files(&rig.path("pods"));
+    // It is ready before it has opened all that it keeps open.
+    aggregator.until_metric("millrace_aggregator_connections", 1);
+    let idle_descriptors = agent.descriptors();
+    let open_logs = || agent.open_files(&rig.path(POD_LOGS));
     let mut logs: Vec<_> = (0..20).map(|pod| ContainerLog::new(&rig, &format!("shop_job-{pod}_{pod}"))).collect();
     agent.until_metric(FILES, 20);
     for (number, log) in logs.iter_mut().enumerate() {
@@ -97,6 +100,7 @@ fn a_deleted_pods_lines_outlast_an_outage_and_the_loss_of_their_aggregator() {
 
     agent.until_metric("millrace_agent_pods", 0);
     eventually(30, || equal(open_logs(), 0));
+    eventually(30, || equal(agent.descriptors() < idle_descriptors + 10, true));
     assert_eq!(agent.status()["sidecars"][0]["lostBytes"], 0);
 }
 

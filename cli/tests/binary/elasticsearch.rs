@@ -155,7 +155,7 @@ fn check_all_are_held(store: &MockStore) {
     let run = rig.run();
     eventually(30, || equal(run.metric("millrace_sink_retries_total") > 2, true));
     assert_eq!(run.metric("millrace_fault"), 1);
-    run.until_metric(PENDING, 11);
+    assert_eq!(run.metric(PENDING), 11);
     store.recover();
     eventually(30, || equal(store.count(), 11));
 }

@@ -71,7 +71,6 @@ pub fn check_held_events_outlast_their_aggregator(search: &Search) {
     aggregator.start_again();
     eventually(60, || equal(aggregator.status()["aggregator"]["sinks"][0]["heldInStore"].take(), 300));
     put(search, "/held-blocked/_settings", json!({"index.blocks.write": false}));
-    eventually(60, || equal(search.total("held-blocked"), 300));
     aggregator.until_metric("millrace_fault", 0);
     LineCheck::of_numbered(400, search.messages("held-*", json!({"match_all": {}}))).each_once().unwrap();
 }

@@ -250,12 +250,15 @@ fn short_lived_files_leave_no_descriptors_or_checkpoint_entries() {
     let rig = printing("paths: ['logs/*.log']");
     rig.shell("mkdir logs");
     let mut run = rig.run();
+    run.until_metric("millrace_source_files", 0);
+    let descriptors = run.descriptors();
     for round in 0..4 {
         write_one_line_files(&rig, round * 500..round * 500 + 500);
         until_printed(&run, round * 500 + 500);
         rig.shell("rm logs/*");
     }
     eventually(40, || equal(run.open_files(&rig.path("logs")), 0));
+    eventually(40, || equal(run.descriptors() < descriptors + 10, true));
     sleep(5000);
     run.terminate();
     rig.once("");
